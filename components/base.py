@@ -1,0 +1,8 @@
+"""What every component is declared with."""
+
+from kfp import dsl
+
+IMAGE = "oncoflow/components:latest"
+
+# KFP runs a copy of each function's source on its own, so each imports what it needs in its body.
+component = dsl.component(base_image=IMAGE, install_kfp_package=False)

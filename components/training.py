@@ -1,0 +1,41 @@
+"""The components from training jobs to a bundle."""
+
+from typing import List  # noqa: UP035 (KFP recognises a list of artifacts only in this spelling)
+
+from kfp.dsl import Artifact, Dataset, Input, Model, Output
+
+from oncoflow.components.base import component
+
+
+@component
+def tune(study: str, store: str, job: Input[Artifact], search: Output[Artifact]) -> None:
+    """Search one candidate's settings."""
+    from oncoflow.components.runtime import emit, key, running
+    from oncoflow.steps import training
+
+    with running(f"Tune {job.metadata['job']}", study, store) as step:
+        emit(search, training.tune(step.study, step.store, key(job)))
+
+
+@component
+def train_and_export(
+    study: str, store: str, job: Input[Artifact], search: Input[Artifact], member: Output[Model]
+) -> None:
+    """Fit one candidate at its best settings, and export it."""
+    from oncoflow.components.runtime import emit, key, running
+    from oncoflow.steps import training
+
+    member.metadata["job"] = job.metadata["job"]
+    with running(f"Train and export {job.metadata['job']}", study, store) as step:
+        emit(member, training.train(step.store, key(job), key(search)))
+
+
+@component
+def select(study: str, store: str, split: Input[Dataset], members: Input[List[Model]], winner: Output[Model]) -> None:  # noqa: UP006
+    """Choose the best candidate on validation rows, and calibrate it."""
+    from oncoflow.components.runtime import emit, key, running
+    from oncoflow.steps import selection
+
+    with running("Select", study, store) as step:
+        keys = {member.metadata["job"]: key(member) for member in members}
+        emit(winner, selection.select(step.study, step.store, key(split), keys))

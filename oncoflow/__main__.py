@@ -1,0 +1,5 @@
+"""`python -m oncoflow` is the `oncoflow` command."""
+
+from oncoflow.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The bundle: all that crosses from training to serving. Nothing here imports torch."""

@@ -1,0 +1,54 @@
+"""Fits calibration and thresholds to predictions on rows that the model did not learn from."""
+
+import math
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from oncoflow.bundle.answers import probabilities
+from oncoflow.bundle.manifest import Calibration, Thresholds
+from oncoflow.study.schema import Answers
+
+
+def log_loss(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The mean negative log-probability of the true class."""
+    return float(-log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean())
+
+
+def fit_calibration(logits: np.ndarray, labels: np.ndarray) -> Calibration:
+    """A temperature, and a bias for each class that undoes oversampling or follows a site's case mix.
+
+    A unit normal prior on each keeps them finite when rows are few, separable or lack a class.
+    """
+    logits = logits.astype(np.float64)
+
+    def cost(values: np.ndarray) -> float:
+        return log_loss(logits / np.exp(values[0]) + values[1:], labels) + float(values @ values) / (2 * len(labels))
+
+    best = minimize(cost, np.zeros(1 + logits.shape[1]), method="L-BFGS-B").x
+    return Calibration(temperature=float(np.exp(best[0])), bias=best[1:].tolist())
+
+
+def fit_thresholds(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    calibration: Calibration,
+    cancer: list[int],
+    settings: Answers,
+    novelty: float,
+) -> Thresholds:
+    """Set the cancer probability below which another label may be `ok`.
+
+    It is a conformal quantile: a new cancer falls below the k-th lowest of n with a chance of
+    k / (n + 1). With too few cancers for the target, it is the lowest seen.
+    """
+    scores = np.sort(probabilities(logits, calibration)[np.isin(labels, cancer)][:, cancer].sum(axis=1))
+    rank = max(1, math.floor((len(scores) + 1) * (1 - settings.sensitivity) + 1e-9))
+    return Thresholds(
+        sensitivity=settings.sensitivity,
+        cancer_probability=float(scores[rank - 1]) if len(scores) else 0.0,
+        cancers=len(scores),
+        confidence=settings.min_confidence,
+        novelty=novelty,
+    )

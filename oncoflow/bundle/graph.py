@@ -1,0 +1,33 @@
+"""Runs an exported network with OpenVINO."""
+
+import threading
+from pathlib import Path
+
+import numpy as np
+import openvino
+
+FILE = "graph.xml"
+
+
+class Graph:
+    """A compiled network that takes one picture at a time, so that no answer depends on its batch.
+
+    With `throughput`, each calling thread gets its own cores; without, one call uses them all.
+    """
+
+    def __init__(self, folder: Path, *, throughput: bool = False) -> None:
+        settings = {
+            "PERFORMANCE_HINT": "THROUGHPUT" if throughput else "LATENCY",
+            # Left alone, OpenVINO picks a precision by processor, and answers would differ between machines.
+            "INFERENCE_PRECISION_HINT": "f32",
+            "ENABLE_CPU_PINNING": False,
+        }
+        self._compiled = openvino.Core().compile_model(folder / FILE, "CPU", settings)
+        self._local = threading.local()
+
+    def __call__(self, image: np.ndarray) -> list[np.ndarray]:
+        """The network's outputs for one prepared image."""
+        if not hasattr(self._local, "request"):
+            self._local.request = self._compiled.create_infer_request()
+        outputs = self._local.request.infer([image[None].astype(np.float32)])
+        return [output[0] for output in outputs.values()]

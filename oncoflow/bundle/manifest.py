@@ -1,0 +1,116 @@
+"""`bundle.json`: what a bundle holds. Its SHA-256 is the bundle's address."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from oncoflow import NOTICE
+from oncoflow.digests import file_digest
+from oncoflow.errors import OncoflowError
+from oncoflow.parallel import thread_map
+from oncoflow.study.recipe import Preprocess
+
+FORMAT = 1
+MANIFEST = "bundle.json"
+SEEN = "seen.txt"
+SEEN_DIGITS = 16
+
+
+class Calibration(BaseModel):
+    """Probabilities are the softmax of `logits / temperature + bias`."""
+
+    temperature: float
+    bias: list[float]
+
+
+class Thresholds(BaseModel):
+    """Where `ok` ends. `cancers` is the number of cancer images that `cancer_probability` was set on."""
+
+    sensitivity: float
+    cancer_probability: float
+    cancers: int
+    confidence: float
+    novelty: float
+
+
+class Architecture(BaseModel):
+    """Enough to rebuild a member as a torch module, with no network."""
+
+    backbone: str
+    blocks: list[int]
+    size: int
+    head: Literal["attention", "pooled"]
+    channels: int
+    width: int = 0
+    copies: int = 1
+
+
+class Member(BaseModel):
+    """One exported model, in the bundle's folder of this name."""
+
+    name: str
+    family: str
+    architecture: Architecture
+    weights_licence: str = ""
+
+
+class Manifest(BaseModel):
+    """A bundle's description, with the SHA-256 of each of its other files."""
+
+    format: int = FORMAT
+    notice: str = NOTICE
+    name: str
+    modality: str
+    classes: list[str]
+    cancer: list[str]
+    preprocess: Preprocess
+    members: list[Member]
+    calibration: Calibration
+    thresholds: Thresholds
+    provenance: dict[str, Any]
+    files: dict[str, str] = {}
+
+
+def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, Path], seen: Iterable[str]) -> str:
+    """Fill a folder with `files`, the digests of the pictures `seen`, and a manifest. Returns the bundle's digest."""
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        link_or_copy(source, folder / name)
+    (folder / SEEN).write_text("\n".join(sorted({picture[:SEEN_DIGITS] for picture in seen})))
+    listed = manifest.model_copy(
+        update={"files": {name: file_digest(folder / name) for name in sorted([*files, SEEN])}}
+    )
+    (folder / MANIFEST).write_text(listed.model_dump_json(indent=2), encoding="utf-8")
+    return file_digest(folder / MANIFEST)
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    """Put a stored file in a second place in the store, sharing its bytes where the disk can."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def read_bundle(folder: Path) -> tuple[Manifest, str]:
+    """A bundle's manifest and digest, once every file has been checked against it."""
+    try:
+        fields = json.loads((folder / MANIFEST).read_bytes())
+        if fields["format"] > FORMAT:
+            raise OncoflowError(f"The model in {folder} has format {fields['format']}. Upgrade oncoflow to use it.")
+        manifest = Manifest.model_validate(fields)
+    except (OSError, ValueError, KeyError, TypeError, ValidationError):
+        raise OncoflowError(f"{folder} has no valid {MANIFEST}. Give the model/ folder of a run.") from None
+
+    def intact(name: str) -> bool:
+        return (folder / name).is_file() and file_digest(folder / name) == manifest.files[name]
+
+    for name, fine in zip(manifest.files, thread_map(intact, manifest.files), strict=True):
+        if not fine:
+            raise OncoflowError(f"{folder / name} is missing or has changed. Copy the model again from its source.")
+    return manifest, file_digest(folder / MANIFEST)

@@ -1,0 +1,83 @@
+"""A loaded bundle. Evaluation, the CLI and the server all predict through this class."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from oncoflow.bundle.answers import Prediction, Status, defect, judge, probabilities
+from oncoflow.bundle.graph import Graph
+from oncoflow.bundle.manifest import SEEN, read_bundle
+from oncoflow.bundle.novelty import Novelty, embed
+from oncoflow.images.preprocess import prepare
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What the members make of one prepared image: their mean logits, and each one's feature maps."""
+
+    logits: np.ndarray
+    features: list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Everything known about one picture. Unlike a `Prediction`, it has probabilities even if refused."""
+
+    image: np.ndarray
+    forward: Pass
+    probabilities: np.ndarray
+    novelty: float
+    status: Status
+    reason: str
+
+
+class Model:
+    """A verified bundle, ready to predict from any number of threads."""
+
+    def __init__(self, folder: Path, *, throughput: bool = False) -> None:
+        self.folder = folder
+        self.manifest, self.digest = read_bundle(folder)
+        self.version = f"{self.manifest.name}@{self.digest[:12]}"
+        members = [folder / member.name for member in self.manifest.members]
+        self._graphs = [Graph(member, throughput=throughput) for member in members]
+        self._novelties = [Novelty.load(member) for member in members]
+
+    def forward(self, image: np.ndarray) -> Pass:
+        """Run every member on a prepared image."""
+        logits, features = zip(*(graph(image) for graph in self._graphs), strict=True)
+        return Pass(np.mean(logits, axis=0), list(features))
+
+    def chances(self, image: np.ndarray) -> np.ndarray:
+        """The calibrated probabilities of a prepared image."""
+        return probabilities(self.forward(image).logits, self.manifest.calibration)
+
+    def assess(self, pixels: np.ndarray) -> Assessment:
+        """Assess a decoded picture."""
+        image = prepare(pixels, self.manifest.preprocess)
+        forward = self.forward(image)
+        chances = probabilities(forward.logits, self.manifest.calibration)
+        pairs = zip(self._novelties, forward.features, strict=True)
+        novelty = float(np.mean([statistics.distance(embed(features)) for statistics, features in pairs]))
+        return Assessment(image, forward, chances, novelty, *judge(chances, novelty, defect(pixels), self.manifest))
+
+    def answer(self, assessment: Assessment) -> Prediction:
+        """An assessment as users see it."""
+        if assessment.status == "refused":
+            return self.refuse(assessment.reason)
+        classes = self.manifest.classes
+        return Prediction(
+            status=assessment.status,
+            label=classes[int(assessment.probabilities.argmax())],
+            probabilities=dict(zip(classes, assessment.probabilities.tolist(), strict=True)),
+            reason=assessment.reason,
+            model_version=self.version,
+        )
+
+    def refuse(self, reason: str) -> Prediction:
+        """The answer for an image that cannot be assessed."""
+        return Prediction(status="refused", reason=reason, model_version=self.version)
+
+    def seen(self) -> set[str]:
+        """The first `SEEN_DIGITS` of the digest of each picture that was fitted, tuned or calibrated on."""
+        return set((self.folder / SEEN).read_text().split())

@@ -1,0 +1,40 @@
+"""The `oncoflow` command. Commands import their work when they run, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from oncoflow.cli import models, predict, studies
+from oncoflow.errors import OncoflowError, explained
+
+app = typer.Typer(
+    help="Train, evaluate, serve and explain cancer image classifiers. Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # They print local variables, which can be patient data.
+)
+
+for command in (
+    studies.run,
+    studies.inspect,
+    studies.crossval,
+    studies.evaluate,
+    studies.compile,
+    predict.predict,
+    predict.explain,
+    predict.serve,
+    models.models,
+    models.promote,
+    models.recalibrate,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    """Run the command line. A failure that the user can fix is one message and a non-zero exit."""
+    try:
+        with explained():
+            app(prog_name="oncoflow")
+    except OncoflowError as error:
+        sys.exit(f"Error: {error} {error.private}".rstrip())

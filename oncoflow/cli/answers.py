@@ -1,0 +1,64 @@
+"""Predictions and explanations as the terminal and the disk get them."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from oncoflow import NOTICE
+from oncoflow.bundle.answers import Prediction
+from oncoflow.bundle.model import Model
+from oncoflow.files import output_folder
+from oncoflow.images.decode import decode, read_file
+from oncoflow.images.faults import UnreadableImage
+
+
+def print_table(files: Sequence[Path], answers: Iterable[tuple[Path, Prediction]], model: Model) -> None:
+    """Print a row for each file as its answer arrives. Only an answer that is not `ok` shows its reason."""
+    classes = model.manifest.classes
+    header = ["file", "status", "label", *classes, "reason"]
+    widths = [max(len(_name(path)) for path in files), len("uncertain"), max(map(len, classes)), *[5] * len(classes), 0]
+    widths = [max(width, len(title)) for width, title in zip(widths, header, strict=True)]
+
+    def row(cells: list[str]) -> None:
+        print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())
+
+    row(header)
+    for path, answer in answers:
+        chances = [f"{answer.probabilities[name]:.3f}" if answer.probabilities else "-" for name in classes]
+        row([_name(path), answer.status, answer.label or "-", *chances, "" if answer.status == "ok" else answer.reason])
+    print(f"\n{model.version}. {NOTICE}")
+
+
+def write_explanations(model: Model, files: Sequence[Path], method: str, target: str | None, out: Path) -> list[str]:
+    """Explain each file into `out`, and return a message for each that could not be read."""
+    from oncoflow.cli.display import displayed
+    from oncoflow.explain.explainer import Explainer
+    from oncoflow.explain.overlay import png
+    from oncoflow.progress import track
+
+    explainer = Explainer(model)
+    lines: list[str] = []
+    unreadable: list[str] = []
+    with displayed(), output_folder(out) as staged:
+        for path in track(files, "Explaining"):
+            try:
+                found = explainer.explain(decode(read_file(path)).pixels, method, target)
+            except UnreadableImage as error:
+                (unreadable if error.is_fault else lines).append(f"{_name(path)}: {error}")
+                continue
+            answer = found.prediction
+            if found.map is None or found.overlay is None or answer.probabilities is None:
+                lines.append(f"{_name(path)}: refused, so there is nothing to explain. {answer.reason}")
+                continue
+            (staged / f"{path.stem}.png").write_bytes(png(found.overlay))
+            np.save(staged / f"{path.stem}.npy", found.map)
+            said = f"{answer.status}, {answer.label} ({max(answer.probabilities.values()):.3f})"
+            lines.append(f"{_name(path)}: {said}; {found.target} is explained in {_name(out / path.stem)}.png")
+    for line in lines:
+        print(line)
+    return unreadable
+
+
+def _name(path: Path) -> str:
+    return "".join(char if char.isprintable() else "?" for char in str(path))

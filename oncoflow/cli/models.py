@@ -1,0 +1,88 @@
+"""The commands that list and change a study's models."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from oncoflow.cli.options import DEFAULT_STORE, Changes, ModelName, Source, StoreAddress
+from oncoflow.errors import OncoflowError
+
+
+def models(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="One study's name.")] = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """List model versions, and who decided what about each."""
+    from oncoflow.registry import Registry, champion_number
+    from oncoflow.store import open_store
+
+    opened = open_store(store)
+    names = [found for found in opened.names("models") if name in (None, found)]
+    if not names:
+        print(f"The store {opened.address} has no models{f' of {name}' if name else ''}.")
+    for registry in (Registry(opened, found) for found in names):
+        decisions = registry.decisions()
+        for version in registry.versions():
+            mark = "  champion" if version.number == champion_number(decisions) else ""
+            print(f"{version.reference}  {version.digest[:12]}  {version.time:%Y-%m-%d %H:%M} UTC{mark}")
+            for decision in decisions:
+                if decision.version == version.number:
+                    print(f"  {decision.time:%Y-%m-%d %H:%M} {decision.outcome} by {decision.by}: {decision.reason}")
+
+
+def promote(
+    model: Annotated[str, Argument(metavar="NAME@VERSION", help="The version to make champion.")],
+    reason: Annotated[str, Option(help="Why, for the record.")],
+    by: Annotated[str | None, Option(help="Who decides. [default: your login name]")] = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Make a version its study's champion, and record who did and why."""
+    from oncoflow.registry import Registry, find_version
+    from oncoflow.store import open_store
+
+    if "@" not in model or not reason.strip():
+        raise OncoflowError("Name a version and give a reason, as in: oncoflow promote busi@2 --reason 'More data'")
+    opened = open_store(store)
+    version = find_version(model, opened)
+    Registry(opened, version.name).promote(version, " ".join(reason.split()), by)
+    print(f"{version.reference} is the champion. A running server keeps its model until it is restarted.")
+
+
+def recalibrate(
+    model: ModelName,
+    study: Annotated[
+        str | None, Argument(metavar="[STUDY]", help="The study that describes the site's data, if it needs one.")
+    ] = None,
+    data: Source = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A folder for the report and the new bundle.")] = None,
+    changes: Changes = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Fit a new version's calibration and thresholds to a site's own labelled images."""
+    from oncoflow.bundle.model import Model
+    from oncoflow.cli import results
+    from oncoflow.cli.display import displayed
+    from oncoflow.files import check_output
+    from oncoflow.registry import find_bundle
+    from oncoflow.reports.tables import read_metrics
+    from oncoflow.steps import external
+    from oncoflow.store import open_store
+    from oncoflow.study.load import load_study
+
+    if out:
+        check_output(out)
+    opened, loaded = open_store(store), Model(find_bundle(model, store))
+    settings = load_study(study or external.study_of(loaded.manifest), data=data, changes=changes or ())
+    with displayed():
+        version = external.recalibrate(loaded, settings, opened)
+    evaluation = opened.folder(version.evaluation)
+    metrics = read_metrics(evaluation)
+    for name in ("accuracy", "calibration_error", "ok", "cancers_missed_as_ok"):
+        print(f"  {name.replace('_', ' '):<22} {metrics['before'][name]:.3f} before, {metrics[name]:.3f} after")
+    if out:
+        results.deliver(
+            out, results.evaluation_files(evaluation) | {"model": opened.folder(f"bundles/{version.digest}")}
+        )
+    promotion = results.command_line("promote", version.reference, "--reason", "Recalibrated to our site", store=store)
+    print(f"{version.reference} is registered. To make it the champion: {promotion}")

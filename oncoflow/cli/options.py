@@ -1,0 +1,24 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+DEFAULT_STORE = "~/.oncoflow"
+
+StudyName = Annotated[str, Argument(metavar="STUDY", help="A shipped study's name, or a YAML file.")]
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="A study's name (its champion), name@version, or a bundle's folder or address.")
+]
+Files = Annotated[list[Path], Argument(metavar="FILE...", help="PNG, JPEG, TIFF, BMP or DICOM files.")]
+StoreAddress = Annotated[
+    str, Option("--store", envvar="ONCOFLOW_STORE", metavar="DIR|s3://", help="Where models and splits are kept.")
+]
+Source = Annotated[
+    str | None, Option("--data", metavar="SRC", help="A folder, archive, label sheet, https:// or s3:// address.")
+]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a setting of the study. Repeatable.")
+]
+Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the results.")]

@@ -1,0 +1,45 @@
+"""Hands a finished piece of work to its user: files in `--out`, and a few lines about them."""
+
+import shlex
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from oncoflow.cli.options import DEFAULT_STORE
+from oncoflow.files import output_folder
+from oncoflow.reports.tables import CARD, REPORT, SHARED_REPORT, read_metrics
+
+
+def deliver(out: Path, files: Mapping[str, Path]) -> None:
+    """Copy files and folders into `out`, all or none, and say where the report is."""
+    with output_folder(out) as staged:
+        for name, source in files.items():
+            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, staged / name)
+    print(f"Report: {out / REPORT}")
+
+
+def evaluation_files(evaluation: Path) -> dict[str, Path]:
+    """What users get of an evaluation."""
+    return {path.name: path for path in evaluation.iterdir() if path.name != SHARED_REPORT}
+
+
+def print_headlines(evaluation: Path) -> None:
+    """Print an evaluation's main figures."""
+    metrics = read_metrics(evaluation)
+    print(f"On {metrics['images']:,} held-out images (95% intervals):")
+    for name in ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc"):
+        if metrics[name] is not None:
+            low, high = metrics["intervals"][name]
+            title = "AUC" if name == "auc" else name.replace("_", " ")
+            print(f"  {title:<18} {metrics[name]:.3f}  ({low:.3f} to {high:.3f})")
+
+
+def command_line(*words: str, store: str) -> str:
+    """A command that the user can paste."""
+    return shlex.join(["oncoflow", *words, *([] if store == DEFAULT_STORE else ["--store", store])])
+
+
+def deliver_evaluation(out: Path, evaluation: Path) -> None:
+    """Print an evaluation's main figures, and copy its tables and report. It has no one model to describe in a card."""
+    print_headlines(evaluation)
+    deliver(out, {name: path for name, path in evaluation_files(evaluation).items() if name != CARD})

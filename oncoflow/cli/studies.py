@@ -1,0 +1,134 @@
+"""The commands that take a study."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from oncoflow.cli.options import DEFAULT_STORE, Changes, ModelName, Out, Source, StoreAddress, StudyName
+
+if TYPE_CHECKING:
+    from oncoflow.pipelines.local import Outcome
+    from oncoflow.store import Store
+    from oncoflow.study.schema import Study
+
+
+def run(
+    study: StudyName,
+    data: Source = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results. [default: out/NAME]")] = None,
+    changes: Changes = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Run the whole pipeline, from images to a registered model and its report."""
+    from oncoflow.cli import results
+    from oncoflow.reports.tables import REPORT
+
+    settings = _load(study, data, changes)
+    out = out or Path("out") / settings.name
+    opened, outcome = _execute(settings, store, out, "run")
+    assert outcome.evaluation and outcome.decision
+    evaluation, decision = opened.folder(outcome.evaluation), outcome.decision
+    reference = f"{settings.name}@{decision.version}"
+    results.print_headlines(evaluation)
+    verdict = {"promoted": "is the champion", "rejected": "was rejected", "held": "is registered"}[decision.outcome]
+    print(f"{reference} {verdict}. {decision.reason}")
+    more = {
+        "data-report.html": opened.folder(outcome.plan) / REPORT,
+        "model": opened.folder(f"bundles/{decision.digest}"),
+    }
+    results.deliver(out, results.evaluation_files(evaluation) | more)
+    if decision.outcome != "rejected":
+        model = settings.name if decision.outcome == "promoted" else reference
+        print(f"Serve it: {results.command_line('serve', model, store=store)}")
+
+
+def inspect(
+    study: StudyName, out: Out, data: Source = None, changes: Changes = None, store: StoreAddress = DEFAULT_STORE
+) -> None:
+    """Ingest, audit and split the data, and train nothing."""
+    from oncoflow.cli import results
+    from oncoflow.data.plan import Plan
+    from oncoflow.reports.tables import REPORT
+
+    opened, outcome = _execute(_load(study, data, changes), store, out, "inspect")
+    folder = opened.folder(outcome.plan)
+    rows = Plan.load(folder / "plan.json").table.rows
+    usable = [row for row in rows if row.usable]
+    groups = len({row.group for row in usable})
+    print(f"{len(usable):,} images in {groups:,} groups; {len(rows) - len(usable):,} left out.")
+    results.deliver(out, {name: folder / name for name in ("images.csv", REPORT)})
+
+
+def crossval(
+    study: StudyName,
+    out: Out,
+    data: Source = None,
+    folds: Annotated[Path | None, Option(metavar="CSV", help="Your own folds: columns path and fold.")] = None,
+    changes: Changes = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Tune, train and select inside each fold, and score every image out of fold."""
+    from oncoflow.cli import results
+
+    opened, outcome = _execute(
+        _load(study, data, changes), store, out, "crossval", str(folds.absolute()) if folds else ""
+    )
+    assert outcome.evaluation
+    results.deliver_evaluation(out, opened.folder(outcome.evaluation))
+
+
+def evaluate(
+    model: ModelName,
+    study: StudyName,
+    out: Out,
+    data: Source = None,
+    changes: Changes = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Validate a model on another study's data."""
+    from oncoflow.bundle.model import Model
+    from oncoflow.cli import results
+    from oncoflow.cli.display import displayed
+    from oncoflow.files import check_output
+    from oncoflow.registry import find_bundle
+    from oncoflow.steps.external import evaluate_external
+    from oncoflow.store import open_store
+
+    settings, opened = _load(study, data, changes), open_store(store)
+    check_output(out)
+    with displayed():
+        evaluation = evaluate_external(Model(find_bundle(model, store)), settings, opened)
+    results.deliver_evaluation(out, opened.folder(evaluation))
+
+
+def compile(
+    study: StudyName, out: Out, data: Source = None, changes: Changes = None, store: StoreAddress = DEFAULT_STORE
+) -> None:
+    """Write a study's pipeline as KFP YAML."""
+    from oncoflow.files import check_output, output_folder
+    from oncoflow.pipelines.definition import compile_pipeline
+
+    settings = _load(study, data, changes)
+    check_output(out)
+    with output_folder(out) as staged:
+        compile_pipeline(settings, store, staged / f"{settings.name}.yaml")
+    print(f"Pipeline: {out / settings.name}.yaml")
+
+
+def _load(study: str, data: str | None, changes: list[str] | None) -> "Study":
+    from oncoflow.study.load import load_study
+
+    return load_study(study, data=data, changes=changes or ())
+
+
+def _execute(study: "Study", store: str, out: Path, mode: str, folds: str = "") -> tuple["Store", "Outcome"]:
+    from oncoflow.cli.display import displayed
+    from oncoflow.files import check_output
+    from oncoflow.pipelines.local import run_locally
+    from oncoflow.store import open_store
+
+    check_output(out)
+    opened = open_store(store)
+    with displayed() as display:
+        return opened, run_locally(study, opened, display, mode, folds)

@@ -1,0 +1,1 @@
+"""From a source of images to an audited, grouped and split table."""

@@ -1,0 +1,114 @@
+"""Near copies, from pixels alone.
+
+Two pictures are near copies if, once aligned, their fine detail correlates over a large shared
+area. Matching keypoints are not enough: calipers, rulers and lettering match in unrelated scans.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from oncoflow.data.candidates import candidate_pairs, turned
+from oncoflow.data.sketch import MIRRORED_BINS, grey_of
+from oncoflow.parallel import thread_map
+from oncoflow.progress import track
+
+MIN_LIKENESS = 0.3
+_PLAIN_LIKENESS = 0.6
+_SLIPS = ((0, 6), (2, 6), (4, 4), (6, 2), (6, 0), (6, -2), (4, -4), (2, -6))
+_MAX_SLIPPED = 0.4
+_MIN_INLIERS = 5
+_MIN_OVERLAP = 0.4
+_MAX_ZOOM = 3.0
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Two rows that show the same scene, and the correlation of their detail."""
+
+    first: int
+    second: int
+    likeness: float
+
+
+def find_copies(sketches: np.ndarray) -> list[Copy]:
+    """The near copies among sketches of distinct pictures."""
+    pairs = sorted(candidate_pairs(sketches).items(), key=lambda item: item[0])
+
+    def compare(pair: tuple[tuple[int, int], int | None]) -> Copy:
+        (first, second), turn = pair
+        return Copy(first, second, likeness(sketches[first], sketches[second], turn))
+
+    compared = track(thread_map(compare, pairs), "Looking for near copies", len(pairs))
+    return [copy for copy in compared if copy.likeness >= MIN_LIKENESS]
+
+
+def likeness(first: np.ndarray, second: np.ndarray, turn: int | None) -> float:
+    """The correlation of two sketches under the first alignment that shows a copy, or else the best."""
+    best = 0.0
+    for moving, transform in _alignments(first, second, turn):
+        best = max(best, _correlation(moving, grey_of(second), transform))
+        if best >= MIN_LIKENESS:
+            break
+    return best
+
+
+def _alignments(first: np.ndarray, second: np.ndarray, turn: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Versions of the first picture, each with an affine transform that may lay it over the second."""
+    grey = grey_of(first)
+    if turn is not None:
+        moving = turned(grey, turn)
+        down, across = second["shape"] / np.array(moving.shape)
+        yield moving, np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
+    if min(first["count"], second["count"]) < _MIN_INLIERS:
+        return
+    points, descriptors = first["points"][: first["count"]], _unit(first)
+    targets = _unit(second)
+    for mirrored in (False, True):
+        if mirrored:
+            grey, descriptors = turned(grey, 4), descriptors[:, MIRRORED_BINS]
+            points = points * (-1, 1) + (grey.shape[1] - 1, 0)
+        distance, indices = cv2.batchDistance(descriptors, targets, cv2.CV_32F, normType=cv2.NORM_L2, K=2)
+        nearest = np.asarray(indices, np.int32)
+        distinct = distance[:, 0] < 0.85 * distance[:, 1]
+        if len(np.unique(nearest[distinct, 0])) < _MIN_INLIERS:
+            continue
+        matches = points[distinct].astype(np.float32), second["points"][nearest[distinct, 0]]
+        transform, inliers = cv2.estimateAffine2D(*matches, ransacReprojThreshold=2.5, maxIters=300)
+        if transform is not None and inliers.sum() >= _MIN_INLIERS and np.isfinite(transform).all():
+            longest, shortest = np.linalg.svd(transform[:, :2], compute_uv=False)
+            if longest < min(_MAX_ZOOM, 2 * shortest) and shortest > 1 / _MAX_ZOOM:
+                yield grey, transform
+
+
+def _unit(record: np.ndarray) -> np.ndarray:
+    return np.sqrt(record["descriptors"][: record["count"]], dtype=np.float32)
+
+
+def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -> float:
+    zoom = abs(np.linalg.det(transform[:, :2]))
+    if zoom > 1:  # Compare at the coarser of the two scales, where both have the detail.
+        moving, fixed, transform, zoom = fixed, moving, cv2.invertAffineTransform(transform), 1 / zoom
+    size = fixed.shape[::-1]
+    warped = cv2.warpAffine(moving, transform, size, borderMode=cv2.BORDER_REPLICATE)
+    shared = cv2.warpAffine(np.ones_like(moving), transform, size, flags=cv2.INTER_NEAREST) > 0
+    if shared.sum() < _MIN_OVERLAP * min(fixed.size, moving.size * zoom):
+        return 0.0
+    a, b = (detail / (np.linalg.norm(detail) + 1e-6) for detail in (_detail(warped) * shared, _detail(fixed) * shared))
+    correlation = float((a * b).sum())
+    if MIN_LIKENESS <= correlation < _PLAIN_LIKENESS:
+        # Two frames of one scan correlate weakly, but so do the outlines of two people's bones.
+        # Outlines still correlate when one slips along them; shared texture does not.
+        slipped = max(float((np.roll(a, slip, axis=(0, 1)) * b).sum()) for slip in _SLIPS)
+        if slipped > correlation * _MAX_SLIPPED:
+            return 0.0
+    return correlation
+
+
+def _detail(grey: np.ndarray) -> np.ndarray:
+    """Band-passed, and levelled so that faint texture counts as much as a frame or a letter."""
+    image = grey.astype(np.float32)
+    band = cv2.GaussianBlur(image, (0, 0), 1) - cv2.GaussianBlur(image, (0, 0), 3)
+    return band / (np.sqrt(np.abs(cv2.blur(band * band, (11, 11)))) + 0.5)

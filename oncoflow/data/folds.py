@@ -1,0 +1,37 @@
+"""A user's own folds for cross-validation."""
+
+from pathlib import Path
+
+from oncoflow.data.labels import find_column
+from oncoflow.data.sheets import read_table
+from oncoflow.data.table import Table
+from oncoflow.data.tree import Finder
+from oncoflow.errors import OncoflowError
+from oncoflow.study.base import plain
+
+MAX_FOLDS = 100
+
+
+def read_folds(path: Path, table: Table) -> dict[str, str]:
+    """The fold of each image that a sheet with `path` and `fold` columns lists."""
+
+    def columns(header: list[str]) -> tuple[int | None, int | None]:
+        return find_column(header, None, "path"), find_column(header, "fold")
+
+    sheet = read_table(path, lambda row: None not in columns(row))
+    if sheet is None:
+        raise OncoflowError("The sheet in --folds needs a `path` column and a `fold` column.")
+    finder = Finder(row.path for row in table.rows)
+    folds: dict[str, str] = {}
+    for number, row in sheet.rows:
+        written, fold = (row[index] if index < len(row) else "" for index in columns(sheet.header) if index is not None)
+        if not written:
+            continue
+        matches, fold = finder.files(written), plain(fold).replace(" ", "-")
+        if len(matches) != 1:
+            raise OncoflowError(f"Row {number} of --folds fits {len(matches)} images, not one. Correct its path.")
+        if not fold or folds.setdefault(matches[0], fold) != fold:
+            raise OncoflowError(f"Row {number} of --folds has no fold, or contradicts an earlier row. Give it one.")
+    if not 2 <= len(set(folds.values())) <= MAX_FOLDS:
+        raise OncoflowError(f"--folds names {len(set(folds.values()))} fold(s). Give from 2 to {MAX_FOLDS}.")
+    return folds

@@ -1,0 +1,113 @@
+"""CSV and Excel files to rows of text, as people really save them."""
+
+import codecs
+import csv
+import io
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from oncoflow.errors import OncoflowError
+
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+MAX_BYTES = 256 * 2**20
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 1_000
+
+_SEPARATORS = ",;\t|"
+_ROWS_ABOVE_HEADER = 30
+
+
+@dataclass(frozen=True)
+class Table:
+    """A header and the rows below it, each with its number as a spreadsheet shows it."""
+
+    header: list[str]
+    rows: list[tuple[int, list[str]]]
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool], *, keep_first: bool = False) -> Table | None:
+    """The table that starts at the first row that `is_header` accepts, or None if there is no such row.
+
+    That row also settles the separator and the worksheet. With `keep_first` it is itself data.
+    """
+    if path.stat().st_size > MAX_BYTES:
+        raise _too_large()
+    if path.suffix.lower() in (".xls", ".ods"):
+        raise OncoflowError(f"A label sheet is in the {path.suffix} format. Save it as .xlsx or CSV.")
+    workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    found = []
+    for reading in _worksheets(path) if workbook else _separated(path):
+        rows = ((number, row) for number, row in enumerate(reading, 1) if any(row))
+        first = next((row for row in itertools.islice(rows, _ROWS_ABOVE_HEADER) if is_header(row[1])), None)
+        if first:
+            body = [first] * keep_first + [row for row in rows if row[1] != first[1]]
+            found.append(Table([] if keep_first else first[1], body))
+            if not workbook:
+                break
+    if len(found) > 1:
+        raise OncoflowError("Several worksheets of the label sheet hold labels. Put them all on one worksheet.")
+    return found[0] if found else None
+
+
+def _too_large() -> OncoflowError:
+    return OncoflowError(f"A label sheet is above {MAX_BYTES >> 20} MiB or {MAX_ROWS:,} rows. Split the data.")
+
+
+def _cleaned(rows: Iterable[Iterable[object]]) -> Iterable[list[str]]:
+    for number, row in enumerate(rows, 1):
+        cells = [_text(cell) for cell in itertools.islice(row, MAX_COLUMNS)]
+        if number > MAX_ROWS and any(cells):
+            raise _too_large()
+        yield cells
+
+
+def _text(cell: object) -> str:
+    text = "" if cell is None else str(cell).replace("\xa0", " ").strip().strip("\u200b\ufeff")
+    return re.sub(r"^(\d+)\.0$", r"\1", text)  # Spreadsheets and pandas save the id 7 as 7.0.
+
+
+def _separated(path: Path) -> Iterable[Iterable[list[str]]]:
+    data = path.read_bytes()
+    # Excel's "Unicode text" is marked UTF-16. Its plain CSV is in a code page that the file does not
+    # name: such bytes become U+FFFD, and labels.py stops if a cell that it needs has one.
+    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if marked else "utf-8-sig", errors="replace")
+
+    def rows(separator: str) -> Iterable[list[str]]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+        try:
+            for row in reader:
+                # An open quote swallows every later row into one cell.
+                if row and row[-1].count("\n") > 1 and text.count('"') % 2:
+                    raise csv.Error
+                yield row
+        except csv.Error:
+            raise OncoflowError(
+                f"A label sheet has a quote left open before line {reader.line_num}. Close it."
+            ) from None
+
+    return (_cleaned(rows(separator)) for separator in _SEPARATORS)
+
+
+def _worksheets(path: Path) -> Iterable[Iterable[list[str]]]:
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as zipped:
+            if sum(info.file_size for info in zipped.infolist()) > MAX_BYTES:
+                raise _too_large()
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            worksheets = []
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # Some programs record a wrong extent.
+                worksheets.append(list(_cleaned(sheet.iter_rows(values_only=True))))
+            return worksheets
+    except OncoflowError:
+        raise
+    except Exception:  # openpyxl lets the errors of its zip and XML readers through.
+        raise OncoflowError("A label workbook is damaged or has a password. Save it again as .xlsx or CSV.") from None

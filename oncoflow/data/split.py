@@ -1,0 +1,140 @@
+"""Grouped, stratified and sticky splits."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from oncoflow.data.groups import SIDES, Link, by_group, form_groups, ties
+from oncoflow.data.plan import FINAL, Plan, Round
+from oncoflow.data.stratify import stratify
+from oncoflow.data.table import Row, Table
+from oncoflow.digests import digest
+from oncoflow.errors import OncoflowError
+from oncoflow.store import Store
+from oncoflow.study.schema import Study
+
+MIN_GROUPS = 3
+
+
+def plan_run(table: Table, copies: Sequence[Link], study: Study, store: Store) -> Plan:
+    """Split for a run. Groups keep the sides that the store's ledger gave them, and new ones are added to it."""
+    ledger = f"splits/{study.name}/{digest(study.split.test, study.split.validation, study.split.seed)[:12]}"
+    while True:
+        entries = store.entries(ledger)
+        earlier = {node: side for entry in entries for node, side in json.loads(entry)["sides"].items()}
+        plan = split_once(table.model_copy(deep=True), copies, study, earlier)
+        added = {
+            node: row.split if row.split in SIDES else "train"  # Left out in turn, every patient trains the model.
+            for row in plan.table.rows
+            if row.usable
+            for node in ties(row)
+            if node not in earlier
+        }
+        if not added or store.append(ledger, len(entries), json.dumps({"format": 1, "sides": added}).encode()):
+            return plan
+
+
+def split_once(table: Table, copies: Sequence[Link], study: Study, earlier: Mapping[str, str]) -> Plan:
+    """Split a table, in place, given the sides of the pictures and patients that earlier runs saw."""
+    kept = form_groups(table.rows, copies, earlier)
+    if _has_few_patients(table.rows, study):
+        rounds = _leave_patients_out(table.rows, study)
+        everyone = Round(name=FINAL, folds=_inner_folds(table.rows, _usable(table.rows), study), held_out=[])
+        return Plan(table=table, scheme="patients", rounds=[*rounds, everyone])
+    _check_classes(table.rows, study, MIN_GROUPS)
+    split = study.split
+    shares = (1 - split.validation - split.test, split.validation, split.test)
+    parts = stratify(table.rows, shares, split.seed, {name: SIDES.index(side) for name, side in kept.items()})
+    sides: dict[str, list[int]] = {side: [] for side in SIDES}
+    for index in _usable(table.rows):
+        table.rows[index].split = SIDES[parts[table.rows[index].group]]
+        sides[table.rows[index].split].append(index)
+    if empty := [side for side, rows in sides.items() if not rows]:
+        raise OncoflowError(
+            f"No image is left for the {empty[0]} side, since groups keep the sides that earlier runs gave them. "
+            "Add data, or start a new split with --set split.seed=1."
+        )
+    folds = [sides["validation"], *_folds(table.rows, sides["train"], split.folds - 1, split.seed)]
+    return Plan(table=table, scheme="holdout", rounds=[Round(name=FINAL, folds=folds, held_out=sides["test"])])
+
+
+def plan_crossval(table: Table, copies: Sequence[Link], study: Study, given: Mapping[str, str] | None) -> Plan:
+    """One round for each fold: the folds in `given`, by path, or else grouped ones of our own."""
+    rows = table.rows
+    for row in rows:
+        if given is not None and row.usable and row.path not in given:
+            row.exclude("It is not in the sheet of folds.")
+    form_groups(rows, copies, {})
+    if given is None and _has_few_patients(rows, study):
+        return Plan(table=table, scheme="patients", rounds=_leave_patients_out(rows, study))
+    _check_classes(rows, study, MIN_GROUPS)
+    if given is None:
+        folds = _folds(rows, _usable(rows), max(study.split.folds, MIN_GROUPS), study.split.seed)
+        given = {rows[index].path: str(number) for number, fold in enumerate(folds) for index in fold}
+    for index in _usable(rows):
+        rows[index].split = f"fold-{given[rows[index].path]}"
+    for group in by_group(rows).values():
+        if len({row.split for row in group}) > 1:
+            for row in group:
+                row.remark("The given folds divide its group, so no model that scores the group trains on it.")
+    return Plan(table=table, scheme="folds", rounds=_round_per_fold(rows, study))
+
+
+def _usable(rows: Sequence[Row]) -> list[int]:
+    return [index for index, row in enumerate(rows) if row.usable]
+
+
+def _has_few_patients(rows: Sequence[Row], study: Study) -> bool:
+    groups = by_group(rows).values()
+    return len(groups) < study.split.min_patients and all(any(row.patients for row in group) for group in groups)
+
+
+def _leave_patients_out(rows: Sequence[Row], study: Study) -> list[Round]:
+    _check_classes(rows, study, 1)
+    groups = by_group(rows)
+    if len(groups) < MIN_GROUPS:
+        raise OncoflowError(
+            f"The images come from {len(groups)} patient(s); training, validation and test need {MIN_GROUPS}. "
+            "Add patients or, if the patient ids are placeholders, remove them."
+        )
+    for number, group in enumerate(groups.values()):
+        for row in group:
+            row.split = f"fold-{number}"
+    return _round_per_fold(rows, study)
+
+
+def _round_per_fold(rows: Sequence[Row], study: Study) -> list[Round]:
+    usable = _usable(rows)
+    rounds = []
+    for name in sorted({rows[index].split for index in usable}):
+        held_out = [index for index in usable if rows[index].split == name]
+        groups = {rows[index].group for index in held_out}
+        rest = [index for index in usable if rows[index].group not in groups]
+        rounds.append(Round(name=name, folds=_inner_folds(rows, rest, study), held_out=held_out))
+    return rounds
+
+
+def _inner_folds(rows: Sequence[Row], chosen: list[int], study: Study) -> list[list[int]]:
+    if len({rows[index].group for index in chosen}) < 2:
+        raise OncoflowError("A fold leaves fewer than two groups to train on. Use more folds or more data.")
+    return _folds(rows, chosen, study.split.folds, study.split.seed)
+
+
+def _folds(rows: Sequence[Row], chosen: list[int], count: int, seed: int) -> list[list[int]]:
+    count = min(count, len({rows[index].group for index in chosen}))
+    parts = stratify([rows[index] for index in chosen], [1 / count] * count, seed)
+    return [[index for index in chosen if parts[rows[index].group] == part] for part in range(count)]
+
+
+def _check_classes(rows: Sequence[Row], study: Study, needed: int) -> None:
+    groups = Counter(label for group in by_group(rows).values() for label in {row.label for row in group})
+    for label in study.classes:
+        if not groups[label]:
+            raise OncoflowError(
+                f"The class {label!r} has no readable image. Add images to it, or remove it from the study's classes."
+            )
+        if groups[label] < needed:
+            raise OncoflowError(
+                f"The class {label!r} has images of only {groups[label]} patient(s) or distinct scene(s); a split "
+                f"needs {needed}. Add images to it, or remove it from the study's classes."
+            )

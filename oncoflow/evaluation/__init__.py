@@ -1,0 +1,1 @@
+"""Figures from exported bundles, on groups that those bundles never learnt from."""

@@ -1,0 +1,18 @@
+"""Whether a model's held-out figures reach its study's floors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from oncoflow.study.schema import Gate
+
+
+def shortfalls(metrics: Mapping[str, Any], gate: Gate) -> list[str]:
+    """Each floor that is missed, in words. A figure that could not be measured misses its floor."""
+    missed = []
+    for name, floor in gate.floors.items():
+        title = "AUC" if name == "auc" else name.replace("_", " ")
+        if metrics[name] is None:
+            missed.append(f"{title} could not be measured, since the held-out images lack a class")
+        elif metrics[name] < floor:
+            missed.append(f"{title} is {metrics[name]:.3f}, below the floor of {floor:g}")
+    return missed

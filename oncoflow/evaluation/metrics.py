@@ -1,0 +1,121 @@
+"""Classification figures, with intervals from resampling whole groups."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+RESAMPLES = 1000
+CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The truth and the answer for each image. Refused and uncertain ones count by their most probable class."""
+
+    classes: Sequence[str]
+    cancer: Sequence[str]
+    labels: np.ndarray
+    probabilities: np.ndarray
+    statuses: np.ndarray
+    groups: np.ndarray
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """Each image's most probable class."""
+        return self.probabilities.argmax(axis=1)
+
+    @cached_property
+    def cancer_classes(self) -> np.ndarray:
+        """Whether each class is a cancer."""
+        return np.isin(self.classes, self.cancer)
+
+    def confusion(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """Counts by true class (rows) and predicted class (columns)."""
+        count = len(self.classes)
+        return np.bincount(self.labels * count + self.predicted, weights, count**2).reshape(count, count)
+
+    def figures(self, weights: np.ndarray | None = None) -> dict[str, float]:
+        """Every figure, with each image counted `weights` times. A figure that is undefined is NaN."""
+        weights = np.ones(len(self.labels)) if weights is None else weights
+        table = self.confusion(weights)
+        hits, truths, calls, total = table.diagonal(), table.sum(1), table.sum(0), table.sum()
+        sick, called_sick = self.cancer_classes[self.labels], self.cancer_classes[self.predicted]
+        ok, right = self.statuses == "ok", self.predicted == self.labels
+        confidence = self.probabilities.max(axis=1)
+        bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+        chance_of_truth = self.probabilities[np.arange(len(self.labels)), self.labels]
+
+        def mean(values: np.ndarray, among: np.ndarray | bool = True) -> float:
+            return (values * weights * among).sum() / (weights * among).sum()
+
+        with np.errstate(invalid="ignore", divide="ignore"):
+            by_class = {
+                "precision": hits / calls,
+                "recall": hits / truths,
+                "f1": 2 * hits / (truths + calls),
+                "specificity": (total - truths - calls + hits) / (total - truths),
+                "auc": [_auc(ranks, self.labels == at, weights) for at, ranks in enumerate(self._ranks[:-1])],
+            }
+            figures = {
+                "accuracy": hits.sum() / total,
+                "balanced_accuracy": (hits / truths)[truths > 0].mean(),
+                "sensitivity": mean(called_sick, sick),
+                "specificity": mean(~called_sick, ~sick),
+                "auc": _auc(self._ranks[-1], sick, weights),
+                "calibration_error": np.abs(np.bincount(bins, weights * (right - confidence))).sum() / total,
+                "brier": mean(np.square(self.probabilities).sum(axis=1) - 2 * chance_of_truth + 1),
+                "log_loss": mean(-np.log(chance_of_truth.clip(1e-15))),
+                "ok": mean(ok),
+                "uncertain": mean(self.statuses == "uncertain"),
+                "refused": mean(self.statuses == "refused"),
+                "accuracy_when_ok": mean(right, ok),
+                "cancers_missed_as_ok": mean(ok & ~called_sick, sick),
+            }
+        for name, values in by_class.items():
+            figures |= {f"{name}/{label}": value for label, value in zip(self.classes, values, strict=True)}
+        return {name: float(value) for name, value in figures.items()}
+
+    @cached_property
+    def _ranks(self) -> list[np.ndarray]:
+        """Dense ranks of each class's probability and, last, of the probability of any cancer."""
+        scores = [*self.probabilities.T, self.probabilities[:, self.cancer_classes].sum(axis=1)]
+        return [np.unique(score, return_inverse=True)[1] for score in scores]
+
+
+def _auc(ranks: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    positives, negatives = np.bincount(ranks, weights * positive), np.bincount(ranks, weights * ~positive)
+    return (positives * (negatives.cumsum() - negatives / 2)).sum() / (positives.sum() * negatives.sum())
+
+
+def group_resamples(groups: np.ndarray, seed: int = 0) -> Iterator[np.ndarray]:
+    """How often each image occurs in each of `RESAMPLES` draws of whole groups, with replacement."""
+    names, member_of = np.unique(groups, return_inverse=True)
+    rng = np.random.default_rng(seed)
+    for _ in range(RESAMPLES):
+        yield np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))[member_of]
+
+
+def summarise(outcomes: Outcomes) -> dict[str, Any]:
+    """The content of `metrics.json`: each figure, None if undefined, and its 95% percentile interval."""
+    figures = outcomes.figures()
+    drawn = np.array([list(outcomes.figures(weights).values()) for weights in group_resamples(outcomes.groups)])
+    values: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
+    intervals: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
+    for (key, value), draws in zip(figures.items(), drawn.T, strict=True):
+        name, _, label = key.partition("/")
+        defined = draws[np.isfinite(draws)]
+        (values["per_class"][label] if label else values)[name] = value if np.isfinite(value) else None
+        interval = np.percentile(defined, (2.5, 97.5)).tolist() if len(defined) else None
+        (intervals["per_class"][label] if label else intervals)[name] = interval
+    return {
+        "images": len(outcomes.labels),
+        "groups": len(np.unique(outcomes.groups)),
+        "classes": list(outcomes.classes),
+        "cancer": list(outcomes.cancer),
+        **dict(sorted(values.items(), key=lambda item: item[0] == "per_class")),
+        "confusion": outcomes.confusion().tolist(),
+        "intervals": intervals,
+    }

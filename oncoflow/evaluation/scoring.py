@@ -1,0 +1,54 @@
+"""Runs bundles over labelled rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oncoflow.bundle.model import Model
+from oncoflow.data.ingest import stored_pixels
+from oncoflow.data.prepared import lesion_mask
+from oncoflow.data.table import Row
+from oncoflow.evaluation.metrics import Outcomes
+from oncoflow.progress import track
+from oncoflow.store import Store
+
+if TYPE_CHECKING:
+    from oncoflow.evaluation.explanations import ExplanationScores
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A row and what a bundle made of it."""
+
+    row: Row
+    logits: np.ndarray
+    probabilities: np.ndarray
+    status: str
+
+
+def score_rows(
+    model: Model, rows: Sequence[Row], store: Store, explanations: "ExplanationScores | None" = None
+) -> list[Scored]:
+    """Assess each row exactly as the server would, and pass it on to `explanations`."""
+    scored = []
+    for row in track(rows, "Scoring held-out images"):
+        pixels = stored_pixels(store, row.file)
+        case = model.assess(pixels)
+        scored.append(Scored(row, case.forward.logits, case.probabilities, case.status))
+        if explanations:
+            explanations.add(model, row, pixels, lesion_mask(store, row), case)
+    return scored
+
+
+def outcomes_of(scored: Sequence[Scored], classes: Sequence[str], cancer: Sequence[str]) -> Outcomes:
+    """Scored rows as arrays."""
+    return Outcomes(
+        classes=classes,
+        cancer=cancer,
+        labels=np.array([classes.index(item.row.label) for item in scored]),
+        probabilities=np.array([item.probabilities for item in scored]),
+        statuses=np.array([item.status for item in scored]),
+        groups=np.array([item.row.group for item in scored]),
+    )

@@ -1,0 +1,63 @@
+"""One way in to every explanation method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+
+import numpy as np
+
+from oncoflow.bundle.answers import Prediction
+from oncoflow.bundle.model import Assessment, Model
+from oncoflow.explain.methods import SIGNED, check_request
+from oncoflow.explain.overlay import overlay
+from oncoflow.explain.subject import Subject
+from oncoflow.images.preprocess import resize_map
+
+Attribute = Callable[[Subject, Assessment, int], np.ndarray]
+
+# Imported on first use: shap alone takes seconds.
+_FUNCTIONS = {
+    "gradcam": ("gradcam", "gradcam"),
+    "attention": ("gradcam", "attention"),
+    "shap": ("shapley", "shapley"),
+    "lime": ("lime", "lime"),
+}
+
+
+def method_function(method: str) -> Attribute:
+    """The function that gives a method's map over a prepared image."""
+    module, name = _FUNCTIONS[method]
+    return getattr(import_module(f"oncoflow.explain.{module}"), name)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A prediction and, unless it is a refusal, the class explained and the map and overlay at the picture's size."""
+
+    prediction: Prediction
+    target: str | None = None
+    map: np.ndarray | None = None
+    overlay: np.ndarray | None = None
+
+
+class Explainer:
+    """Explains a loaded bundle's predictions. The same request always gives the same map."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.subject = Subject.of(model)
+
+    def explain(self, pixels: np.ndarray, method: str, target: str | None = None) -> Explanation:
+        """Explain `target`, or else the predicted class."""
+        classes = self.model.manifest.classes
+        check_request(self.model.manifest, method, target)
+        case = self.model.assess(pixels)
+        prediction = self.model.answer(case)
+        if prediction.label is None:
+            return Explanation(prediction)
+        target = target or prediction.label
+        values = method_function(method)(self.subject, case, classes.index(target))
+        full = resize_map(values, pixels.shape[:2])
+        if method == "shap":  # Shares of a probability: the sum must survive the change of size.
+            full *= values.size / full.size
+        return Explanation(prediction, target, full, overlay(pixels, full, signed=method in SIGNED))

@@ -1,0 +1,35 @@
+"""A map drawn over its picture."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+_STRENGTH = 0.6
+
+
+def _palette(stops: list[tuple[int, int, int, float]]) -> np.ndarray:
+    at = np.linspace(0, 255, len(stops))
+    return np.stack([np.interp(np.arange(256), at, band) for band in zip(*stops, strict=True)], 1).astype(np.uint8)
+
+
+_FULL = 255 * _STRENGTH
+_HEAT = _palette([(255, 230, 0, 0), (255, 190, 0, _FULL * 0.7), (255, 110, 0, _FULL * 0.9), (230, 0, 30, _FULL)])
+_BLUE_RED = _palette(
+    [(0, 110, 255, _FULL), (0, 110, 255, _FULL / 2), (128, 55, 140, 0), (255, 0, 30, _FULL / 2), (255, 0, 30, _FULL)]
+)
+
+
+def overlay(pixels: np.ndarray, values: np.ndarray, *, signed: bool) -> np.ndarray:
+    """An RGB picture that is tinted only where the map, of the same size, is not zero."""
+    scaled = values / (np.abs(values).max() or 1)
+    levels = np.rint(255 * ((scaled + 1) / 2 if signed else scaled.clip(min=0))).astype(np.uint8)
+    tint = Image.fromarray((_BLUE_RED if signed else _HEAT)[levels])
+    return np.asarray(Image.alpha_composite(Image.fromarray(pixels).convert("RGBA"), tint).convert("RGB"))
+
+
+def png(pixels: np.ndarray) -> bytes:
+    """Pixels as a PNG file, compressed for speed."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()

@@ -1,0 +1,40 @@
+"""Why a file gives no picture, and the limits on those that do. No message quotes the file."""
+
+from oncoflow.errors import OncoflowError
+
+MAX_PIXELS = 50_000_000
+MAX_FILE_BYTES = 512 * 2**20
+MAX_FRAMES = 16
+
+
+class UnreadableImage(OncoflowError):
+    """The bytes are not a picture that oncoflow can use."""
+
+    is_fault = True
+    """Whether the file is at fault. If not, refusing it is an ordinary answer and no error."""
+
+
+class ImageTooLarge(UnreadableImage):
+    """The picture is past a stated limit."""
+
+
+class SeveralFrames(UnreadableImage):
+    """The file holds different pictures, and choosing one is the user's decision."""
+
+    is_fault = False
+
+    def __init__(self, frames: int) -> None:
+        super().__init__(f"The file holds {frames} frames. Export the frame to assess as a single image.")
+
+
+def check_size(width: int, height: int, frames: int) -> None:
+    """Refuse from the header alone, before any pixel is decoded."""
+    if width * height > MAX_PIXELS:
+        raise too_many_pixels()
+    if frames > MAX_FRAMES or width * height * frames > MAX_PIXELS:
+        raise SeveralFrames(frames)
+
+
+def too_many_pixels() -> ImageTooLarge:
+    """The error for a picture above the pixel limit."""
+    return ImageTooLarge(f"The image has more than {MAX_PIXELS:,} pixels. Crop it or scale it down.")

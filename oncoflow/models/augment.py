@@ -1,0 +1,57 @@
+"""Random changes to training images, made on the device that trains."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from oncoflow.study.recipe import Augment
+
+
+@dataclass(frozen=True)
+class Changes:
+    """One drawn change for each image of a batch. It can be applied to the images and to their masks alike."""
+
+    transforms: torch.Tensor
+    tones: torch.Tensor
+
+    @classmethod
+    def draw(cls, settings: Augment, count: int, generator: torch.Generator | None = None) -> "Changes":
+        """Draw changes for `count` images."""
+
+        def between(low: float, high: float) -> torch.Tensor:
+            return low + (high - low) * torch.rand(count, generator=generator)
+
+        def factor(limits: tuple[float, float]) -> torch.Tensor:
+            return between(*map(math.log, limits)).exp()
+
+        # A transform takes a place in the result to its place in the original, so zooming in divides.
+        across = 1 / factor(settings.zoom)
+        down = 1 / factor(settings.zoom_height) if settings.zoom_height else across
+        shift_x = between(-1, 1) * (across - 1).abs()
+        shift_y = down - 1 if settings.keep_top else between(-1, 1) * (down - 1).abs()
+        across = torch.where(between(0, 1) < settings.flip, -across, across)
+        down = torch.where(between(0, 1) < settings.flip_vertical, -down, down)
+        angle = between(-settings.rotate, settings.rotate).deg2rad()
+        cos, sin = angle.cos(), angle.sin()
+        transforms = torch.stack([across * cos, -down * sin, shift_x, across * sin, down * cos, shift_y], 1)
+        tones = torch.stack([factor(settings.gamma), factor(settings.contrast), factor(settings.brightness)], 1)
+        return cls(transforms.view(count, 2, 3), tones)
+
+    def __getitem__(self, chosen: np.ndarray) -> "Changes":
+        return Changes(self.transforms[chosen], self.tones[chosen])
+
+    def moved(self, batch: torch.Tensor) -> torch.Tensor:
+        """Batch × channels × height × width, flipped, turned and zoomed. What comes into view is black."""
+        with torch.autocast(batch.device.type, enabled=False):  # Half precision is too coarse for coordinates.
+            grid = functional.affine_grid(self.transforms.to(batch.device), list(batch.shape), align_corners=False)
+            return functional.grid_sample(batch, grid, align_corners=False)
+
+    def to_images(self, images: torch.Tensor) -> torch.Tensor:
+        """Changed copies of batch × size × size × 3 images, from 0 to 255."""
+        gamma, contrast, brightness = self.tones.to(images.device).T[..., None, None, None]
+        batch = (images.permute(0, 3, 1, 2) / 255) ** gamma
+        batch = batch.mean((1, 2, 3), keepdim=True).lerp(batch, contrast) * brightness
+        return (255 * self.moved(batch.clamp(0, 1))).permute(0, 2, 3, 1).contiguous()

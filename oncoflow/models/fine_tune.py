@@ -1,0 +1,59 @@
+"""Fine-tuning a whole network."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from oncoflow.bundle.manifest import Architecture, Member
+from oncoflow.bundle.novelty import embed
+from oncoflow.models.augment import Changes
+from oncoflow.models.descent import descend, in_batches
+from oncoflow.models.device import best_device
+from oncoflow.models.family import Family, Fit, Task
+from oncoflow.models.heads import Bag, PooledHead
+from oncoflow.models.network import Network, export_network
+from oncoflow.models.trunk import Trunk
+from oncoflow.study.recipe import FineTune
+
+
+class FineTuneFamily(Family[FineTune]):
+    """One fit on the training rows; calibration and thresholds come from the validation rows."""
+
+    out_of_fold = False
+
+    def fit(self, task: Task) -> Fit:
+        recipe, data, device = self.recipe, self.data, best_device()
+        trunk = Trunk.of(recipe, data.images.shape[1])
+        torch.manual_seed(task.seed)
+        network = Network(trunk, Bag([PooledHead(trunk.shape()[0], data.classes, recipe.dropout)])).to(device)
+        labels = torch.from_numpy(data.labels).to(device)
+
+        def loss_of(batch: np.ndarray) -> torch.Tensor:
+            logits, _ = network(Changes.draw(recipe.augment, len(batch)).to_images(self._images(batch)))
+            return functional.cross_entropy(logits, labels[batch], label_smoothing=recipe.label_smoothing)
+
+        return descend(network, recipe, task, data.labels, loss_of, lambda batch: network(self._images(batch))[0])
+
+    def embeddings(self, fits: list[Fit], positions: np.ndarray) -> np.ndarray:
+        def embedded(batch: np.ndarray) -> torch.Tensor:
+            return torch.from_numpy(embed(fits[0].model.trunk(self._images(batch)).float().cpu().numpy()))
+
+        return in_batches(embedded, positions, self.recipe.batch_size)
+
+    def export(self, name: str, fits: list[Fit], folder: Path) -> Member:
+        network = fits[0].model
+        export_network(network, self.data.images[:2], folder)
+        trunk = network.trunk
+        architecture = Architecture(
+            backbone=self.recipe.backbone,
+            blocks=trunk.blocks,
+            size=trunk.size,
+            head="pooled",
+            channels=trunk.shape()[0],
+        )
+        return Member(name=name, family=self.recipe.family, architecture=architecture, weights_licence=trunk.licence)
+
+    def _images(self, batch: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(self.data.images[batch]).to(best_device())

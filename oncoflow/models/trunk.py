@@ -1,0 +1,84 @@
+"""A timm backbone that takes prepared images and gives feature maps."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+from torch.nn import functional
+
+from oncoflow.errors import OncoflowError
+from oncoflow.models.weights import weights_file
+from oncoflow.study.recipe import Backbone
+
+
+class Trunk(nn.Module):
+    """Batch × size × size × 3, from 0 to 255, to batch × channels × height × width.
+
+    The maps are the network's last or, given `blocks`, those stages' side by side.
+    """
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, backbone: str, blocks: list[int], size: int, weights: Path | None = None) -> None:
+        super().__init__()
+        self.size, self.blocks = size, blocks
+        self.network = _create(backbone, blocks, size, weights)
+        settings = self.network.pretrained_cfg
+        self.licence = str(settings.get("license") or "not stated") if weights else ""
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(settings[name]).view(1, 3, 1, 1))
+
+    @classmethod
+    def of(cls, recipe: Backbone, prepared_size: int) -> "Trunk":
+        """The trunk that a recipe starts from. Random weights are the same each time."""
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(0)
+            trunk = cls(recipe.backbone, recipe.blocks, recipe.size or prepared_size, weights_file(recipe))
+        try:
+            trunk.shape()
+        except (RuntimeError, AssertionError):
+            raise OncoflowError(f"{recipe.backbone} cannot take {trunk.size}-pixel images. Change its size.") from None
+        return trunk
+
+    def shape(self) -> torch.Size:
+        """The channels, height and width of the maps. Leaves the trunk in evaluation mode."""
+        with torch.no_grad():
+            return self.eval()(torch.zeros(1, self.size, self.size, 3, device=self.mean.device)).shape[1:]
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        batch = images.permute(0, 3, 1, 2).float()
+        if batch.shape[-1] != self.size:
+            batch = functional.interpolate(batch, (self.size, self.size), mode="bilinear", antialias=True)
+        batch = (batch - self.mean) / self.std
+        if not self.blocks:
+            return self._as_maps(self.network.forward_features(batch))
+        maps = [self._as_maps(found) for found in self.network(batch)]
+        grid = maps[-1].shape[2], maps[-1].shape[3]
+        return torch.cat([m if m.shape[2:] == grid else functional.adaptive_avg_pool2d(m, grid) for m in maps], 1)
+
+    def _as_maps(self, features: torch.Tensor) -> torch.Tensor:
+        if features.ndim == 3:  # A transformer's tokens, after its class and register tokens.
+            tokens = features[:, getattr(self.network, "num_prefix_tokens", 0) :]
+            side = math.isqrt(int(tokens.shape[1]))
+            return tokens.transpose(1, 2).unflatten(2, (side, side))
+        return features.permute(0, 3, 1, 2) if getattr(self.network, "output_fmt", "") == "NHWC" else features
+
+
+def _create(backbone: str, blocks: list[int], size: int, weights: Path | None) -> Any:
+    if not timm.is_model(backbone):
+        raise OncoflowError(f"timm has no backbone {backbone}. timm.list_models(pretrained=True) lists the names.")
+    options: dict[str, Any] = {"features_only": True, "out_indices": blocks} if blocks else {"num_classes": 0}
+    if weights:
+        options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
+    try:
+        if getattr(timm.get_pretrained_cfg(backbone), "fixed_input_size", False):
+            options["img_size"] = size
+        return timm.create_model(backbone, **options)
+    except Exception:  # Each of timm's architectures, and safetensors, fails in its own way.
+        raise OncoflowError(
+            f"timm cannot build {backbone} with these settings. Check the candidate's blocks, size and weights."
+        ) from None

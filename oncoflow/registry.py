@@ -1,0 +1,147 @@
+"""Model versions, and the decisions that make one of them a study's champion."""
+
+import getpass
+import re
+import shutil
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from oncoflow.bundle.manifest import MANIFEST, link_or_copy, read_bundle
+from oncoflow.errors import OncoflowError
+from oncoflow.store import Store, open_store
+
+_REFERENCE = re.compile(r"([a-z][a-z0-9-]*)(?:@([0-9a-f]+))?")
+_MIN_DIGEST_DIGITS = 8
+
+
+class Entry(BaseModel):
+    """A write-once record of the registry."""
+
+    format: int = 1
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+
+
+class Version(Entry):
+    """A registered bundle, and the key of the evaluation that it was registered with."""
+
+    name: str
+    number: int
+    digest: str
+    evaluation: str
+
+    @property
+    def reference(self) -> str:
+        """How commands name this version."""
+        return f"{self.name}@{self.number}"
+
+
+class Decision(Entry):
+    """What was decided about a version, by whom and why. Only `promoted` changes the champion."""
+
+    outcome: Literal["promoted", "rejected", "held"]
+    version: int
+    digest: str
+    by: str
+    reason: str
+
+
+class Registry:
+    """The versions and decisions of one study. Both are logs that concurrent writers can append to."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name = store, name
+        self._versions, self._decisions = f"models/{name}/versions", f"models/{name}/decisions"
+
+    def versions(self) -> list[Version]:
+        """Every version, oldest first."""
+        return [Version.model_validate_json(entry) for entry in self.store.entries(self._versions)]
+
+    def decisions(self) -> list[Decision]:
+        """Every decision, oldest first."""
+        return [Decision.model_validate_json(entry) for entry in self.store.entries(self._decisions)]
+
+    def champion(self) -> Version | None:
+        """The version that was promoted last."""
+        number = champion_number(self.decisions())
+        return None if number is None else self.versions()[number - 1]
+
+    def find(self, version: str | None) -> Version:
+        """A version by number or by the start of its digest or, given None, the champion."""
+        versions = self.versions()
+        if not versions:
+            raise OncoflowError(
+                f"The store {self.store.address} has no model {self.name}. Train one with `oncoflow run {self.name}`, "
+                "or give the right --store or a bundle's folder."
+            )
+        if version is None:
+            if champion := self.champion():
+                return champion
+            raise OncoflowError(
+                f"No version of {self.name} has been promoted; `oncoflow models {self.name}` says why. "
+                f"To use one anyway, name it, as in {versions[-1].reference}."
+            )
+        for found in versions:
+            if version == str(found.number) or (
+                len(version) >= _MIN_DIGEST_DIGITS and found.digest.startswith(version)
+            ):
+                return found
+        raise OncoflowError(f"There is no {self.name}@{version}. `oncoflow models {self.name}` lists the versions.")
+
+    def register(self, bundle: Path, evaluation: str) -> Version:
+        """Keep a bundle for good, and give it the next number. A bundle that is already here keeps its own."""
+        _, digest = read_bundle(bundle)
+        self.store.build(
+            f"bundles/{digest}", partial(shutil.copytree, bundle, copy_function=link_or_copy, dirs_exist_ok=True)
+        )
+        while True:
+            versions = self.versions()
+            if known := next((version for version in versions if version.digest == digest), None):
+                return known
+            version = Version(name=self.name, number=len(versions) + 1, digest=digest, evaluation=evaluation)
+            if self.store.append(self._versions, len(versions), version.model_dump_json().encode()):
+                return version
+
+    def record(self, decision: Decision, after: list[Decision]) -> bool:
+        """Append a decision that was made knowing `after`. False if another has been made since."""
+        return self.store.append(self._decisions, len(after), decision.model_dump_json().encode())
+
+    def promote(self, version: Version, reason: str, by: str | None = None) -> Decision:
+        """Make a version the champion, on a person's word."""
+        read_bundle(self.store.folder(f"bundles/{version.digest}"))
+        decision = Decision(
+            outcome="promoted", version=version.number, digest=version.digest, by=by or getpass.getuser(), reason=reason
+        )
+        while not self.record(decision, self.decisions()):
+            pass
+        return decision
+
+
+def champion_number(decisions: list[Decision]) -> int | None:
+    """The number of the version that these decisions leave as champion."""
+    return next((decision.version for decision in reversed(decisions) if decision.outcome == "promoted"), None)
+
+
+def find_version(reference: str, store: Store) -> Version:
+    """The version that `name`, `name@number` or `name@digest` means."""
+    match = _REFERENCE.fullmatch(reference)
+    if match is None:
+        raise OncoflowError(f"{reference} is not a bundle's folder, a study's name or name@version. Check it.")
+    return Registry(store, match[1]).find(match[2])
+
+
+def find_bundle(model: str, store: str) -> Path:
+    """The local folder of a model given as a study's name, `name@version`, or a bundle's folder or address."""
+    if "://" in model:
+        from oncoflow.bundle.remote import fetch_bundle
+
+        return fetch_bundle(model)
+    for folder in (Path(model), Path(model) / "model"):
+        # A bare name means the champion, even beside a run's --out folder of the same name.
+        if (folder / MANIFEST).is_file() and (folder == Path(model) or not _REFERENCE.fullmatch(model)):
+            return folder
+    opened = open_store(store)
+    return opened.folder(f"bundles/{find_version(model, opened).digest}")

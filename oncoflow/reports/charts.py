@@ -1,0 +1,156 @@
+"""The charts of the reports, each as an inline SVG image."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
+
+from oncoflow.evaluation.metrics import CALIBRATION_BINS, Outcomes
+from oncoflow.explain.methods import TITLES
+from oncoflow.models.family import Epoch
+from oncoflow.reports.pictures import data_uri
+from oncoflow.tuning.trial import Search
+
+P = ParamSpec("P")
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+_STYLE: Any = {
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.hashsalt": "oncoflow",
+    "text.parse_math": False,  # A class name is text, whatever it holds.
+}
+
+
+def _chart(draw: Callable[P, Figure]) -> Callable[P, str]:
+    @wraps(draw)
+    def drawn(*args: P.args, **kwargs: P.kwargs) -> str:
+        buffer = io.BytesIO()
+        with matplotlib.rc_context(_STYLE):
+            draw(*args, **kwargs).savefig(buffer, format="svg", metadata={"Date": None})
+        return data_uri(buffer.getvalue(), "svg+xml")
+
+    return drawn
+
+
+def _figure(panels: int = 1, width: float = 3.9) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(width * panels, 3.2), layout="constrained")
+    return figure, figure.subplots(1, panels)
+
+
+@_chart
+def roc(outcomes: Outcomes) -> Figure:
+    """Each class against the rest."""
+    figure, axes = _figure()
+    axes.plot([0, 1], [0, 1], ":", color="grey", label="chance")
+    for index, name in enumerate(outcomes.classes):
+        if 0 < (outcomes.labels == index).sum() < len(outcomes.labels):
+            axes.plot(*roc_curve(outcomes.labels == index, outcomes.probabilities[:, index])[:2], label=name)
+    axes.set(xlabel="False alarms (1 - specificity)", ylabel="Sensitivity", title="ROC: each class against the rest")
+    axes.legend(loc="lower right")
+    return figure
+
+
+@_chart
+def reliability(outcomes: Outcomes) -> Figure:
+    """How often the model is right against how sure it is."""
+    figure, axes = _figure()
+    confidence, right = outcomes.probabilities.max(axis=1), outcomes.predicted == outcomes.labels
+    bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    points = [(confidence[bins == at].mean(), right[bins == at].mean(), (bins == at).sum()) for at in np.unique(bins)]
+    axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.plot(*np.array(points).T[:2], "o-")
+    for x, y, count in points:
+        axes.annotate(str(count), (x, y), xytext=(0, 6), textcoords="offset points", ha="center", fontsize=8)
+    axes.set(xlabel="Stated probability", ylabel="Share that was right", title="Calibration, with counts of images")
+    axes.set_ylim(-0.05, 1.1)
+    return figure
+
+
+@_chart
+def learning(name: str, curves: Sequence[Sequence[Epoch]]) -> Figure:
+    """Loss and accuracy by epoch, a line for each fit."""
+    figure, (losses, accuracies) = _figure(2)
+    for curve in curves:
+        epochs = range(1, len(curve) + 1)
+        losses.plot(epochs, [point.train_loss for point in curve], ".-", color=_COLOURS[0], alpha=0.7)
+        losses.plot(epochs, [point.validation_loss for point in curve], ".-", color=_COLOURS[1], alpha=0.7)
+        accuracies.plot(epochs, [point.validation_accuracy for point in curve], ".-", color=_COLOURS[1], alpha=0.7)
+    losses.legend(["training (all targets)", "validation"])
+    losses.set(xlabel="Epoch", title=f"{name}: loss")
+    accuracies.set(xlabel="Epoch", title=f"{name}: validation accuracy")
+    for axes in (losses, accuracies):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+@_chart
+def search(name: str, found: Search) -> Figure:
+    """Each trial's last validation loss, and the best so far."""
+    figure, axes = _figure()
+    for state, marker in (("finished", "o"), ("stopped", "x")):
+        points = [(at, trial.losses[-1]) for at, trial in enumerate(found.trials, 1) if trial.state == state]
+        if points:
+            axes.plot(*zip(*points, strict=True), marker, label=state)
+    ends = [trial.losses[-1] if trial.state == "finished" else np.nan for trial in found.trials]
+    axes.step(range(1, len(ends) + 1), np.fmin.accumulate(ends), ":", where="post", color="grey", label="best so far")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Trial", ylabel="Validation log loss", title=f"{name}: search")
+    axes.legend()
+    return figure
+
+
+@_chart
+def faithfulness(scores: Mapping[str, Mapping[str, Any]]) -> Figure:
+    """Mean deletion and insertion curves of each method."""
+    figure, panels = _figure(2)
+    titles = ("Deletion: a steep fall is good", "Insertion: a steep rise is good")
+    for axes, curve, title in zip(panels, ("deletion_curve", "insertion_curve"), titles, strict=True):
+        for method, score in scores.items():
+            axes.plot(score["shares"], score[curve], ".-", label=TITLES[method])
+        axes.set(xlabel="Share of pixels, most important first", ylabel="Probability of the class", title=title)
+    panels[0].legend()
+    return figure
+
+
+@_chart
+def shap_by_class(maps: Mapping[str, Sequence[np.ndarray]]) -> Figure:
+    """The mean SHAP map of each predicted class."""
+    figure, panels = _figure(len(maps), width=2.7)
+    means = {name: np.mean(found, axis=0) for name, found in sorted(maps.items())}
+    limit = max(float(np.abs(mean).max()) for mean in means.values()) or 1
+    for axes, (name, mean) in zip(np.atleast_1d(panels), means.items(), strict=True):
+        image = axes.imshow(mean, cmap="RdBu_r", vmin=-limit, vmax=limit)
+        axes.set(title=f"{name} ({len(maps[name])}): sum {mean.sum():+.2f}", xticks=[], yticks=[])
+        axes.spines[:].set_visible(True)
+    figure.colorbar(image, ax=panels, shrink=0.7, label="Probability")
+    return figure
+
+
+@_chart
+def sizes(by_class: Mapping[str, Sequence[tuple[int, int]]]) -> Figure:
+    """The width and height of the images of each class."""
+    figure, axes = _figure(width=5)
+    for name, found in by_class.items():
+        axes.plot(
+            *zip(*sorted(set(found)), strict=True),
+            "o",
+            markersize=4,
+            alpha=0.5,
+            label=name,
+            rasterized=len(found) > 999,
+        )
+    axes.set(xlabel="Width in pixels", ylabel="Height in pixels")
+    axes.legend()
+    return figure

@@ -1,0 +1,44 @@
+"""Renders the templates."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from oncoflow import NOTICE, __version__
+from oncoflow.reports.tables import REPORT, SHARED_REPORT
+
+
+def _percent(value: float | None) -> str:
+    return "–" if value is None else f"{value:.1%}"
+
+
+def _decimal(value: float | None) -> str:
+    return "–" if value is None else f"{value:.3f}"
+
+
+def _span(interval: Sequence[float] | None, as_percent: bool = True) -> str:
+    return "" if interval is None else " to ".join(map(_percent if as_percent else _decimal, interval))
+
+
+_templates = Environment(
+    loader=PackageLoader("oncoflow.reports"),
+    autoescape=select_autoescape(["html"]),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {"percent": _percent, "decimal": _decimal, "span": _span, "number": "{:,}".format}
+_templates.globals |= {"notice": NOTICE, "version": __version__}
+
+
+def render(template: str, **values: Any) -> str:
+    """A filled template."""
+    return _templates.get_template(template).render(values)
+
+
+def write_pages(folder: Path, template: str, public: bool, **values: Any) -> None:
+    """Write a page in full, and again for sharing: without pictures, names or sites unless the data is public."""
+    for name, reveal in ((REPORT, True), (SHARED_REPORT, public)):
+        (folder / name).write_text(render(template, reveal=reveal, **values), encoding="utf-8")

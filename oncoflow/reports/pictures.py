@@ -1,0 +1,20 @@
+"""Pictures inside a page."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+
+
+def data_uri(content: bytes, kind: str) -> str:
+    """An image file as the value of a `src` attribute."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def thumbnail(pixels: np.ndarray, side: int = 320) -> str:
+    """A small JPEG of a picture."""
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(buffer, "JPEG", quality=82)
+    return data_uri(buffer.getvalue(), "jpeg")

@@ -1,0 +1,56 @@
+"""`images.csv`, `predictions.csv` and `metrics.json`."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from oncoflow.data.table import Row
+
+CARD = "model-card.md"
+REPORT = "report.html"
+SHARED_REPORT = "shared.html"
+
+_FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]+$)")
+
+
+def write_images(folder: Path, rows: Sequence[Row]) -> None:
+    """One line for each image file."""
+    lines = ([*_identity(row), row.note] for row in rows)
+    _write(folder / "images.csv", ["path", "label", "group", "split", "note"], lines)
+
+
+def write_predictions(
+    folder: Path, classes: Sequence[str], answers: Iterable[tuple[Row, str, Sequence[float]]]
+) -> None:
+    """One line for each held-out row, from its status and probabilities."""
+    header = ["path", "label", "group", "split", "status", "predicted", *(f"p_{name}" for name in classes)]
+    lines = (
+        [*_identity(row), status, classes[list(chances).index(max(chances))], *(f"{p:.9f}" for p in chances)]
+        for row, status, chances in answers
+    )
+    _write(folder / "predictions.csv", header, lines)
+
+
+def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
+    """The figures as strict JSON."""
+    (folder / "metrics.json").write_text(json.dumps(metrics, indent=2, allow_nan=False), encoding="utf-8")
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    """The figures of an evaluation."""
+    return json.loads((folder / "metrics.json").read_bytes())
+
+
+def _identity(row: Row) -> list[str]:
+    # A leading ./ keeps a spreadsheet from running a path as a formula, and leaves it a valid path.
+    return [f"./{row.path}" if _FORMULA.match(row.path) else row.path, row.label, row.group, row.split]
+
+
+def _write(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([f"'{cell}" if _FORMULA.match(cell) else cell for cell in line] for line in lines)

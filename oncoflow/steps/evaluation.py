@@ -1,0 +1,51 @@
+"""Evaluate each round's bundle on its held-out rows."""
+
+from pathlib import Path
+
+from oncoflow.bundle.model import Model
+from oncoflow.digests import code_digest, digest
+from oncoflow.evaluation.floors import shortfalls
+from oncoflow.evaluation.metrics import summarise
+from oncoflow.evaluation.scoring import Scored, outcomes_of, score_rows
+from oncoflow.reports.evaluation import Evaluation, write_evaluation
+from oncoflow.reports.tables import read_metrics
+from oncoflow.steps import Result
+from oncoflow.steps.data import load_plan
+from oncoflow.steps.selection import Selection
+from oncoflow.store import Store
+from oncoflow.study.schema import Study
+
+HEADLINES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc")
+
+
+def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> Result:
+    """Score, measure and report. The result holds `predictions.csv`, `metrics.json` and both forms of the report."""
+
+    def build(folder: Path) -> None:
+        from oncoflow.evaluation.explanations import ExplanationScores
+
+        plan, bundles = load_plan(store, plan_key), store.folder(selection_key)
+        selection = Selection.load(bundles / "selection.json")
+        rows = plan.table.rows
+        held_out = [rows[index] for found in plan.rounds for index in found.held_out]
+        explanations = ExplanationScores(held_out, study.explanations, study.seed)
+        scored: list[Scored] = []
+        for found in plan.rounds:
+            model = Model(bundles / found.name)
+            scored += score_rows(model, [rows[index] for index in found.held_out], store, explanations)
+        outcomes = outcomes_of(scored, study.classes, study.cancer)
+        metrics = summarise(outcomes)
+        metrics |= {
+            "scheme": plan.scheme,
+            "models": {name: choice.digest for name, choice in selection.rounds.items()},
+            "floors": study.gate.floors,
+            "shortfalls": shortfalls(metrics, study.gate),
+            "explanations": explanations.summary(),
+        }
+        write_evaluation(
+            folder, Evaluation(model.manifest, plan.table, scored, outcomes, metrics, explanations, selection)
+        )
+
+    key = f"evaluations/{digest(selection_key, study.gate, study.explanations, code_digest())[:32]}"
+    metrics = read_metrics(store.build(key, build))
+    return Result(key, {name: metrics[name] for name in HEADLINES if metrics[name] is not None})

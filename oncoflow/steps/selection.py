@@ -1,0 +1,108 @@
+"""Select each round's winner on rows that its candidates did not fit, and make it a bundle."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from oncoflow import __version__
+from oncoflow.bundle.calibration import fit_calibration, fit_thresholds, log_loss
+from oncoflow.bundle.manifest import Manifest, write_bundle
+from oncoflow.data.plan import Plan, Round
+from oncoflow.data.table import Record
+from oncoflow.digests import code_digest, digest
+from oncoflow.steps import Result
+from oncoflow.steps.data import load_plan
+from oncoflow.steps.training import MEMBER, Training
+from oncoflow.store import Store
+from oncoflow.study.schema import Study
+
+
+class Standing(BaseModel):
+    """A candidate's figures after calibration, on the rows that all candidates share."""
+
+    candidate: str
+    images: int
+    log_loss: float
+    accuracy: float
+
+
+class Choice(BaseModel):
+    """One round's standings, best first, the winner's digest, and the training of each member."""
+
+    standings: list[Standing]
+    digest: str
+    trainings: dict[str, Training]
+
+
+class Selection(Record):
+    """The choice of each round. Its bundle lies beside this record, in a folder of the round's name."""
+
+    rounds: dict[str, Choice]
+
+
+def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]) -> Result:
+    """Choose among candidates, given the key of each trained `<round>/<candidate>`."""
+    plan = load_plan(store, plan_key)
+
+    def build(folder: Path) -> None:
+        rounds = {}
+        for found in plan.rounds:
+            folders = {name: store.folder(members[f"{found.name}/{name}"]) for name in study.recipes}
+            rounds[found.name] = _choose(study, plan, found, folders, folder / found.name)
+        Selection(rounds=rounds).save(folder / "selection.json")
+
+    used = study.model_dump(exclude={"gate", "explanations", "description", "data"})
+    key = f"work/selections/{digest(used, plan, members, code_digest('bundle/*.py', 'steps/selection.py'))[:32]}"
+    last = list(Selection.load(store.build(key, build) / "selection.json").rounds.values())[-1]
+    return Result(key, {"winner": last.standings[0].candidate, "digest": last.digest})
+
+
+def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path], bundle: Path) -> Choice:
+    trainings = {name: Training.load(folder / "training.json") for name, folder in folders.items()}
+
+    def predictions(names: list[str], among: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        rows = sorted(set.intersection(*(set(trainings[name].logits) for name in among)))
+        logits = np.mean([[trainings[name].logits[row] for row in rows] for name in names], axis=0)
+        return logits, np.array([study.classes.index(plan.table.rows[row].label) for row in rows])
+
+    standings = []
+    for candidate in study.candidates:
+        logits, labels = predictions(study.members(candidate), list(trainings))
+        fitted = fit_calibration(logits, labels)
+        logits = logits / fitted.temperature + fitted.bias
+        accuracy = float((logits.argmax(1) == labels).mean())
+        standings.append(
+            Standing(candidate=candidate, images=len(labels), log_loss=log_loss(logits, labels), accuracy=accuracy)
+        )
+    standings.sort(key=lambda standing: standing.log_loss)
+
+    names = study.members(standings[0].candidate)
+    logits, labels = predictions(names, names)
+    calibration = fit_calibration(logits, labels)
+    distances = np.mean([[trainings[name].novelty[row] for row in found.development] for name in names], axis=0)
+    # Far beyond a typical image, and never so near that the study's own varied images would be refused.
+    novelty = max(study.answers.refuse_beyond, 1.1 * float(np.quantile(distances, 0.99)))
+    cancer = [study.classes.index(name) for name in study.cancer]
+    manifest = Manifest(
+        name=study.name,
+        modality=study.modality,
+        classes=study.classes,
+        cancer=study.cancer,
+        preprocess=study.preprocess,
+        members=[trainings[name].member for name in names],
+        calibration=calibration,
+        thresholds=fit_thresholds(logits, labels, calibration, cancer, study.answers, novelty),
+        provenance={
+            "oncoflow": __version__,
+            "data_digest": plan.table.fingerprint,
+            "images": len(found.development),
+            "seed": study.seed,
+            "candidate": standings[0].candidate,
+            "recipes": {name: trainings[name].recipe.model_dump(exclude={"weights", "search"}) for name in names},
+        },
+    )
+    files = {f"{name}/{path.name}": path for name in names for path in (folders[name] / MEMBER).iterdir()}
+    seen = {plan.table.rows[row].picture for row in found.development}
+    return Choice(standings=standings, digest=write_bundle(bundle, manifest, files, seen), trainings=trainings)

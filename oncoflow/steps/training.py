@@ -1,0 +1,89 @@
+"""Tune, and train and export."""
+
+from pathlib import Path
+
+import numpy as np
+
+from oncoflow.bundle.calibration import log_loss
+from oncoflow.bundle.manifest import Member
+from oncoflow.bundle.novelty import fit_novelty
+from oncoflow.data.prepared import Prepared
+from oncoflow.data.table import Record
+from oncoflow.digests import digest
+from oncoflow.errors import OncoflowError
+from oncoflow.models.family import Diverged, Epoch, family_of
+from oncoflow.steps import Result
+from oncoflow.store import Store
+from oncoflow.study.recipe import AnyRecipe
+from oncoflow.study.schema import Study
+from oncoflow.tuning.trial import Job, Search
+
+MEMBER = "member"
+
+
+class Training(Record):
+    """How a member came about, and its logits for the table rows that it could predict without having fitted them."""
+
+    member: Member
+    recipe: AnyRecipe
+    search: Search
+    curves: list[list[Epoch]]
+    logits: dict[int, list[float]]
+    novelty: dict[int, float]
+
+
+def tune(study: Study, store: Store, job_key: str) -> Result:
+    """Search the job's space on its validation rows."""
+    job = Job.get(store, job_key)
+
+    def build(folder: Path) -> None:
+        found = Search()
+        if job.recipe.search and study.tuning.trials:
+            from oncoflow.tuning.optuna_search import search
+
+            found = search(job, study.tuning, store)
+            if not found.best:
+                raise OncoflowError(f"Every trial of {job.name} diverged. Lower the range of its learning_rate.")
+        found.save(folder / "search.json")
+
+    key = f"work/searches/{digest(job, study.tuning)[:32]}"
+    found = Search.load(store.build(key, build) / "search.json")
+    return Result(key, {"trials": len(found.trials), **found.best})
+
+
+def train(store: Store, job_key: str, search_key: str) -> Result:
+    """Fit the job's recipe at the best point of its search, and export it as a member of a bundle."""
+    job = Job.get(store, job_key)
+    search = Search.load(store.folder(search_key) / "search.json")
+    data = Prepared(store, job.prepared)
+
+    def build(folder: Path) -> None:
+        recipe = job.recipe.with_values(search.best)
+        family = family_of(recipe, data)
+        folds = job.folds if family.out_of_fold else job.folds[:1]
+        try:
+            fits = [
+                family.fit(job.task(data, fold, f"Training {job.name}, fit {fold + 1} of {len(folds)}"))
+                for fold in range(len(folds))
+            ]
+        except Diverged:
+            raise OncoflowError(f"Training {job.name} diverged. Lower its learning_rate.") from None
+        rows = [row for fold in job.folds for row in fold]
+        ends = np.cumsum([len(fold) for fold in job.folds])
+        embeddings = family.embeddings(fits, data.positions(rows))
+        novelty, distances = fit_novelty(embeddings, np.split(np.arange(len(rows)), ends[:-1]))
+        (folder / MEMBER).mkdir()
+        novelty.save(folder / MEMBER)
+        Training(
+            member=family.export(job.name, fits, folder / MEMBER),
+            recipe=recipe,
+            search=search,
+            curves=[fit.curve for fit in fits],
+            logits=dict(zip(rows, np.concatenate([fit.logits for fit in fits]).tolist(), strict=False)),
+            novelty=dict(zip(rows, distances.tolist(), strict=True)),
+        ).save(folder / "training.json")
+
+    key = f"work/members/{digest(job, search)[:32]}"
+    logits = Training.load(store.build(key, build) / "training.json").logits
+    loss = log_loss(np.array(list(logits.values())), data.labels[data.positions(list(logits))])
+    return Result(key, {"family": job.recipe.family, "validation_log_loss": loss})

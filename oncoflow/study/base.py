@@ -1,0 +1,43 @@
+"""What all sections of a study have in common."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+class Section(BaseModel):
+    """A part of a study. Unknown keys are errors, so that a misspelt one cannot pass unnoticed."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def _is_name(value: str) -> str:
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?", value):
+        raise ValueError("use at most 30 lowercase letters, digits and hyphens, starting with a letter")
+    return value
+
+
+def _has_a_group(value: str) -> str:
+    try:
+        groups = re.compile(value).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression ({error})") from None
+    if groups != 1:
+        raise ValueError("put exactly one part of the expression in parentheses")
+    return value
+
+
+def plain(text: str) -> str:
+    """Text reduced to lowercase words, so that `Non_Tumor ` and `non-tumor` compare equal."""
+    return " ".join(re.findall(r"[^\W_]+", text.casefold()))
+
+
+def label_key(text: str) -> str:
+    """Like `plain`, but `HER2+` and `HER2-`, or `1` and `-1`, stay apart."""
+    return " ".join(re.sub(r"(?<=\w)[-_](?=\w)", " ", text.casefold()).split())
+
+
+Name = Annotated[str, AfterValidator(_is_name)]
+Capture = Annotated[str, AfterValidator(_has_a_group)]
+Share = Annotated[float, Field(ge=0, le=1)]

@@ -1,0 +1,98 @@
+"""The `data` and `split` sections of a study."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from oncoflow.study.base import Capture, Section
+
+Column = Annotated[PositiveInt | str, Field(union_mode="left_to_right")]
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Sheet(Section):
+    """Label sheets and their columns, by heading or, where there is no header, by number from 1."""
+
+    files: str | None = None
+    path: Column | None = None
+    label: Column | None = None
+    patient: Column | None = None
+    site: Column | None = None
+    masks: list[Column] = []
+    flags: list[str] = []
+    no_flag: str | None = None
+    extra: dict[str, Column] = {}
+
+
+class Layout(Section):
+    """Where a set keeps its labels, and what its file names say."""
+
+    sheets: list[Sheet] = []
+    patient_pattern: Capture | None = None
+    copy_pattern: Capture | None = None
+    source_pattern: Capture | None = None
+    exclude: list[str] = []
+
+
+class File(Section):
+    """A file to download."""
+
+    url: str
+    sha256: Sha256 | None = None
+
+
+class Known(Section):
+    """A published dataset: its credit, how to recognise, check and read a copy, and where to get one."""
+
+    title: str
+    homepage: str
+    licence: str
+    citation: str
+    names: Capture
+    images: PositiveInt
+    counts: dict[str, int] = {}
+    fingerprints: list[Sha256] = []
+    files: list[File] = []
+    pathdb: str | None = None
+    by_hand: str = ""
+    layout: Layout = Layout()
+
+
+class Tcia(Section):
+    """A public collection of 2-D DICOM images in The Cancer Imaging Archive."""
+
+    collection: str
+    sheet: str
+    modality: str | None = None
+    api: str = "https://nbia.cancerimagingarchive.net/nbia-api/services/v4"
+
+
+class Data(Section):
+    """Where the images are and how they are labelled."""
+
+    source: str | None = None
+    sha256: Sha256 | None = None
+    tcia: Tcia | None = None
+    phantoms: Annotated[int, Field(ge=30, le=100_000)] | None = None
+    public: bool = False
+    partial: bool = False
+    labels: dict[str, str | None] = {}
+    layout: Layout = Layout()
+    known: list[Known] = []
+    max_gigabytes: PositiveFloat = 50
+
+
+class Split(Section):
+    """How groups are shared between training, validation and test."""
+
+    test: Annotated[float, Field(gt=0, le=0.5)] = 0.2
+    validation: Annotated[float, Field(gt=0, le=0.5)] = 0.16
+    folds: Annotated[int, Field(ge=2, le=20)] = 5
+    min_patients: Annotated[int, Field(ge=3)] = 10
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.test + self.validation > 0.8:
+            raise ValueError("test and validation together may take at most 0.8")
+        return self

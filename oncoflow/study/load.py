@@ -1,0 +1,113 @@
+"""A study's name or file, and the command line's changes, to a validated study."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from oncoflow.errors import OncoflowError
+from oncoflow.study.schema import Study
+from oncoflow.study.text import MAX_BYTES, parse_yaml
+
+_MAX_EXTENDS = 8
+
+
+def shipped_studies() -> dict[str, Path]:
+    """The files of the studies that come with oncoflow, by name."""
+    folder = Path(str(resources.files("oncoflow.pipelines"))) / "studies"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_study(study: str | dict[str, Any], *, data: str | None = None, changes: Sequence[str] = ()) -> Study:
+    """Read a study, apply `--data` and each `--set key.path=value`, and validate the result whole."""
+    fields = _read(study, Path.cwd(), _MAX_EXTENDS) if isinstance(study, str) else study
+    overlay: dict[str, Any] = {} if data is None else {"data": {"source": data}}
+    for change in changes:
+        path, equals, text = change.partition("=")
+        if not equals or not path.strip():
+            raise OncoflowError(f"--set {change} gives no value. Write it as --set key.path=value.")
+        value = parse_yaml(text, f"--set {path}")
+        for key in reversed(path.strip().split(".")):
+            value = {key: value}
+        overlay = _merged(overlay, value)
+    fields = _overridden(fields, _anchored(overlay, Path.cwd()))
+    try:
+        return Study.model_validate(fields)
+    except ValidationError as error:
+        problems = "\n".join(f"  {_explain(problem)}" for problem in error.errors()[:10])
+        raise OncoflowError(f"The study needs correcting:\n{problems}") from None
+
+
+def _read(study: str, base: Path, hops: int) -> dict[str, Any]:
+    shipped = shipped_studies()
+    path = shipped.get(study) or base / Path(study).expanduser()
+    if not path.is_file():
+        raise OncoflowError(f"There is no study {study}. Give a YAML file or one of: {', '.join(shipped)}.")
+    with path.open("rb") as file:
+        fields = parse_yaml(file.read(MAX_BYTES + 1), study)
+    if not isinstance(fields, dict):
+        raise OncoflowError(f"{study} is not a study. It should hold keys such as name, classes and candidates.")
+    fields = _anchored(fields, path.parent)
+    parent = fields.pop("extends", None)
+    if parent is None:
+        return fields
+    if not isinstance(parent, str) or hops == 0:
+        raise OncoflowError(f"{study}: extends must name one other study, and must not lead in a circle.")
+    inherited = _read(parent, path.parent, hops - 1)
+    if "candidates" in fields:  # A study's candidates are its own, not additions to its parent's.
+        inherited.pop("candidates", None)
+    return _overridden(inherited, fields)
+
+
+def _overridden(fields: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
+    data = overlay.get("data")
+    if isinstance(data, dict) and (data.get("source") or data.get("tcia")):
+        # What a study says of its own source does not hold for another one.
+        own = {"source": None, "public": False, "sha256": None, "phantoms": None}
+        fields = _merged(fields, {"data": own | ({"tcia": None} if data.get("source") else {})})
+    return _merged(fields, overlay)
+
+
+def _merged(base: Any, overlay: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(overlay, dict)):
+        return overlay
+    return base | {key: _merged(base.get(key), value) for key, value in overlay.items()}
+
+
+def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Make local paths absolute: a file's against its folder, the command line's against the current one."""
+    for section, key in _places_of_paths(fields):
+        value = section.get(key)
+        if isinstance(value, str) and value and "://" not in value:
+            section[key] = str((base / Path(value).expanduser()).resolve())
+    return fields
+
+
+def _places_of_paths(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    data, candidates = fields.get("data"), fields.get("candidates")
+    if isinstance(data, dict):
+        yield data, "source"
+        if isinstance(data.get("tcia"), dict):
+            yield data["tcia"], "sheet"
+    if isinstance(candidates, dict):
+        yield from ((found, "weights") for found in candidates.values() if isinstance(found, dict))
+
+
+def _explain(problem: ErrorDetails) -> str:
+    keys = [str(key) for key in problem["loc"] if not str(key).startswith(("<", "["))]
+    where = ".".join(keys)
+    if problem["type"] == "extra_forbidden":
+        schema = Study.model_json_schema()
+        known = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())}
+        close = difflib.get_close_matches(keys[-1].lower(), known - {keys[-1]}, n=1)
+        remedy = f"Did you mean {close[0]}?" if close and keys[-1] not in known else "Remove or move it."
+        return f"{where}: unknown key. {remedy}"
+    if problem["type"] == "missing":
+        return f"{where}: missing. Add it."
+    message = problem["msg"].removeprefix("Value error, ")
+    found = f" (found {problem['input']!r})" if isinstance(problem["input"], str) else ""
+    return f"{where}: {message}{found}." if where else f"{message}."

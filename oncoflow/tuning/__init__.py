@@ -1,0 +1,1 @@
+"""Bayesian search over a candidate's settings, on validation rows only."""

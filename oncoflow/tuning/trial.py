@@ -1,0 +1,100 @@
+"""One trial. Optuna calls `run_trial`; a Katib Job runs this module, which calls the same function.
+
+    ONCOFLOW_STORE=... python -m oncoflow.tuning.trial JOB_KEY learning_rate=0.001 dropout=0.3
+
+It prints `loss=<validation log loss>` after each epoch, as Katib's collector expects.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from pydantic import BaseModel, ValidationError
+
+from oncoflow.data.prepared import Prepared
+from oncoflow.data.table import Record
+from oncoflow.digests import digest
+from oncoflow.errors import OncoflowError
+from oncoflow.models.family import Diverged, Task, family_of
+from oncoflow.store import Store, open_store
+from oncoflow.study.recipe import AnyRecipe, Oversample
+from oncoflow.study.space import Value
+
+METRIC = "loss"
+
+
+class Job(Record):
+    """All that fitting one candidate in one round needs. `folds` holds table rows; the first is validation."""
+
+    name: str
+    recipe: AnyRecipe
+    prepared: str
+    folds: list[list[int]]
+    oversample: Oversample
+    seed: int
+    code: str
+
+    def put(self, store: Store) -> str:
+        """Store this job where a trial on another machine can read it, and return its key."""
+        key = f"work/jobs/{digest(self)[:32]}"
+        store.create(key, self.model_dump_json().encode())
+        return key
+
+    @classmethod
+    def get(cls, store: Store, key: str) -> "Job":
+        """The job that `put` stored."""
+        stored = store.read(key)
+        if stored is None:
+            raise OncoflowError(f"The store {store.address} has no job {key}. Check ONCOFLOW_STORE.")
+        return cls.model_validate_json(stored)
+
+    def task(self, data: Prepared, fold: int, title: str) -> Task:
+        """The fit that validates on one fold and trains on the others."""
+        train = [row for index, rows in enumerate(self.folds) if index != fold for row in rows]
+        return Task(data.positions(train), data.positions(self.folds[fold]), self.oversample, self.seed + fold, title)
+
+
+class Trial(BaseModel):
+    """A point of the search and its validation loss after each epoch."""
+
+    values: dict[str, Value]
+    losses: list[float]
+    state: str
+
+
+class Search(Record):
+    """The trials of one job, in order."""
+
+    trials: list[Trial] = []
+
+    @property
+    def best(self) -> dict[str, Value]:
+        """The values of the finished trial with the lowest last loss. Empty if there was no search."""
+        finished = [trial for trial in self.trials if trial.state == "finished"]
+        return min(finished, key=lambda trial: trial.losses[-1]).values if finished else {}
+
+
+def run_trial(job: Job, data: Prepared, values: Mapping[str, Value], report: Callable[[float], None]) -> None:
+    """Fit the job's recipe at `values`, and report the validation loss after each epoch."""
+    task = replace(job.task(data, 0, f"Trial of {job.name}"), report=lambda epoch: report(epoch.validation_loss))
+    family_of(job.recipe.with_values(values), data).fit(task)
+
+
+def main(arguments: list[str]) -> None:
+    """Run the trial that the command line describes."""
+    if not arguments or "ONCOFLOW_STORE" not in os.environ:
+        sys.exit(__doc__)
+    try:
+        store = open_store(os.environ["ONCOFLOW_STORE"])
+        job = Job.get(store, arguments[0])
+        values = dict(argument.partition("=")[::2] for argument in arguments[1:])
+        run_trial(job, Prepared(store, job.prepared), values, lambda loss: print(f"{METRIC}={loss:.6f}", flush=True))
+    except (OncoflowError, ValidationError) as error:
+        sys.exit(str(error))
+    except Diverged:
+        sys.exit("The trial diverged.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""The KFP pipeline, its runners and the shipped studies."""

@@ -1,0 +1,146 @@
+"""Runs the pipeline on this machine with `kfp.local`."""
+
+import builtins
+import io
+import json
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Protocol, TextIO
+
+from kfp import local
+
+from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, key
+from oncoflow.digests import digest
+from oncoflow.errors import OncoflowError
+from oncoflow.files import cache_folder
+from oncoflow.pipelines.definition import build_pipeline
+from oncoflow.progress import Event
+from oncoflow.registry import Decision
+from oncoflow.store import Store
+from oncoflow.study.schema import Study
+
+_STEP_ENVIRONMENT = {
+    EVENTS_VARIABLE: "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "PYTHONUTF8": "1",
+    # A file in the user's folder must not stand in for a module.
+    "PYTHONSAFEPATH": "1",
+    # glibc would return each large tensor to the kernel and fault it in again, a tenth of training's time.
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
+
+
+class Watcher(Protocol):
+    """Whoever shows a run to its user."""
+
+    def started(self, step: str) -> None: ...
+    def progressed(self, event: Event) -> None: ...
+    def finished(self, step: str) -> None: ...
+    def reused(self, step: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The keys of a run's results in the store, and its decision. What the mode does not reach is None."""
+
+    plan: str
+    evaluation: str | None
+    decision: Decision | None
+
+
+def run_locally(study: Study, store: Store, watcher: Watcher, mode: str = "run", folds: str = "") -> Outcome:
+    """Run a study. Steps that an earlier run finished on the same data, settings and code are reused."""
+    root = store.local / "work" / "pipelines"
+    root.mkdir(parents=True, exist_ok=True)
+    log = root / f"{study.name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{os.getpid()}.log"
+    with log.open("w", buffering=1, encoding="utf-8") as file, _contained(_Output(file, watcher)) as output:
+        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=_without_python3(root), enable_caching=True)
+        try:
+            # One job at a time: each already uses every core, or the one GPU.
+            outputs = build_pipeline(
+                study, _without_python3(store.address), mode, _without_python3(folds), parallelism=1
+            )().outputs
+        except RuntimeError as error:
+            file.write(f"{error}\n")
+            raise output.error or OncoflowError(
+                f"The step “{output.step}” stopped without a reason; it may have run out of memory. See {log}."
+            ) from None
+    return Outcome(
+        plan=key(outputs["split"]),
+        evaluation=key(outputs["metrics"]) if "metrics" in outputs else None,
+        decision=Decision.model_validate_json(outputs["decision"]) if "decision" in outputs else None,
+    )
+
+
+def _without_python3(path: Path | str) -> str:
+    """The runner puts the interpreter's path in place of `python3` in every argument, so such a path goes by a link."""
+    if "python3" not in str(path) or "://" in str(path):
+        return str(path)
+    link = cache_folder() / "links" / f"{digest(path)[:24]}{Path(path).suffix}"
+    if "python3" in str(link):
+        raise OncoflowError(
+            "KFP cannot run where both the store and the cache have `python3` in their paths. Move one."
+        )
+    link.parent.mkdir(exist_ok=True)
+    with suppress(FileExistsError):
+        link.symlink_to(path)
+    return str(link)
+
+
+class _Output(io.TextIOBase):
+    """Stands for standard output: the steps' events go to the watcher, and everything else to the log."""
+
+    def __init__(self, log: TextIO, watcher: Watcher) -> None:
+        self._log, self._watcher = log, watcher
+        self._pending = ""
+        self.step = "Ingest"
+        self.error: OncoflowError | None = None
+
+    def write(self, text: str) -> int:
+        *lines, self._pending = (self._pending + text).split("\n")
+        for line in filter(None, map(str.strip, lines)):
+            if line.startswith(MARKER):
+                self._handle(json.loads(line.removeprefix(MARKER)))
+                continue
+            self._log.write(f"{line}\n")
+            if hit := re.search(r"Task (\S+) cache hit", line):
+                self._watcher.reused(hit[1].replace("-", " ").capitalize())
+        return len(text)
+
+    def _handle(self, event: dict) -> None:
+        if "progress" in event:
+            self._watcher.progressed(Event(**event["progress"]))
+        elif "started" in event:
+            self.step = event["started"]
+            self._watcher.started(self.step)
+        elif "finished" in event:
+            self._watcher.finished(event["finished"])
+        else:
+            self.error = self.error or OncoflowError(event["error"], private=event["private"])
+
+
+@contextmanager
+def _contained(output: _Output) -> Iterator[_Output]:
+    """Catch what the runner prints, and undo what it changes in this process."""
+    original_print, environment = builtins.print, dict(os.environ)
+    os.environ |= _STEP_ENVIRONMENT
+    try:
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            redirect_stdout(output),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            os.environ["TMPDIR"] = scratch  # Each task leaves a copy of its source in a temporary folder.
+            yield output
+    finally:
+        builtins.print = original_print
+        os.environ.clear()
+        os.environ.update(environment)

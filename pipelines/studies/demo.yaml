@@ -1,0 +1,33 @@
+name: demo
+description: The whole pipeline on synthetic phantoms, in about a minute. Its figures say nothing about patients.
+modality: synthetic ultrasound phantoms
+classes: [benign, malignant, normal]
+cancer: [malignant]
+
+data:
+  phantoms: 210
+
+split: {folds: 3, validation: 0.25}
+preprocess: {size: 128, grey: true}
+
+candidates:
+  head:
+    family: frozen-head
+    backbone: resnet18.a1_in1k
+    blocks: [2, 3]
+    width: 32
+    epochs: 10
+    batch_size: 16
+    search:
+      learning_rate: {min: 1e-3, max: 1e-2, scale: log}
+      dropout: {min: 0, max: 0.4}
+  network:
+    family: fine-tune
+    backbone: resnet18.a1_in1k
+    size: 64
+    epochs: 4
+    learning_rate: 1e-3
+  both:
+    ensemble: [head, network]
+
+tuning: {trials: 5}

@@ -1,0 +1,1 @@
+"""The KServe predictor, its explainer sidecar and the clinician's page."""

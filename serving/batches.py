@@ -1,0 +1,31 @@
+"""One bad image does not fail its batch; a request with nothing but bad images is a bad request."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from oncoflow.images.decode import decode
+from oncoflow.images.faults import ImageTooLarge, UnreadableImage
+from oncoflow.serving.protocol import Rejection
+
+T = TypeVar("T")
+
+
+def answer_each(
+    files: Sequence[bytes | None], answer: Callable[[np.ndarray], T], refuse: Callable[[str], T]
+) -> list[T]:
+    """Decode and answer one file at a time, so that a batch never holds more than one picture."""
+    answers, faults = [], []
+    for data in files:
+        try:
+            if data is None:
+                raise UnreadableImage("The image is not valid base64. Encode the whole file, with no prefix.")
+            answers.append(answer(decode(data).pixels))
+        except UnreadableImage as error:
+            answers.append(refuse(str(error)))
+            if error.is_fault:
+                faults.append(error)
+    if len(faults) == len(files):
+        raise Rejection(413 if isinstance(faults[0], ImageTooLarge) else 400, str(faults[0]))
+    return answers

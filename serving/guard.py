@@ -1,0 +1,130 @@
+"""What every request passes first: the token, the size and queue limits, and a wall against error text."""
+
+import asyncio
+import hmac
+import logging
+import traceback
+from collections import Counter
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from oncoflow.serving import metrics
+from oncoflow.serving.limits import Limits
+from oncoflow.serving.listen import is_loopback
+from oncoflow.serving.protocol import QUERY_HEADER, Rejection, check_json_size
+
+_VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain"}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'",
+}
+
+log = logging.getLogger("oncoflow.serving")
+
+
+def error_reply(rejection: Rejection) -> JSONResponse:
+    """A rejection in the form of KServe's own errors."""
+    extra = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
+    return JSONResponse({"error": str(rejection)}, rejection.status, extra.get(rejection.status))
+
+
+class Guard:
+    """ASGI middleware. With a token, only the paths in `open_paths` answer without it."""
+
+    def __init__(self, app: ASGIApp, limits: Limits, token: str | None, open_paths: frozenset[str]) -> None:
+        self._app, self._limits, self._token, self._open_paths = app, limits, token, open_paths
+        self._capacity = {"predict": limits.queue, "explain": limits.explain_queue}
+        self._in_flight: Counter[str] = Counter()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        verb = next(
+            (verb for end, verb in _VERBS.items() if scope["path"].endswith(end) and scope["method"] == "POST"), None
+        )
+
+        async def send_marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                if verb == "explain" and message["status"] == 200:
+                    # KServe copies the request's headers, the token among them, into this reply.
+                    length = [pair for pair in message["headers"] if pair[0] == b"content-length"]
+                    message["headers"] = [*length, (b"content-type", b"application/json")]
+                MutableHeaders(scope=message).update(_HEADERS)
+                metrics.REQUESTS.labels(verb or "other", message["status"]).inc()
+            await send(message)
+
+        try:
+            self._check_caller(scope)
+            if verb is None:
+                return await self._app(scope, receive, send_marked)
+            await self._admit(verb, scope, receive, send_marked)
+        except Rejection as rejection:
+            await error_reply(rejection)(scope, receive, send_marked)
+        except Exception as error:
+            # An exception's text can quote the request. Its type and place cannot.
+            log.error("%s at\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+            await error_reply(Rejection(500, "The server failed. Its log says where."))(scope, receive, send_marked)
+
+    def _check_caller(self, scope: Scope) -> None:
+        headers = Headers(scope=scope)
+        if self._token:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            known = scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), self._token.encode())
+            if not known and not (scope["method"] == "GET" and scope["path"] in self._open_paths):
+                raise Rejection(401, "This server needs its token, as the header Authorization: Bearer TOKEN.")
+            return
+        # With no token, another site's page in the user's browser must not be able to call this server.
+        host = headers.get("host", "localhost")
+        name = host if host.endswith("]") else host.rsplit(":", 1)[0]
+        if not is_loopback(name) or headers.get("origin", f"//{host}").partition("//")[2] != host:
+            raise Rejection(403, "With no token, this server answers only at localhost, and only its own page.")
+
+    async def _admit(self, verb: str, scope: Scope, receive: Receive, send: Send) -> None:
+        self._check_length(int(Headers(scope=scope).get("content-length", 0)))
+        if self._in_flight[verb] >= self._capacity[verb]:
+            raise Rejection(
+                429, f"The server already has {self._capacity[verb]} requests to {verb}. Try again shortly."
+            )
+        self._in_flight[verb] += 1
+        try:
+            with metrics.IN_FLIGHT.labels(verb).track_inprogress(), metrics.SECONDS.labels(verb).time():
+                pending: list[Message] = [{"type": "http.request", "body": await self._read(receive)}]
+                if scope["path"].endswith("/infer"):
+                    check_json_size(pending[0]["body"][: _json_length(scope)])
+
+                async def replay() -> Message:
+                    return pending.pop() if pending else await receive()
+
+                # KServe shows a model the headers of a request but not its query.
+                MutableHeaders(scope=scope).setdefault(QUERY_HEADER, scope["query_string"].decode("latin-1"))
+                await self._app(scope, replay, send)
+        finally:
+            self._in_flight[verb] -= 1
+
+    async def _read(self, receive: Receive) -> bytes:
+        body = bytearray()
+        try:
+            async with asyncio.timeout(self._limits.upload_seconds):
+                while (message := await receive())["type"] == "http.request":
+                    body += message.get("body", b"")
+                    self._check_length(len(body))
+                    if not message.get("more_body"):
+                        return bytes(body)
+        except TimeoutError:
+            pass
+        raise Rejection(408, f"The body did not arrive within {self._limits.upload_seconds} s.")
+
+    def _check_length(self, length: int) -> None:
+        if length > self._limits.body_bytes:
+            raise Rejection(413, f"The body is above {self._limits.body_bytes:,} bytes. Send fewer or smaller images.")
+
+
+def _json_length(scope: Scope) -> int | None:
+    """How much of a V2 body is JSON. The rest is binary tensors."""
+    length = Headers(scope=scope).get("inference-header-content-length")
+    if length is not None and not (length.isdecimal() and len(length) < 12):
+        raise Rejection(400, "The header Inference-Header-Content-Length must be a number of bytes.")
+    return None if length is None else int(length)

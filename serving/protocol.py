@@ -1,0 +1,163 @@
+"""The shapes of requests and replies, for V1 and for the Open Inference Protocol (V2)."""
+
+import base64
+import json
+import uuid
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from kserve import InferOutput, InferRequest, InferResponse
+from pydantic import BaseModel, Field, ValidationError
+
+from oncoflow.bundle.answers import Prediction
+from oncoflow.images.decode import is_dicom
+
+QUERY_HEADER = "x-oncoflow-query"
+V2_INPUT = "image"
+V2_OUTPUTS = ("id", "status", "label", "probabilities", "reason", "model_version")
+
+# Far above what any valid request has, and low enough that parsing cannot fill the memory.
+_MAX_JSON_MARKS = 10_000
+
+
+class Rejection(Exception):
+    """A request that gets no answer. The message is written for the caller."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Encoded(BaseModel):
+    """A PNG, JPEG, TIFF, BMP or DICOM file in base64."""
+
+    b64: str
+
+
+class Instance(BaseModel):
+    """One image."""
+
+    image: Encoded
+
+
+class PredictRequest(BaseModel):
+    """Images to classify."""
+
+    instances: list[Instance] = Field(min_length=1)
+
+
+class ExplainOptions(BaseModel):
+    """How to explain. With one file as the raw body, these go in the query string."""
+
+    method: str = Field("gradcam", description="gradcam, shap, lime or attention")
+    target: str | None = Field(None, alias="class", description="The class to explain; by default the predicted one")
+    map: bool = Field(True, description="Whether to return the map as rows of numbers")
+    image_png: bool = Field(False, description="Whether to return the decoded image too")
+
+
+class ExplainRequest(ExplainOptions, PredictRequest):
+    """Images to classify and explain."""
+
+
+class Explained(Prediction):
+    """A prediction and its explanation. A refused image has none."""
+
+    method: str
+    target: str | None = Field(alias="class")
+    overlay_png: str | None = Field(description="A PNG in base64, at the image's own size")
+    map: list[list[float]] | None = Field(description="One row of numbers for each row of pixels")
+    image_png: str | None = None
+
+
+class PredictReply(BaseModel):
+    """One prediction for each instance, in order."""
+
+    predictions: list[Prediction]
+
+
+class ExplainReply(BaseModel):
+    """One explanation for each instance, in order."""
+
+    explanations: list[Explained]
+
+
+Shape = TypeVar("Shape", bound=PredictRequest)
+
+
+def check_json_size(body: bytes) -> None:
+    """Refuse JSON with too many values before it is parsed."""
+    if sum(body.count(mark) for mark in (b",", b"[", b"{")) > _MAX_JSON_MARKS:
+        raise Rejection(413, "The JSON holds too many values. Send each image as one file in base64, in small batches.")
+
+
+def parse_v1(body: bytes, shape: type[Shape], query: dict[str, str], batch: int) -> tuple[Shape, list[bytes | None]]:
+    """A V1 request and its files, with None for one that is not base64. The bytes decide the form, not a header."""
+    if not body:
+        raise Rejection(400, 'The body is empty. Send one image file, or {"instances": [{"image": {"b64": "..."}}]}.')
+    is_json = body[:64].lstrip()[:1] in (b"{", b"[") and not is_dicom(body)
+    try:
+        if not is_json:
+            return shape.model_validate(query | {"instances": [{"image": {"b64": ""}}]}), [body]
+        check_json_size(body)
+        request = shape.model_validate_json(body)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        where = ".".join(map(str, problem["loc"])) or "body"
+        raise Rejection(
+            400, f'{where}: {problem["msg"]}. Expected {{"instances": [{{"image": {{"b64": "..."}}}}]}}.'
+        ) from None
+    _check_batch(len(request.instances), batch)
+    return request, [_from_base64(instance.image.b64) for instance in request.instances]
+
+
+def parse_v2(request: InferRequest, batch: int) -> list[bytes | None]:
+    """The files in a V2 request: raw in the binary extension, or base64 in JSON."""
+    if len(request.inputs) != 1 or request.inputs[0].datatype != "BYTES":
+        raise Rejection(400, f"Send one input, named {V2_INPUT}, of datatype BYTES, with one image file an element.")
+    try:
+        elements = request.inputs[0].as_numpy().ravel().tolist()
+    except Exception:  # KServe passes on numpy's and struct's errors.
+        raise Rejection(400, "The input's data does not match its shape.") from None
+    if not elements or not all(isinstance(element, str | bytes) for element in elements):
+        raise Rejection(400, "Each element of the input must be an image file, raw or in base64.")
+    _check_batch(len(elements), batch)
+    return [_from_base64(element) or (element if isinstance(element, bytes) else None) for element in elements]
+
+
+def reply_v2(request: InferRequest, name: str, predictions: Sequence[Prediction]) -> InferResponse:
+    """One BYTES output for each field. `probabilities` holds JSON, since a refused image has no numbers to give."""
+    if unknown := {output.name for output in request.request_outputs or ()} - set(V2_OUTPUTS):
+        raise Rejection(
+            400, f"{len(unknown)} requested output(s) do not exist. The outputs are {', '.join(V2_OUTPUTS)}."
+        )
+
+    def text(field: str, value: Any) -> str:
+        return json.dumps(value) if field == "probabilities" else value or ""
+
+    outputs = []
+    for field in V2_OUTPUTS:
+        output = InferOutput(field, [len(predictions)], "BYTES")
+        values = np.array([text(field, getattr(prediction, field)) for prediction in predictions], object)
+        output.set_data_from_numpy(values, binary_data=request.use_binary_outputs)
+        outputs.append(output)
+    return InferResponse(
+        request.id or str(uuid.uuid4()),
+        name,
+        outputs,
+        use_binary_outputs=request.use_binary_outputs,
+        requested_outputs=request.request_outputs,
+    )
+
+
+def _check_batch(count: int, batch: int) -> None:
+    if count > batch:
+        raise Rejection(413, f"The request holds {count} images; the limit is {batch}. Send them in smaller batches.")
+
+
+def _from_base64(text: str | bytes) -> bytes | None:
+    try:
+        data = text.encode() if isinstance(text, str) else text
+        return base64.b64decode(data.translate(None, b" \r\n"), validate=True)
+    except ValueError:
+        return None
