@@ -63,4 +63,4 @@ def judge(chances: np.ndarray, novelty: float, flaw: str, manifest: Manifest) ->
         )
     if chances.max() < limits.confidence:
         return "uncertain", f"No class is clearly ahead: the most probable, {label}, has only {chances.max():.0%}."
-    return "ok", f"The image is like those that the model learnt from, and {label} is clearly the most probable class."
+    return "ok", f"The image is like those that the model learnt from, and {label} is the most probable class."

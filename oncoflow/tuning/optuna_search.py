@@ -4,7 +4,6 @@ import warnings
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.trial import TrialState
 
 from oncoflow.data.prepared import Prepared
 from oncoflow.digests import digest
@@ -15,8 +14,6 @@ from oncoflow.study.recipe import Recipe
 from oncoflow.study.schema import Tuning
 from oncoflow.study.space import Range, Value
 from oncoflow.tuning.trial import Job, Search, Trial, run_trial
-
-_STATES = {"finished": TrialState.COMPLETE, "stopped": TrialState.PRUNED, "failed": TrialState.FAIL}
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
@@ -55,13 +52,14 @@ def _replayed(trials: list[Trial], space: dict[str, BaseDistribution], settings:
     sampler = optuna.samplers.GPSampler(seed=seed * 1000 % 2**31 + len(trials), n_startup_trials=settings.random_trials)
     pruner = optuna.pruners.MedianPruner(n_startup_trials=settings.random_trials, n_warmup_steps=2)
     study = optuna.create_study(sampler=sampler, pruner=pruner)
+    worst = max((trial.losses[-1] for trial in trials if trial.state != "failed"), default=1.0)
     for trial in trials:
+        # The sampler learns only from complete trials, and would offer a stopped or failed point again.
         study.add_trial(
             optuna.trial.create_trial(
-                state=_STATES[trial.state],
                 params=trial.values,
                 distributions=space,
-                value=trial.losses[-1] if trial.state == "finished" else None,
+                value=worst if trial.state == "failed" else trial.losses[-1],
                 intermediate_values=dict(enumerate(trial.losses)),
             )
         )

@@ -50,7 +50,9 @@ candidates:
     ensemble: [dino, convnext]
 
 tuning: {trials: 5}
-answers: {sensitivity: 0.96}
+answers: {sensitivity: 0.95, min_confidence: 0.55}
 
 gate:
-  floors: {balanced_accuracy: 0.75, sensitivity: 0.65, auc: 0.85}
+  # The test set holds about 42 cancers, so its sensitivity swings by 0.15 with the draw. These floors lie
+  # about three standard errors below the inner folds' figures: they stop a broken model, not an unlucky one.
+  floors: {balanced_accuracy: 0.7, sensitivity: 0.6, auc: 0.8}

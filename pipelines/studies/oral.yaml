@@ -11,7 +11,7 @@ data:
       homepage: https://data.mendeley.com/datasets/ftmp4cvtmb/2
       licence: CC BY 4.0
       citation: Rahman et al., 2020, doi:10.1016/j.dib.2020.105114.
-      names: '((normal|oscc)_[14]00x_\d+|aug_\d+)'
+      names: '((?:normal|oscc)_[14]00x_\d+|aug_\d+)'
       images: 1224
       by_hand: Download both sets in a browser, or Kaggle's copy with a login, and pass the folder or zip with --data.
       layout:

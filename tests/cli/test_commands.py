@@ -1,0 +1,137 @@
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from oncoflow.data.phantoms import write_phantoms
+from oncoflow.data.table import Row
+from oncoflow.reports.tables import write_images
+from tests.support import free_port, oncoflow, read_csv, write_files
+
+
+def answers(*arguments, **options):
+    return [json.loads(line) for line in oncoflow("predict", *arguments, "--json", **options).stdout.splitlines()]
+
+
+def test_predict_gives_the_evaluated_answers_under_every_name(run):
+    rows = read_csv(run.out / "predictions.csv")
+    found = answers("small", *(run.data / row["path"] for row in rows), "--store", run.store)
+    for row, answer in zip(rows, found, strict=True):
+        assert answer["status"] == row["status"]
+        assert answer["probabilities"]["benign"] == pytest.approx(float(row["p_benign"]), abs=1e-5)
+    for name in ("small@1", found[0]["model_version"], run.model):
+        assert answers(name, found[0]["file"], "--store", run.store)[0]["model_version"] == found[0]["model_version"]
+
+
+def test_one_broken_file_does_not_lose_the_others(run):
+    done = oncoflow("predict", run.model, run.data / "benign/Jane Roe.png", run.image(), check=False)
+    assert [line.split(".png")[1].split()[0] for line in done.stdout.splitlines()[1:3]] == ["refused", "ok"]
+    assert "damaged" in done.stderr
+
+
+def test_explain_writes_a_map_and_an_overlay_of_the_images_size(run, tmp_path):
+    oncoflow("explain", run.model, run.image(), "--method", "gradcam", "--out", tmp_path)
+    size, stem = Image.open(run.image()).size, run.image().stem
+    assert Image.open(tmp_path / f"{stem}.png").size == size == np.load(tmp_path / f"{stem}.npy").shape[::-1]
+
+
+def test_recalibration_and_promotion(run, tmp_path):
+    store = shutil.copytree(run.store, tmp_path / "store", ignore=shutil.ignore_patterns("work"))
+    write_phantoms(tmp_path / "site", 70, seed=2)
+    shutil.copytree(run.data / "normal", tmp_path / "site/normal", dirs_exist_ok=True)
+    done = oncoflow("recalibrate", "small", "--data", tmp_path / "site", "--store", store, "--out", tmp_path / "out")
+    assert "small@2 is registered" in done.stdout
+    assert "has learnt from this image" in (tmp_path / "out/images.csv").read_text()
+    old, new = (json.loads((folder / "bundle.json").read_text()) for folder in (run.model, tmp_path / "out/model"))
+    assert old["calibration"] != new["calibration"]
+    assert old["files"]["head/graph.bin"] == new["files"]["head/graph.bin"]
+
+    def champion():
+        return answers("small", run.image(), "--store", store)[0]["model_version"]
+
+    before = champion()
+    oncoflow("promote", "small@2", "--reason", "Our case mix", "--by", "tester", "--store", store)
+    assert champion() != before
+    assert "promoted by tester: Our case mix" in oncoflow("models", "--store", store).stdout
+
+
+def test_external_validation_leaves_out_what_the_model_learnt_from(run, tmp_path):
+    oncoflow("evaluate", run.model, run.study, "--data", run.data, "--out", tmp_path, "--set", "explanations.sample=0")
+    assert read_csv(tmp_path / "predictions.csv") == read_csv(run.out / "predictions.csv")
+
+
+BAD_INPUT = {
+    "misspelt key": (["run", "demo", "--set", "tuning.trails=2"], "Did you mean trials?"),
+    "unknown study": (["run", "bussi"], "one of: bone-xray"),
+    "missing folder": (["run", "demo", "--data", "nowhere"], "There is no file or folder"),
+    "empty class": (["inspect", "demo", "--data", "data"], "'normal' has no readable image"),
+    "no weights": (
+        ["run", "demo", "--set", "candidates.head.backbone=resnet18.none"],
+        "Could not download the pretrained",
+    ),
+    "no model": (["explain", "absent", "a.png"], "has no model absent"),
+    "clashing stems": (["explain", "demo", "a/x.png", "b/x.jpg"], "would be written to x.png"),
+}
+
+
+@pytest.mark.parametrize("case", BAD_INPUT)
+def test_bad_input_gets_one_message_and_leaves_nothing(case, tmp_path):
+    write_phantoms(tmp_path / "data", 30)
+    shutil.rmtree(tmp_path / "data/normal")
+    arguments, message = BAD_INPUT[case]
+    no_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_OFFLINE": "1"} if case == "no weights" else {}
+    done = oncoflow(*arguments, "--out", "out", check=False, cwd=tmp_path, env=no_hub)
+    assert message in done.stderr
+    assert done.stderr.count("Error:") == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+def test_results_never_replace_the_users_own_files(run, tmp_path):
+    write_files(tmp_path, {"model/thesis.txt": "mine"})
+    assert "not a model that oncoflow wrote" in oncoflow("run", "demo", "--out", tmp_path, check=False).stderr
+    assert (
+        "replace its own image"
+        in oncoflow("explain", run.model, run.image(), "--out", run.image().parent, check=False).stderr
+    )
+
+
+def test_a_busy_port(run):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "is in use" in oncoflow("serve", run.model, "--port", taken.getsockname()[1], check=False).stderr
+
+
+def test_file_names_stay_text(tmp_path):
+    write_images(tmp_path, [Row(path="=1+1.png", label="-1", note="@note")])
+    assert read_csv(tmp_path / "images.csv")[0] == {
+        "path": "./=1+1.png",
+        "label": "-1",
+        "group": "",
+        "split": "",
+        "note": "'@note",
+    }
+    write_phantoms(tmp_path / "data", 30)
+    write_files(tmp_path, {"data/benign/<img onerror=x>.png": "broken"})
+    oncoflow("inspect", "demo", "--data", tmp_path / "data", "--out", tmp_path / "out", "--store", tmp_path / "store")
+    assert "&lt;img onerror=x&gt;.png" in (tmp_path / "out/report.html").read_text()
+
+
+def test_the_installed_wheel_runs_outside_the_checkout(tmp_path):
+    unwanted = shutil.ignore_patterns(".*", "build", "out", "tests", "*.egg-info")
+    source = shutil.copytree(Path(__file__).parents[2], tmp_path / "source", ignore=unwanted)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", tmp_path / "site", source], check=True
+    )
+    installed = {"PYTHONPATH": str(tmp_path / "site")}
+    oncoflow(
+        "inspect", "demo", "--set", "data.phantoms=30", "--out", "out", "--store", "store", env=installed, cwd=tmp_path
+    )
+    assert len(read_csv(tmp_path / "out/images.csv")) == 30
+    assert (tmp_path / "site/oncoflow/serving/page/page.js").is_file()
+    folders = {path.parent.name for path in source.glob("oncoflow/*/__init__.py")}
+    assert folders < {path.name for path in (tmp_path / "site/oncoflow").iterdir()}

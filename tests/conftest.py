@@ -1,0 +1,109 @@
+import os
+import subprocess
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from minio import Minio
+
+from oncoflow.data.phantoms import write_phantoms
+from oncoflow.store import open_store
+from tests.support import SMALL_STUDY, free_port, is_listening, oncoflow, program, wait_for
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated(tmp_path_factory):
+    """No test meets the user's own store, cache, cloud or cluster."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "ONCOFLOW_")) and not name.startswith("ONCOFLOW_TEST_"):
+                patch.delenv(name)
+        patch.setenv("ONCOFLOW_STORE", str(home / "store"))
+        patch.setenv("ONCOFLOW_CACHE", str(home / "cache"))
+        patch.setenv("KUBECONFIG", str(home / "no-cluster"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ONCOFLOW_TEST_DATA"):
+        pytest.skip("ONCOFLOW_TEST_DATA is not set")
+    return Path(os.environ["ONCOFLOW_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def store(tmp_path_factory):
+    return open_store(str(tmp_path_factory.mktemp("store")))
+
+
+@dataclass(frozen=True)
+class Run:
+    study: Path
+    data: Path
+    store: Path
+    out: Path
+    output: str
+
+    @property
+    def model(self):
+        return self.out / "model"
+
+    def image(self, label="malignant"):
+        return sorted((self.data / label).glob("*[0-9].png"))[0]
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    """One real pipeline run on private phantoms, one of them broken. KFP's runner corrupts `python3` in paths."""
+    root = tmp_path_factory.mktemp("python3 runs")
+    write_phantoms(root / "data", 140)
+    (root / "data/benign/Jane Roe.png").write_bytes((root / "data/benign/phantom-0-0000.png").read_bytes()[:900])
+    (root / "small.yaml").write_text(SMALL_STUDY)
+    done = oncoflow(
+        "run", root / "small.yaml", "--data", root / "data", "--out", root / "out", "--store", root / "store"
+    )
+    return Run(root / "small.yaml", root / "data", root / "store", root / "out", done.stdout + done.stderr)
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """The variables that lead to a real MinIO server."""
+    port, secret = free_port(), uuid.uuid4().hex
+    environment = {
+        "MINIO_ROOT_USER": "tests",
+        "MINIO_ROOT_PASSWORD": secret,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
+    folder = tmp_path_factory.mktemp("minio")
+    command = [program("minio"), "server", folder, "--address", f"127.0.0.1:{port}", "--quiet"]
+    environment |= {"HOME": str(tmp_path_factory.mktemp("minio-home")), "PATH": os.environ["PATH"]}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_for(lambda: is_listening(port))
+            yield {
+                "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+                "AWS_ACCESS_KEY_ID": "tests",
+                "AWS_SECRET_ACCESS_KEY": secret,
+            }
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The address of an empty bucket that the environment can reach."""
+    for name, value in minio.items():
+        monkeypatch.setenv(name, value)
+    endpoint, user, secret = minio.values()
+    name = uuid.uuid4().hex
+    Minio(endpoint.removeprefix("http://"), user, secret, secure=False).make_bucket(name)
+    return f"s3://{name}"

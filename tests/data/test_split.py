@@ -1,0 +1,141 @@
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from oncoflow.data.oversample import oversample
+from oncoflow.data.split import plan_crossval, plan_run, split_once
+from oncoflow.data.table import Row, Table
+from oncoflow.errors import OncoflowError
+from oncoflow.study.load import load_study
+from oncoflow.study.recipe import Oversample
+
+STUDY = load_study("busi")
+
+
+def row(number, patient=None, label=None):
+    patients = [] if patient is None else [f"patient-{patient}"]
+    return Row(
+        path=f"{number}.png", picture=f"{number:012d}", label=label or STUDY.classes[number % 3], patients=patients
+    )
+
+
+def table(count, *more):
+    return Table(rows=[*map(row, range(count)), *more])
+
+
+def link(first, second):
+    return row(first).picture, row(second).picture
+
+
+def sides(plan):
+    return {int(row.picture): row.split for row in plan.table.rows}
+
+
+@st.composite
+def tangles(draw):
+    count = draw(st.integers(40, 80))
+    rows = [row(number, draw(st.none() | st.integers(0, 60))) for number in range(count)]
+    pairs = draw(st.lists(st.tuples(*[st.integers(0, count - 1)] * 2), max_size=12))
+    return Table(rows=rows), [link(*pair) for pair in pairs]
+
+
+def assert_no_leak(plan, copies):
+    rows = plan.table.rows
+    for found in plan.rounds:
+        parts = defaultdict(set)
+        for part, members in enumerate([found.held_out, *found.folds]):
+            for index in members:
+                for tie in (rows[index].picture, rows[index].group, *rows[index].patients):
+                    parts[tie].add(part)
+        assert all(len(found) == 1 for found in parts.values())
+        assert all(parts[a] == parts[b] for a, b in copies if parts[a] and parts[b])
+
+
+def planned(function, *arguments):
+    try:
+        return function(*arguments)
+    except OncoflowError:
+        assume(False)
+
+
+@given(tangles())
+def test_no_patient_or_copy_crosses_a_split(tangle):
+    plan = planned(split_once, *tangle, STUDY, {})
+    assert_no_leak(plan, tangle[1])
+    assert all(row.usable for row in plan.table.rows)
+
+
+@given(tangles(), st.booleans())
+def test_crossval_scores_every_row_once_without_leaks_even_on_leaky_folds(tangle, own_folds):
+    given_folds = {row.path: str(index % 4) for index, row in enumerate(tangle[0].rows)} if own_folds else None
+    plan = planned(plan_crossval, *tangle, STUDY, given_folds)
+    assert_no_leak(plan, tangle[1])
+    assert sorted(index for found in plan.rounds for index in found.held_out) == list(range(len(plan.table.rows)))
+
+
+@given(tangles())
+def test_old_images_keep_their_sides_as_data_grows(tangle):
+    everything, copies = tangle
+    old = Table(rows=[row.model_copy() for row in everything.rows[:35]])
+    first = planned(split_once, old, copies, STUDY, {})
+    assume(first.scheme == "holdout")
+    earlier = {tie: row.split for row in old.rows for tie in (row.picture, *row.patients)}
+    second = planned(split_once, everything, copies, STUDY, earlier)
+    assert_no_leak(second, copies)
+    assert sides(first).items() <= sides(second).items()
+
+
+def test_each_side_gets_its_share_of_each_class(store):
+    counts = Counter((row.split, row.label) for row in plan_run(table(300), [], STUDY, store).table.rows)
+    for label in STUDY.classes:
+        assert [counts[side, label] for side in ("train", "validation", "test")] == [64, 16, 20]
+
+
+def test_the_split_depends_on_pixels_not_names_or_order():
+    renamed = Table(rows=[row(number).model_copy(update={"path": f"x{-number}"}) for number in reversed(range(60))])
+    assert sides(split_once(renamed, [], STUDY, {})) == sides(split_once(table(60), [], STUDY, {}))
+
+
+def test_new_images_follow_their_group_and_a_bridge_is_excluded(store):
+    before = sides(plan_run(table(60), [], STUDY, store))
+    train, test = (next(number for number in before if before[number] == side) for side in ("train", "test"))
+    plan = plan_run(table(90), [link(60, train), link(60, test), link(61, test)], STUDY, store)
+    assert before.items() <= sides(plan).items()
+    assert (sides(plan)[60], sides(plan)[61]) == ("excluded", "test")
+    assert "would tie the train and test sides" in plan.table.rows[60].note
+
+
+def test_a_test_image_that_proves_tied_to_training_is_dropped(store):
+    before = sides(plan_run(table(60), [], STUDY, store))
+    train, test = (next(number for number in before if before[number] == side) for side in ("train", "test"))
+    after = sides(plan_run(table(60), [link(train, test)], STUDY, store))
+    assert (after[train], after[test]) == ("train", "excluded")
+
+
+def test_few_patients_are_left_out_in_turn_and_never_become_test_patients(store):
+    few = [row(number, patient=number % 4) for number in range(100, 140)]
+    plan = plan_run(table(0, *few), [], STUDY, store)
+    assert plan.scheme == "patients"
+    assert [(len(found.held_out), len(found.development)) for found in plan.rounds] == [(10, 30)] * 4 + [(0, 40)]
+    grown = sides(plan_run(table(60, *few), [], STUDY, store))
+    assert {grown[number] for number in range(100, 140)} == {"train"}
+
+
+@pytest.mark.parametrize(("normal", "message"), [(0, "'normal' has no readable image"), (2, "only 2 patient")])
+def test_a_class_that_cannot_be_split(normal, message):
+    rows = [row(number, label=STUDY.classes[2 if number < normal else number % 2]) for number in range(40)]
+    with pytest.raises(OncoflowError, match=message):
+        split_once(Table(rows=rows), [], STUDY, {})
+
+
+@given(st.lists(st.integers(0, 3), min_size=4, max_size=60), st.floats(0.1, 1), st.integers(0, 9))
+def test_oversampling_repeats_training_rows_only(labels, ratio, seed):
+    labels, train = np.array(labels), np.arange(0, len(labels), 2)
+    rows = oversample(train, labels, Oversample(ratio=ratio), np.random.default_rng(seed))
+    assert set(rows) == set(train)
+    counts = Counter(labels[rows]).values()
+    assert min(counts) >= ratio * max(counts)
+    assert max(counts) == max(Counter(labels[train]).values())

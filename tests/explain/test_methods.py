@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+import torch
+from captum.attr import LayerGradCam
+
+from oncoflow.bundle.model import Model
+from oncoflow.data.phantoms import draw_phantom
+from oncoflow.explain import measures
+from oncoflow.explain.explainer import Explainer, method_function
+from oncoflow.explain.subject import blurred
+from oncoflow.images.preprocess import resize_map
+from oncoflow.models.network import load_network
+
+PICTURE, MASK = draw_phantom("malignant", np.random.default_rng(4))
+
+
+@pytest.fixture(scope="module")
+def explainer(run):
+    return Explainer(Model(run.model))
+
+
+def test_gradcam_is_captums_on_the_whole_torch_network(explainer):
+    model, member = explainer.model, explainer.model.manifest.members[0]
+    network, case = load_network(model.folder / member.name, member.architecture, 3), model.assess(PICTURE)
+    whole = LayerGradCam(lambda images: network(images)[0], network.bag.last_maps)
+    cells = whole.attribute(torch.from_numpy(case.image[None]).float(), target=1)[0, 0].detach().numpy()
+    expected = resize_map(cells, case.image.shape[:2]).clip(min=0)
+    np.testing.assert_allclose(
+        method_function("gradcam")(explainer.subject, case, 1), expected / expected.max(), atol=1e-3
+    )
+
+
+def test_shap_adds_up_to_the_change_in_probability(explainer):
+    case = explainer.model.assess(PICTURE)
+    change = case.probabilities[1] - explainer.model.chances(blurred(case.image))[1]
+    assert explainer.explain(PICTURE, "shap", "malignant").map.sum() == pytest.approx(change, abs=0.01)
+
+
+@pytest.mark.parametrize("method", ["gradcam", "shap", "lime"])
+def test_maps_repeat_find_the_lesion_and_depend_on_class_and_weights(explainer, method):
+    found, again = (explainer.explain(PICTURE, method, "malignant").map for _ in range(2))
+    np.testing.assert_array_equal(found, again)
+    assert found[MASK > 0].mean() > 2 * found[MASK == 0].mean()
+    assert not np.allclose(found, explainer.explain(PICTURE, method, "normal").map)
+    case, attribute = explainer.model.assess(PICTURE), method_function(method)
+    assert not np.allclose(attribute(explainer.subject, case, 1), attribute(explainer.subject.randomised(0), case, 1))
+
+
+def test_a_refused_image_has_no_map(explainer):
+    found = explainer.explain(np.zeros_like(PICTURE), "gradcam")
+    assert (found.prediction.status, found.map, found.overlay) == ("refused", None, None)
+
+
+def test_curves_reward_a_map_of_what_the_model_uses():
+    image = np.zeros((40, 40, 3), np.uint8)
+    image[4:10, 4:10] = 255
+    right = image[..., 0].astype(np.float32)
+
+    def areas(values):
+        return [
+            measures.area(curve)
+            for curve in measures.deletion_and_insertion(image, values, lambda x: x[4:10, 4:10].mean() / 255)
+        ]
+
+    assert areas(right)[0] < areas(-right)[0]
+    assert areas(right)[1] > areas(-right)[1]
+    assert measures.peak_in_lesion(right, right > 0)
+    assert not measures.peak_in_lesion(0 * right, right >= 0)
+    assert not measures.centre_in_lesion(right > 0)

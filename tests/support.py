@@ -1,0 +1,117 @@
+"""Helpers that several test modules share."""
+
+import csv
+import io
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+
+from oncoflow.data.phantoms import draw_phantom
+from oncoflow.study.load import load_study
+
+COMMAND = [sys.executable, "-m", "oncoflow"]
+
+SMALL_STUDY = """
+name: small
+modality: phantoms
+classes: [benign, malignant, normal]
+cancer: [malignant]
+split: {folds: 3, validation: 0.25}
+preprocess: {size: 128, grey: true}
+candidates:
+  head:
+    family: frozen-head
+    backbone: resnet18.a1_in1k
+    blocks: [2, 3]
+    width: 24
+    epochs: 12
+    batch_size: 16
+    search:
+      learning_rate: {min: 2e-3, max: 1e-2, scale: log}
+tuning: {trials: 2}
+explanations: {sample: 2}
+gate: {floors: {accuracy: 0.6}}
+"""
+
+
+def oncoflow(*arguments, check=True, env=None, cwd=None):
+    """Run the command line as a user would."""
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (done.returncode == 0) == check, done.stdout + done.stderr
+    return done
+
+
+def study_for(source, *changes, name="demo"):
+    return load_study(name, data=str(source), changes=changes)
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def phantom(seed=0, label="benign"):
+    return draw_phantom(label, np.random.default_rng([99, seed]))[0]
+
+
+def encoded(picture, kind="PNG", **options):
+    buffer = io.BytesIO()
+    (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def dicom(pixels, photometric="MONOCHROME2", bits=None, syntax=None, **tags):
+    dataset = pydicom.Dataset()
+    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.set_pixel_data(pixels, photometric, bits or 8 * pixels.itemsize)
+    for name, value in tags.items():
+        setattr(dataset, name, value)
+    if syntax:
+        dataset.compress(syntax)
+    buffer = io.BytesIO()
+    dataset.save_as(buffer, enforce_file_format=True)
+    return buffer.getvalue()
+
+
+def write_files(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def program(name):
+    """The path of a real program that a test needs. CI must have it; elsewhere the test is skipped."""
+    found = shutil.which(name)
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH")
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+    return result
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
