@@ -1,8 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
-.PHONY: install demo test lint tools clean
+ENGINE ?= $(shell command -v podman || echo docker)
+BASE ?= python:3.11-slim-bookworm
+TRAINING_BASE ?= $(BASE)
+PREFIX = $(or $(ONCOFLOW_REGISTRY:/=),localhost/oncoflow)
+TAG = $(shell $(PYTHON) -m oncoflow.cluster.images)
+BUILD = $(ENGINE) build $(BUILD_OPTIONS) --build-arg PIP_OPTIONS="$(PIP_OPTIONS)"
+
+.PHONY: install demo test lint tools package wheels images deploy test-cluster clean
 
 install: $(VENV)/installed
 
@@ -16,12 +24,13 @@ demo: install
 	@echo "To have the oncoflow command in this shell: source $(BIN)/activate"
 
 test: install tools
-	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest $(PYTEST_ARGS)
+	$(TOOLS) $(BIN)/pytest $(PYTEST_ARGS)
 
 # The real servers that the tests start. A test whose server is missing is skipped, except under CI.
 tools:
-	@if [ ! -x .tools/bin/minio ] && command -v micromamba >/dev/null; then \
-		micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --channel conda-forge minio-server; fi
+	@if [ ! -x .tools/bin/kube-apiserver ] && command -v micromamba >/dev/null; then \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --channel conda-forge \
+			minio-server etcd kubernetes-server kubernetes-client; fi
 
 # mypy does not follow setuptools' package-dir, so it reads a tree of links with the installed layout.
 lint: install
@@ -30,6 +39,31 @@ lint: install
 	rm -rf build/typed && mkdir -p build/typed/oncoflow
 	ln -s $(CURDIR)/oncoflow/* $(CURDIR)/components $(CURDIR)/pipelines $(CURDIR)/serving build/typed/oncoflow
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p oncoflow
+
+package: install
+	rm -rf build/package build/lib && mkdir -p build/wheels
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir build/package .
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+		> build/requirements.txt
+
+# Every dependency as a file, for builds with no network: make wheels images PIP_OPTIONS=--no-index
+wheels: package
+	$(BIN)/pip download --quiet --dest build/wheels --constraint constraints.txt --requirement build/requirements.txt
+
+# With ONCOFLOW_REGISTRY set, the images are pushed too.
+images: package
+	$(BUILD) --build-arg BASE=$(TRAINING_BASE) --file components/Containerfile --tag $(PREFIX)/components:$(TAG) .
+	$(BUILD) --build-arg BASE=$(BASE) --file serving/Containerfile --target predictor --tag $(PREFIX)/predictor:$(TAG) .
+	$(BUILD) --build-arg BASE=$(BASE) --file serving/Containerfile --target explainer --tag $(PREFIX)/explainer:$(TAG) .
+ifdef ONCOFLOW_REGISTRY
+	for name in components predictor explainer; do $(ENGINE) push $(PREFIX)/$$name:$(TAG) || exit; done
+endif
+
+deploy:
+	$(TOOLS) manifests/deploy "$(CONTEXT)" "$(or $(OVERLAY),standalone)" "$(PROFILE)"
+
+test-cluster: install tools
+	$(TOOLS) VENV=$(VENV) tests/cluster/prepare $(BIN)/pytest tests/cluster --override-ini addopts=-ra $(PYTEST_ARGS)
 
 clean:
 	rm -rf build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

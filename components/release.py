@@ -1,6 +1,6 @@
 """The components from a bundle to a decision."""
 
-from kfp.dsl import HTML, Dataset, Input, Metrics, Model, Output
+from kfp.dsl import HTML, Artifact, Dataset, Input, Metrics, Model, Output
 
 from oncoflow.components.base import component
 
@@ -30,10 +30,54 @@ def register(study: str, store: str, winner: Input[Model], metrics: Input[Metric
 
 
 @component
-def promote(study: str, store: str, version: Input[Model], metrics: Input[Metrics]) -> str:
-    """Decide whether the version becomes champion. Returns the decision as JSON."""
-    from oncoflow.components.runtime import key, running
+def gate(
+    study: str,
+    store: str,
+    split: Input[Dataset],
+    version: Input[Model],
+    metrics: Input[Metrics],
+    verdict: Output[Artifact],
+) -> None:
+    """Decide whether the version should become champion."""
+    from oncoflow.components.runtime import emit_decision, key, running
+    from oncoflow.steps import release
+
+    verdict.metadata.update(plan=key(split), evaluation=key(metrics))
+    with running("Gate", study, store) as step:
+        emit_decision(verdict, release.gate(step.study, step.store, version.metadata["digest"], key(metrics)))
+
+
+@component
+def approve(study: str, store: str, decision: str, verdict: Output[Artifact]) -> None:
+    """Take a person's decision."""
+    from oncoflow import runs
+    from oncoflow.components.runtime import emit_decision, running
+    from oncoflow.registry import Decision
+
+    with running("Approve", study, store):
+        emit_decision(verdict, Decision.model_validate_json(decision).model_copy(update={"run": runs.current()}))
+
+
+@component
+def stage_and_verify(study: str, store: str, verdict: Input[Artifact], staging: Output[Artifact]) -> None:
+    """Check the version's predictions and explanations on a server of its own."""
+    from oncoflow.components.runtime import decision_in, emit, running
+    from oncoflow.steps import release
+
+    with running("Stage and verify", study, store) as step:
+        emit(staging, release.stage(step.study, step.store, decision_in(verdict)))
+
+
+@component
+def promote(
+    study: str, store: str, verdict: Input[Artifact], staging: Input[Artifact], deployment: Output[Artifact]
+) -> None:
+    """Record the decision, and serve the champion."""
+    from oncoflow import runs
+    from oncoflow.components.runtime import decision_in, emit_decision, running
     from oncoflow.steps import release
 
     with running("Promote", study, store) as step:
-        return release.promote(step.study, step.store, version.metadata["digest"], key(metrics)).model_dump_json()
+        decision = release.promote(step.study, step.store, decision_in(verdict))
+        emit_decision(deployment, decision)
+        runs.record_outcome(step.store, runs.Outcome(**verdict.metadata, decision=decision))

@@ -12,9 +12,11 @@ from typing import Any
 
 from kfp import dsl
 
-from oncoflow import progress
+from oncoflow import progress, runs
+from oncoflow.cluster.settings import pod_namespace
 from oncoflow.digests import code_digest, digest, file_digest
 from oncoflow.errors import OncoflowError, explained
+from oncoflow.registry import Decision
 from oncoflow.reports.tables import SHARED_REPORT
 from oncoflow.steps import Result
 from oncoflow.store import Store, open_store
@@ -51,10 +53,14 @@ def running(title: str, study: str, store: str) -> Iterator[Step]:
             print(f"{event.title}: {event.done} of {event.total or '?'}", flush=True)
 
     _send(started=title)
+    opened = None
     try:
         with progress.listening(tell), explained():
-            yield Step(Study.model_validate_json(study), open_store(store))
+            opened = open_store(store)
+            yield Step(Study.model_validate_json(study), opened)
     except OncoflowError as error:
+        if opened and pod_namespace():
+            runs.record_error(opened, f"{title}: {error}")
         _send(error=str(error), private=error.private)
         sys.exit(str(error))
     except KeyboardInterrupt:
@@ -66,6 +72,17 @@ def emit(artifact: dsl.Artifact, result: Result) -> None:
     """Describe a step's result in an artifact. The data itself stays in the store, where the UI cannot preview it."""
     artifact.metadata.update(result.facts, key=result.key)
     Path(artifact.path).write_text(json.dumps(artifact.metadata), encoding="utf-8")
+
+
+def emit_decision(artifact: dsl.Artifact, decision: Decision) -> None:
+    """Put a decision in an artifact."""
+    artifact.metadata.update(decision.model_dump(include={"outcome", "version", "digest", "by", "reason"}))
+    Path(artifact.path).write_text(decision.model_dump_json(), encoding="utf-8")
+
+
+def decision_in(artifact: dsl.Artifact) -> Decision:
+    """The decision in an artifact."""
+    return Decision.model_validate_json(Path(artifact.path).read_bytes())
 
 
 def key(artifact: dsl.Artifact) -> str:

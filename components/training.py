@@ -2,19 +2,21 @@
 
 from typing import List  # noqa: UP035 (KFP recognises a list of artifacts only in this spelling)
 
-from kfp.dsl import Artifact, Dataset, Input, Model, Output
+from kfp.dsl import HTML, Artifact, Dataset, Input, Model, Output
 
 from oncoflow.components.base import component
 
 
 @component
-def tune(study: str, store: str, job: Input[Artifact], search: Output[Artifact]) -> None:
+def tune(study: str, store: str, job: Input[Artifact], search: Output[Artifact], trials: Output[HTML]) -> None:
     """Search one candidate's settings."""
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import training
 
     with running(f"Tune {job.metadata['job']}", study, store) as step:
-        emit(search, training.tune(step.study, step.store, key(job)))
+        result = training.tune(step.study, step.store, key(job))
+        emit(search, result)
+        step.show(trials, result)
 
 
 @component

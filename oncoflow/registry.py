@@ -1,12 +1,11 @@
 """Model versions, and the decisions that make one of them a study's champion."""
 
-import getpass
 import re
 import shutil
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -16,6 +15,8 @@ from oncoflow.store import Store, open_store
 
 _REFERENCE = re.compile(r"([a-z][a-z0-9-]*)(?:@([0-9a-f]+))?")
 _MIN_DIGEST_DIGITS = 8
+
+PIPELINE = "pipeline"
 
 
 class Entry(BaseModel):
@@ -40,13 +41,20 @@ class Version(Entry):
 
 
 class Decision(Entry):
-    """What was decided about a version, by whom and why. Only `promoted` changes the champion."""
+    """What was decided about a version, by whom and why.
 
-    outcome: Literal["promoted", "rejected", "held"]
+    `promoted` and `restored` make it the champion in place of `replaces`; `reverted` undoes a promotion that
+    did not go live. `deployment` holds the study's `cluster` section if the decision was made on one.
+    """
+
+    outcome: Literal["promoted", "restored", "reverted", "rejected", "held"]
     version: int
     digest: str
     by: str
     reason: str
+    replaces: int | None = None
+    run: str = ""
+    deployment: dict[str, Any] | None = None
 
 
 class Registry:
@@ -66,8 +74,12 @@ class Registry:
 
     def champion(self) -> Version | None:
         """The version that was promoted last."""
-        number = champion_number(self.decisions())
-        return None if number is None else self.versions()[number - 1]
+        promotion = self.promotion()
+        return self.versions()[promotion.version - 1] if promotion else None
+
+    def promotion(self) -> Decision | None:
+        """The decision that made the champion."""
+        return next(reversed(standing(self.decisions())), None)
 
     def find(self, version: str | None) -> Version:
         """A version by number or by the start of its digest or, given None, the champion."""
@@ -105,24 +117,47 @@ class Registry:
             if self.store.append(self._versions, len(versions), version.model_dump_json().encode()):
                 return version
 
-    def record(self, decision: Decision, after: list[Decision]) -> bool:
-        """Append a decision that was made knowing `after`. False if another has been made since."""
-        return self.store.append(self._decisions, len(after), decision.model_dump_json().encode())
+    def decide(self, decision: Decision) -> Decision:
+        """Record a decision, unless it repeats what stands. Returns what stands.
 
-    def promote(self, version: Version, reason: str, by: str | None = None) -> Decision:
-        """Make a version the champion, on a person's word."""
-        read_bundle(self.store.folder(f"bundles/{version.digest}"))
-        decision = Decision(
-            outcome="promoted", version=version.number, digest=version.digest, by=by or getpass.getuser(), reason=reason
-        )
-        while not self.record(decision, self.decisions()):
-            pass
-        return decision
+        A promotion holds only against the champion that it was weighed against.
+        """
+        while True:
+            decisions = self.decisions()
+            champion = next(reversed(standing(decisions)), None)
+            changes = decision.outcome in ("promoted", "restored")
+            last = champion if changes else next((d for d in reversed(decisions) if d.digest == decision.digest), None)
+            if last and _gist(last) == _gist(decision):
+                return last
+            entry = decision
+            if changes and champion and champion.version not in (decision.replaces, decision.version):
+                reason = f"{self.name}@{champion.version} became the champion meanwhile."
+                entry = decision.model_copy(update={"outcome": "held", "reason": reason})
+            if self.store.append(self._decisions, len(decisions), entry.model_dump_json().encode()):
+                return entry
+
+    def revert(self, promotion: Decision, reason: str) -> None:
+        """Undo a promotion that did not go live."""
+        fields = promotion.model_dump(include={"version", "digest", "run"})
+        self.decide(Decision(outcome="reverted", by=PIPELINE, reason=reason, **fields))
 
 
-def champion_number(decisions: list[Decision]) -> int | None:
-    """The number of the version that these decisions leave as champion."""
-    return next((decision.version for decision in reversed(decisions) if decision.outcome == "promoted"), None)
+def _gist(decision: Decision) -> dict[str, Any]:
+    return decision.model_dump(exclude={"time", "run", "replaces"})
+
+
+def standing(decisions: list[Decision]) -> list[Decision]:
+    """The promotions that have not been undone, oldest first. The last made the champion."""
+    found: list[Decision] = []
+    for decision in decisions:
+        own = [at for at, promotion in enumerate(found) if promotion.version == decision.version]
+        if decision.outcome == "promoted":
+            found.append(decision)
+        elif decision.outcome == "restored" and own:
+            found[own[-1] :] = [decision]
+        elif decision.outcome == "reverted" and own:
+            del found[own[-1]]
+    return found
 
 
 def find_version(reference: str, store: Store) -> Version:

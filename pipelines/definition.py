@@ -7,6 +7,8 @@ from kfp import compiler, dsl
 
 from oncoflow.components import data, release, training
 from oncoflow.errors import OncoflowError
+from oncoflow.pipelines.placement import Placer
+from oncoflow.registry import Decision
 from oncoflow.study.schema import Study
 
 
@@ -22,50 +24,67 @@ class Evaluated(NamedTuple):
 class Released(NamedTuple):
     split: dsl.Dataset
     metrics: dsl.Metrics
-    decision: str
+    deployment: dsl.Artifact
 
 
 _OUTPUTS = {"inspect": Inspected, "crossval": Evaluated, "run": Released}
 
 
-def study_argument(study: Study) -> str:
-    """A study as a pipeline parameter: JSON in a string, since KFP turns the integers of a dict into floats."""
-    # KFP rewrites `python3` and `{{$...}}` wherever they occur in an argument.
-    return study.model_dump_json().replace("python3", r"python\u0033").replace("{{$", r"{{\u0024")
+def argument(text: str) -> str:
+    """JSON as a pipeline parameter. It goes as a string, since KFP turns the integers of a dict into floats."""
+    # KFP rewrites `python3` and `{{$...}}` wherever they occur in an argument, and Argo any `{{...}}`.
+    return text.replace("python3", r"python\u0033").replace("{{", r"{\u007b")
 
 
-def build_pipeline(
-    settings: Study, address: str, mode: str = "run", folds: str = "", parallelism: int | None = None
-) -> Any:
+def build_pipeline(settings: Study, address: str, mode: str = "run", folds: str = "") -> Any:
     """A study's pipeline. `inspect` ends after the audit, and `crossval` after the evaluation."""
     if mode != "inspect" and not settings.recipes:
         raise OncoflowError("The study has no candidates to train. Add one, or start the file with `extends: busi`.")
-    default_study = study_argument(settings)
+    default_study, place = argument(settings.model_dump_json()), Placer(settings.cluster)
+    # On one machine, one job at a time: each already uses every core, or the one GPU.
+    parallelism = None if settings.cluster else 1
 
     def pipeline(study: str = default_study, store: str = address) -> Any:
         common = {"study": study, "store": store}
-        ingested = data.ingest(**common, mode=mode, folds=folds).set_caching_options(False)
-        audited = data.audit_and_split(**common, mode=mode, inputs=ingested.output)
+        ingested = place("ingest", data.ingest(**common, mode=mode, folds=folds))
+        audited = place("audit", data.audit_and_split(**common, mode=mode, inputs=ingested.output))
         split = audited.outputs["split"]
         if mode == "inspect":
             return Inspected(split)
-        prepared = data.preprocess(**common, split=split).output
+        prepared = place("preprocess", data.preprocess(**common, split=split)).output
         with dsl.ParallelFor(audited.outputs["Output"], name="candidates", parallelism=parallelism) as name:
-            job = data.oversample(**common, name=name, split=split, prepared=prepared).output
-            search = training.tune(**common, job=job).output
-            member = training.train_and_export(**common, job=job, search=search).output
-        winner = training.select(**common, split=split, members=dsl.Collected(member)).output
-        metrics = release.evaluate(**common, split=split, winner=winner).outputs["metrics"]
+            job = place("oversample", data.oversample(**common, name=name, split=split, prepared=prepared)).output
+            search = place("tune", training.tune(**common, job=job)).outputs["search"]
+            member = place("train", training.train_and_export(**common, job=job, search=search)).output
+        winner = place("select", training.select(**common, split=split, members=dsl.Collected(member))).output
+        metrics = place("evaluate", release.evaluate(**common, split=split, winner=winner)).outputs["metrics"]
         if mode == "crossval":
             return Evaluated(split, metrics)
-        version = release.register(**common, winner=winner, metrics=metrics).set_caching_options(False).output
-        decision = release.promote(**common, version=version, metrics=metrics).set_caching_options(False).output
-        return Released(split, metrics, decision)
+        version = place("release", release.register(**common, winner=winner, metrics=metrics)).output
+        verdict = place("release", release.gate(**common, split=split, version=version, metrics=metrics)).output
+        return Released(split, metrics, _go_live(place, common, verdict))
 
     pipeline.__annotations__["return"] = _OUTPUTS[mode]
     return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}", description=settings.description or None)
 
 
-def compile_pipeline(study: Study, store: str, path: Path) -> None:
-    """Write a study's pipeline as KFP YAML."""
-    compiler.Compiler().compile(build_pipeline(study, store), str(path))
+def build_promotion(settings: Study, address: str, decision: Decision) -> Any:
+    """The pipeline's last steps, from a person's decision."""
+    default_study, place = argument(settings.model_dump_json()), Placer(settings.cluster)
+
+    def pipeline(study: str = default_study, store: str = address) -> None:
+        common = {"study": study, "store": store}
+        approved = place("release", release.approve(**common, decision=argument(decision.model_dump_json())))
+        _go_live(place, common, approved.output)
+
+    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-promotion")
+
+
+def _go_live(place: Placer, common: dict[str, str], verdict: Any) -> Any:
+    staging = place("release", release.stage_and_verify(**common, verdict=verdict)).output
+    return place("release", release.promote(**common, verdict=verdict, staging=staging)).output
+
+
+def write_yaml(pipeline: Any, path: Path) -> None:
+    """Write a pipeline as KFP YAML."""
+    compiler.Compiler().compile(pipeline, str(path))

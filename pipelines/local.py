@@ -3,26 +3,27 @@
 import builtins
 import io
 import json
+import logging
 import os
 import re
+import secrets
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol, TextIO
 
 from kfp import local
 
-from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, key
+from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, decision_in, key
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder
 from oncoflow.pipelines.definition import build_pipeline
 from oncoflow.progress import Event
-from oncoflow.registry import Decision
+from oncoflow.runs import RUN_VARIABLE, Outcome
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
@@ -47,27 +48,17 @@ class Watcher(Protocol):
     def reused(self, step: str) -> None: ...
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """The keys of a run's results in the store, and its decision. What the mode does not reach is None."""
-
-    plan: str
-    evaluation: str | None
-    decision: Decision | None
-
-
 def run_locally(study: Study, store: Store, watcher: Watcher, mode: str = "run", folds: str = "") -> Outcome:
     """Run a study. Steps that an earlier run finished on the same data, settings and code are reused."""
     root = store.local / "work" / "pipelines"
     root.mkdir(parents=True, exist_ok=True)
-    log = root / f"{study.name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{os.getpid()}.log"
+    run = f"{study.name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
+    log, study = root / f"{run}.log", study.model_copy(update={"cluster": None})
     with log.open("w", buffering=1, encoding="utf-8") as file, _contained(_Output(file, watcher)) as output:
         local.init(local.SubprocessRunner(use_venv=False), pipeline_root=_without_python3(root), enable_caching=True)
+        os.environ[RUN_VARIABLE] = run
         try:
-            # One job at a time: each already uses every core, or the one GPU.
-            outputs = build_pipeline(
-                study, _without_python3(store.address), mode, _without_python3(folds), parallelism=1
-            )().outputs
+            outputs = build_pipeline(study, _without_python3(store.address), mode, _without_python3(folds))().outputs
         except RuntimeError as error:
             file.write(f"{error}\n")
             raise output.error or OncoflowError(
@@ -76,7 +67,7 @@ def run_locally(study: Study, store: Store, watcher: Watcher, mode: str = "run",
     return Outcome(
         plan=key(outputs["split"]),
         evaluation=key(outputs["metrics"]) if "metrics" in outputs else None,
-        decision=Decision.model_validate_json(outputs["decision"]) if "decision" in outputs else None,
+        decision=decision_in(outputs["deployment"]) if "deployment" in outputs else None,
     )
 
 
@@ -132,6 +123,10 @@ def _contained(output: _Output) -> Iterator[_Output]:
     """Catch what the runner prints, and undo what it changes in this process."""
     original_print, environment = builtins.print, dict(os.environ)
     os.environ |= _STEP_ENVIRONMENT
+    logger, handler = logging.getLogger(), logging.StreamHandler(output)  # The runner tells of cache hits there.
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
     try:
         with (
             tempfile.TemporaryDirectory() as scratch,
@@ -141,6 +136,8 @@ def _contained(output: _Output) -> Iterator[_Output]:
             os.environ["TMPDIR"] = scratch  # Each task leaves a copy of its source in a temporary folder.
             yield output
     finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
         builtins.print = original_print
         os.environ.clear()
         os.environ.update(environment)

@@ -1,10 +1,10 @@
 """Serves the clinician's page, which loads nothing from anywhere else."""
 
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
 
 from oncoflow import NOTICE
 from oncoflow.bundle.model import Model
@@ -22,9 +22,20 @@ PATHS = tuple(_FILES)
 
 def add_page(app: FastAPI, model: Model, limits: Limits) -> None:
     """Add the page's files, and `/model`, from which it learns what is served."""
-    for path, (name, kind) in _FILES.items():
-        text = (Path(__file__).parent / "page" / name).read_text(encoding="utf-8").replace("{{ notice }}", NOTICE)
-        app.add_api_route(path, _constant(text, kind), include_in_schema=False)
+    texts = {
+        path: (Path(__file__).parent / "page" / name).read_text(encoding="utf-8").replace("{{ notice }}", NOTICE)
+        for path, (name, _) in _FILES.items()
+    }
+
+    async def file(request: Request) -> Response:
+        path = request.scope["route"].path
+        # V1 clients ask the root whether the server is alive. Only browsers ask for HTML.
+        if path == "/" and "text/html" not in request.headers.get("accept", ""):
+            return JSONResponse({"status": "alive", "page": "Open this address in a browser."})
+        return Response(texts[path], media_type=_FILES[path][1])
+
+    for path in _FILES:
+        app.add_api_route(path, file, include_in_schema=False)
 
     @app.get("/model", summary="The model that is served")
     async def described() -> dict[str, Any]:
@@ -37,10 +48,3 @@ def add_page(app: FastAPI, model: Model, limits: Limits) -> None:
             ],
             "max_body_bytes": limits.body_bytes,
         }
-
-
-def _constant(text: str, kind: str) -> Callable[[], Awaitable[Response]]:
-    async def reply() -> Response:
-        return Response(text, media_type=kind)
-
-    return reply

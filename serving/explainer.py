@@ -1,9 +1,5 @@
-"""The explainer sidecar: a second process that loads the bundle itself and answers on loopback.
+"""The explainer sidecar: a second process that loads the bundle itself and answers on loopback."""
 
-python -m oncoflow.serving.explainer MODEL --store STORE --port 8081
-"""
-
-import argparse
 import asyncio
 import base64
 import os
@@ -27,7 +23,7 @@ from oncoflow.images.faults import ImageTooLarge
 from oncoflow.registry import find_bundle
 from oncoflow.serving.batches import answer_each
 from oncoflow.serving.limits import Limits
-from oncoflow.serving.listen import TOKEN_VARIABLE, listen
+from oncoflow.serving.listen import TOKEN_VARIABLE
 from oncoflow.serving.protocol import QUERY_HEADER, ExplainRequest, Rejection, parse_v1
 from oncoflow.serving.server import create_app, run_app
 from oncoflow.serving.sidecar import DIGEST_HEADER
@@ -107,25 +103,15 @@ def explainer_app(model: Model, token: str | None, limits: Limits) -> FastAPI:
     return app
 
 
-def main() -> None:
-    """Serve the explainer on loopback."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("--store", default=os.environ.get("ONCOFLOW_STORE", ""))
-    parser.add_argument("--port", type=int, default=8081)
-    parser.add_argument("--socket", type=int, help="A listening socket from a parent, whose end is then ours too.")
-    arguments = parser.parse_args()
+def main(model: str, descriptor: str) -> None:
+    """Serve on a listening socket from the parent, until a stop signal or the parent's end."""
+    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
     try:
-        if arguments.socket is None:
-            listener, token = listen("127.0.0.1", arguments.port)
-        else:
-            listener, token = socket.socket(fileno=arguments.socket), os.environ.get(TOKEN_VARIABLE)
-            threading.Thread(target=lambda: (sys.stdin.read(), os._exit(0)), daemon=True).start()
-        app = explainer_app(Model(find_bundle(arguments.model, arguments.store)), token, Limits.from_environment())
+        app = explainer_app(Model(find_bundle(model, "")), os.environ[TOKEN_VARIABLE], Limits.from_environment())
     except OncoflowError as error:
         sys.exit(f"The explainer cannot start: {error}")
-    run_app(app, listener)
+    run_app(app, socket.socket(fileno=int(descriptor)))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

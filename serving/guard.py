@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from oncoflow.serving import metrics
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import is_loopback
-from oncoflow.serving.protocol import QUERY_HEADER, Rejection, check_json_size
+from oncoflow.serving.protocol import JSON_LENGTH_HEADER, QUERY_HEADER, Rejection, check_json_size
 
 _VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain"}
 _HEADERS = {
@@ -124,7 +124,7 @@ class Guard:
 
 def _json_length(scope: Scope) -> int | None:
     """How much of a V2 body is JSON. The rest is binary tensors."""
-    length = Headers(scope=scope).get("inference-header-content-length")
+    length = Headers(scope=scope).get(JSON_LENGTH_HEADER)
     if length is not None and not (length.isdecimal() and len(length) < 12):
         raise Rejection(400, "The header Inference-Header-Content-Length must be a number of bytes.")
     return None if length is None else int(length)

@@ -66,9 +66,9 @@ def predictor_app(
     describe(app)
 
     @app.get("/health/explainer", summary="Whether the explainer is up, with the predictor's bundle")
-    async def explainer_health(response: Response) -> dict[str, bool]:
+    async def explainer_health(response: Response) -> dict[str, bool | str]:
         ready = await sidecar.is_ready()
         response.status_code = 200 if ready else 503
-        return {"ready": ready}
+        return {"ready": ready, "digest": model.digest}
 
     return app

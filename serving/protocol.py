@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 from kserve import InferOutput, InferRequest, InferResponse
+from kserve.protocol.rest.v2_datamodels import InferenceRequest
 from pydantic import BaseModel, Field, ValidationError
 
 from oncoflow.bundle.answers import Prediction
 from oncoflow.images.decode import is_dicom
 
 QUERY_HEADER = "x-oncoflow-query"
+JSON_LENGTH_HEADER = "inference-header-content-length"
 V2_INPUT = "image"
 V2_OUTPUTS = ("id", "status", "label", "probabilities", "reason", "model_version")
 
@@ -111,6 +113,21 @@ def parse_v1(body: bytes, shape: type[Shape], query: dict[str, str], batch: int)
     return request, [_from_base64(instance.image.b64) for instance in request.instances]
 
 
+def parse_binary_v2(body: bytes, json_length: int, name: str) -> InferRequest:
+    """A request in V2's binary extension. KServe's own reader fails on BYTES that are not UTF-8, as no image is."""
+    head, at = json.loads(body[:json_length]), json_length
+    for tensor in head["inputs"]:
+        if size := (tensor.get("parameters") or {}).pop("binary_data_size", 0):
+            end, tensor["data"] = at + size, []
+            while at < end <= len(body) and len(tensor["data"]) <= _MAX_JSON_MARKS:
+                start = at + 4
+                at = start + int.from_bytes(body[at:start], "little")
+                tensor["data"].append(base64.b64encode(body[start:at]).decode())
+            if at != end:
+                raise ValueError
+    return InferRequest.from_inference_request(InferenceRequest(**head), name)
+
+
 def parse_v2(request: InferRequest, batch: int) -> list[bytes | None]:
     """The files in a V2 request: raw in the binary extension, or base64 in JSON."""
     if len(request.inputs) != 1 or request.inputs[0].datatype != "BYTES":
@@ -122,7 +139,7 @@ def parse_v2(request: InferRequest, batch: int) -> list[bytes | None]:
     if not elements or not all(isinstance(element, str | bytes) for element in elements):
         raise Rejection(400, "Each element of the input must be an image file, raw or in base64.")
     _check_batch(len(elements), batch)
-    return [_from_base64(element) or (element if isinstance(element, bytes) else None) for element in elements]
+    return [_from_base64(element) for element in elements]
 
 
 def reply_v2(request: InferRequest, name: str, predictions: Sequence[Prediction]) -> InferResponse:

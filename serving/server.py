@@ -20,7 +20,7 @@ from starlette.middleware import Middleware
 from oncoflow import NOTICE, __version__
 from oncoflow.serving.guard import Guard, error_reply
 from oncoflow.serving.limits import Limits
-from oncoflow.serving.protocol import Rejection
+from oncoflow.serving.protocol import JSON_LENGTH_HEADER, Rejection, parse_binary_v2
 
 _GRACE_SECONDS = 30
 _CLOSED = ("/v2/repository/", "/v2/models/{model_name}/versions/")
@@ -33,6 +33,8 @@ class _DataPlane(DataPlane):
         if protocol_version == "v1":
             return body, {}
         try:
+            if isinstance(body, bytes) and (length := headers.get(JSON_LENGTH_HEADER)):
+                return parse_binary_v2(body, int(length), model_name), {}
             return super().decode(body, headers, protocol_version, model_name)
         except Exception:  # Its errors quote the request.
             raise Rejection(400, "The body is not a valid Open Inference Protocol request.") from None

@@ -1,16 +1,14 @@
 import os
-import subprocess
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from minio import Minio
 
 from oncoflow.data.phantoms import write_phantoms
 from oncoflow.store import open_store
-from tests.support import SMALL_STUDY, free_port, is_listening, oncoflow, program, wait_for
+from tests.support import SMALL_STUDY, MinioServer, oncoflow
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -75,35 +73,14 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def minio(tmp_path_factory):
-    """The variables that lead to a real MinIO server."""
-    port, secret = free_port(), uuid.uuid4().hex
-    environment = {
-        "MINIO_ROOT_USER": "tests",
-        "MINIO_ROOT_PASSWORD": secret,
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-    }
-    folder = tmp_path_factory.mktemp("minio")
-    command = [program("minio"), "server", folder, "--address", f"127.0.0.1:{port}", "--quiet"]
-    environment |= {"HOME": str(tmp_path_factory.mktemp("minio-home")), "PATH": os.environ["PATH"]}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
-        try:
-            wait_for(lambda: is_listening(port))
-            yield {
-                "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-                "AWS_ACCESS_KEY_ID": "tests",
-                "AWS_SECRET_ACCESS_KEY": secret,
-            }
-        finally:
-            server.kill()
+    with MinioServer(tmp_path_factory.mktemp("minio")) as server:
+        yield server
 
 
 @pytest.fixture
 def bucket(minio, monkeypatch):
     """The address of an empty bucket that the environment can reach."""
-    for name, value in minio.items():
+    for name, value in minio.variables.items():
         monkeypatch.setenv(name, value)
-    endpoint, user, secret = minio.values()
-    name = uuid.uuid4().hex
-    Minio(endpoint.removeprefix("http://"), user, secret, secure=False).make_bucket(name)
+    minio.client.make_bucket(name := uuid.uuid4().hex)
     return f"s3://{name}"

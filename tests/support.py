@@ -8,10 +8,12 @@ import socket
 import subprocess
 import sys
 import time
+import uuid
 
 import numpy as np
 import pydicom
 import pytest
+from minio import Minio
 from PIL import Image
 
 from oncoflow.data.phantoms import draw_phantom
@@ -115,3 +117,29 @@ def wait_for(condition, seconds=90):
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class MinioServer:
+    """A real MinIO server, which can be stopped and started again."""
+
+    def __init__(self, folder):
+        self._folder, self._port, secret = folder, free_port(), uuid.uuid4().hex
+        address = f"127.0.0.1:{self._port}"
+        self.variables = {"AWS_ENDPOINT_URL": f"http://{address}", "AWS_ACCESS_KEY_ID": "tests"}
+        self.variables["AWS_SECRET_ACCESS_KEY"] = secret
+        self.client = Minio(address, "tests", secret, secure=False)
+        self._command = [program("minio"), "server", folder / "data", "--address", address, "--quiet"]
+        self._environment = {"MINIO_ROOT_USER": "tests", "MINIO_ROOT_PASSWORD": secret, "HOME": str(folder)}
+        self._environment |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "PATH": os.environ["PATH"]}
+
+    def start(self):
+        self._process = subprocess.Popen(self._command, env=self._environment, stdout=subprocess.DEVNULL)
+        wait_for(lambda: is_listening(self._port))
+        self.client.list_buckets()
+        return self
+
+    def stop(self, *_):
+        self._process.kill()
+        self._process.wait()
+
+    __enter__, __exit__ = start, stop

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from oncoflow.cli import models, predict, studies
+from oncoflow.cli import cluster, models, predict, studies
 from oncoflow.errors import OncoflowError, explained
 
 app = typer.Typer(
@@ -26,9 +26,13 @@ for command in (
     predict.serve,
     models.models,
     models.promote,
+    models.rollback,
     models.recalibrate,
+    cluster.doctor,
+    cluster.weights,
 ):
     app.command()(command)
+app.add_typer(cluster.schedule, name="schedule")
 
 
 def main() -> None:

@@ -5,8 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, ModelName, Source, StoreAddress
+from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Source, StoreAddress
 from oncoflow.errors import OncoflowError
+
+Reason = Annotated[str, Option(help="Why, for the record.")]
+Person = Annotated[str | None, Option(metavar="NAME", help="Who decides. [default: your login name]")]
 
 
 def models(
@@ -14,7 +17,7 @@ def models(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """List model versions, and who decided what about each."""
-    from oncoflow.registry import Registry, champion_number
+    from oncoflow.registry import Registry
     from oncoflow.store import open_store
 
     opened = open_store(store)
@@ -22,9 +25,9 @@ def models(
     if not names:
         print(f"The store {opened.address} has no models{f' of {name}' if name else ''}.")
     for registry in (Registry(opened, found) for found in names):
-        decisions = registry.decisions()
+        decisions, champion = registry.decisions(), registry.champion()
         for version in registry.versions():
-            mark = "  champion" if version.number == champion_number(decisions) else ""
+            mark = "  champion" if version == champion else ""
             print(f"{version.reference}  {version.digest[:12]}  {version.time:%Y-%m-%d %H:%M} UTC{mark}")
             for decision in decisions:
                 if decision.version == version.number:
@@ -33,20 +36,42 @@ def models(
 
 def promote(
     model: Annotated[str, Argument(metavar="NAME@VERSION", help="The version to make champion.")],
-    reason: Annotated[str, Option(help="Why, for the record.")],
-    by: Annotated[str | None, Option(help="Who decides. [default: your login name]")] = None,
+    reason: Reason,
+    by: Person = None,
+    host: MaybeHost = None,
+    canary: Annotated[int, Option(min=1, max=100, metavar="PERCENT", help="Its share of requests (Knative).")] = 100,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
-    """Make a version its study's champion, and record who did and why."""
-    from oncoflow.registry import Registry, find_version
+    """Verify a version and make it its study's champion, and record who did and why."""
+    from oncoflow.cli.promotion import change_champion
+    from oncoflow.registry import find_version
     from oncoflow.store import open_store
 
-    if "@" not in model or not reason.strip():
-        raise OncoflowError("Name a version and give a reason, as in: oncoflow promote busi@2 --reason 'More data'")
+    if "@" not in model:
+        raise OncoflowError("Name a version, as in: oncoflow promote busi@2 --reason 'More data'")
     opened = open_store(store)
-    version = find_version(model, opened)
-    Registry(opened, version.name).promote(version, " ".join(reason.split()), by)
-    print(f"{version.reference} is the champion. A running server keeps its model until it is restarted.")
+    change_champion(opened, find_version(model, opened), None, reason, by, host, canary)
+
+
+def rollback(
+    name: Annotated[str, Argument(metavar="NAME", help="The study's name.")],
+    reason: Reason,
+    by: Person = None,
+    host: MaybeHost = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Bring back the champion before this one, as it was served, and record who did and why."""
+    from oncoflow.cli.promotion import change_champion
+    from oncoflow.registry import Registry, find_version, standing
+    from oncoflow.store import open_store
+
+    opened = open_store(store)
+    champion = find_version(name.partition("@")[0], opened)
+    registry = Registry(opened, champion.name)
+    earlier = [found for found in standing(registry.decisions()) if found.version != champion.number]
+    if not earlier:
+        raise OncoflowError(f"{champion.reference} has no earlier champion. Choose one with `oncoflow promote`.")
+    change_champion(opened, registry.find(earlier[-1].digest), earlier[-1], reason, by, host, 100)
 
 
 def recalibrate(

@@ -21,4 +21,8 @@ Source = Annotated[
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a setting of the study. Repeatable.")
 ]
+Host = Annotated[str, Option("--host", metavar="KFP_URL", help="The Kubeflow Pipelines server.")]
+MaybeHost = Annotated[
+    str | None, Option("--host", metavar="KFP_URL", help="Run on this Kubeflow Pipelines server, not on this machine.")
+]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the results.")]

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from oncoflow.cli.options import DEFAULT_STORE
 from oncoflow.files import output_folder
-from oncoflow.reports.tables import CARD, REPORT, SHARED_REPORT, read_metrics
+from oncoflow.registry import Decision
+from oncoflow.reports.tables import CARD, PROBES, REPORT, SHARED_REPORT, read_metrics
 
 
 def deliver(out: Path, files: Mapping[str, Path]) -> None:
@@ -20,7 +21,7 @@ def deliver(out: Path, files: Mapping[str, Path]) -> None:
 
 def evaluation_files(evaluation: Path) -> dict[str, Path]:
     """What users get of an evaluation."""
-    return {path.name: path for path in evaluation.iterdir() if path.name != SHARED_REPORT}
+    return {path.name: path for path in evaluation.iterdir() if path.name not in (SHARED_REPORT, PROBES)}
 
 
 def print_headlines(evaluation: Path) -> None:
@@ -32,6 +33,16 @@ def print_headlines(evaluation: Path) -> None:
             low, high = metrics["intervals"][name]
             title = "AUC" if name == "auc" else name.replace("_", " ")
             print(f"  {title:<18} {metrics[name]:.3f}  ({low:.3f} to {high:.3f})")
+
+
+def print_decision(name: str, decision: Decision) -> None:
+    """Say what became of a version."""
+    verdict = {"rejected": "was rejected", "held": "is registered"}.get(decision.outcome, "is the champion")
+    print(f"{name}@{decision.version} {verdict}. {decision.reason}")
+    if decision.deployment and decision.outcome in ("promoted", "restored"):
+        serving = decision.deployment["serving"]
+        share = f", on {serving['canary_percent']}% of requests" if serving["canary_percent"] < 100 else ""
+        print(f"It is live{share}: kubectl get inferenceservice {name} --namespace {serving['namespace']}")
 
 
 def command_line(*words: str, store: str) -> str:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, ModelName, Out, Source, StoreAddress, StudyName
+from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Out, Source, StoreAddress, StudyName
 
 if TYPE_CHECKING:
-    from oncoflow.pipelines.local import Outcome
+    from oncoflow.runs import Outcome
     from oncoflow.store import Store
     from oncoflow.study.schema import Study
 
@@ -17,6 +17,7 @@ def run(
     study: StudyName,
     data: Source = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results. [default: out/NAME]")] = None,
+    host: MaybeHost = None,
     changes: Changes = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
@@ -26,20 +27,22 @@ def run(
 
     settings = _load(study, data, changes)
     out = out or Path("out") / settings.name
-    opened, outcome = _execute(settings, store, out, "run")
-    assert outcome.evaluation and outcome.decision
+    opened, outcome = _execute(settings, store, out, "run", host=host)
+    assert outcome.plan and outcome.evaluation and outcome.decision
     evaluation, decision = opened.folder(outcome.evaluation), outcome.decision
     reference = f"{settings.name}@{decision.version}"
     results.print_headlines(evaluation)
-    verdict = {"promoted": "is the champion", "rejected": "was rejected", "held": "is registered"}[decision.outcome]
-    print(f"{reference} {verdict}. {decision.reason}")
+    results.print_decision(settings.name, decision)
     more = {
         "data-report.html": opened.folder(outcome.plan) / REPORT,
         "model": opened.folder(f"bundles/{decision.digest}"),
     }
     results.deliver(out, results.evaluation_files(evaluation) | more)
-    if decision.outcome != "rejected":
-        model = settings.name if decision.outcome == "promoted" else reference
+    if decision.outcome == "held":
+        words = ["promote", reference, "--reason", "...", *(["--host", host] if host else [])]
+        print(f"Promote it: {results.command_line(*words, store=store)}")
+    if decision.outcome != "rejected" and not host:
+        model = reference if decision.outcome == "held" else settings.name
         print(f"Serve it: {results.command_line('serve', model, store=store)}")
 
 
@@ -52,6 +55,7 @@ def inspect(
     from oncoflow.reports.tables import REPORT
 
     opened, outcome = _execute(_load(study, data, changes), store, out, "inspect")
+    assert outcome.plan
     folder = opened.folder(outcome.plan)
     rows = Plan.load(folder / "plan.json").table.rows
     usable = [row for row in rows if row.usable]
@@ -106,13 +110,14 @@ def compile(
     study: StudyName, out: Out, data: Source = None, changes: Changes = None, store: StoreAddress = DEFAULT_STORE
 ) -> None:
     """Write a study's pipeline as KFP YAML."""
+    from oncoflow.cluster.settings import with_images
     from oncoflow.files import check_output, output_folder
-    from oncoflow.pipelines.definition import compile_pipeline
+    from oncoflow.pipelines.definition import build_pipeline, write_yaml
 
     settings = _load(study, data, changes)
     check_output(out)
     with output_folder(out) as staged:
-        compile_pipeline(settings, store, staged / f"{settings.name}.yaml")
+        write_yaml(build_pipeline(with_images(settings), store), staged / f"{settings.name}.yaml")
     print(f"Pipeline: {out / settings.name}.yaml")
 
 
@@ -122,13 +127,20 @@ def _load(study: str, data: str | None, changes: list[str] | None) -> "Study":
     return load_study(study, data=data, changes=changes or ())
 
 
-def _execute(study: "Study", store: str, out: Path, mode: str, folds: str = "") -> tuple["Store", "Outcome"]:
+def _execute(
+    study: "Study", store: str, out: Path, mode: str, folds: str = "", host: str | None = None
+) -> tuple["Store", "Outcome"]:
+    from oncoflow.cli.cluster import connect, run_to_end
     from oncoflow.cli.display import displayed
     from oncoflow.files import check_output
+    from oncoflow.pipelines.definition import build_pipeline
     from oncoflow.pipelines.local import run_locally
     from oncoflow.store import open_store
 
     check_output(out)
+    if host is not None:
+        study, opened, kubeflow = connect(study, store, host)
+        return opened, run_to_end(kubeflow, build_pipeline(study, store), opened)
     opened = open_store(store)
     with displayed() as display:
         return opened, run_locally(study, opened, display, mode, folds)

@@ -2,20 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from pydantic_core import to_json
 
 from oncoflow.bundle.model import Model
 from oncoflow.data.ingest import stored_pixels
 from oncoflow.data.prepared import lesion_mask
 from oncoflow.data.table import Row
+from oncoflow.endpoint import Probe
 from oncoflow.evaluation.metrics import Outcomes
 from oncoflow.progress import track
+from oncoflow.reports.tables import PROBES
 from oncoflow.store import Store
 
 if TYPE_CHECKING:
     from oncoflow.evaluation.explanations import ExplanationScores
+
+_PROBES = 8
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,16 @@ def score_rows(
         if explanations:
             explanations.add(model, row, pixels, lesion_mask(store, row), case)
     return scored
+
+
+def write_probes(folder: Path, model: Model, rows: Sequence[Row], store: Store) -> None:
+    """Keep a bundle's answers for a few small images of each class, which a staged server must repeat."""
+    by_size = sorted(rows, key=lambda row: (row.width * row.height, row.file))
+    by_class = [[row for row in by_size if row.label == label] for label in model.manifest.classes]
+    files = [row.file for turn in zip_longest(*by_class) for row in turn if row][:_PROBES]
+    answers = (model.answer(model.assess(stored_pixels(store, file))) for file in files)
+    probes = [Probe(file=file, probabilities=found.probabilities) for file, found in zip(files, answers, strict=True)]
+    (folder / PROBES).write_bytes(to_json(probes))
 
 
 def outcomes_of(scored: Sequence[Scored], classes: Sequence[str], cancer: Sequence[str]) -> Outcomes:

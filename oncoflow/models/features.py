@@ -28,7 +28,7 @@ def feature_maps(recipe: FrozenHead, data: Prepared) -> np.ndarray:
 
     def extract(folder: Path) -> None:
         device = best_device()
-        trunk = Trunk.of(recipe, data.images.shape[1]).to(device)
+        trunk = Trunk.of(recipe, data).to(device)
         channels, height, width = trunk.shape()
         shape = (len(data.images), recipe.views, height, width, channels)
         maps = np.lib.format.open_memmap(folder / "maps.npy", "w+", np.float16, shape)
@@ -43,7 +43,7 @@ def feature_maps(recipe: FrozenHead, data: Prepared) -> np.ndarray:
                 maps[batch, view] = found.permute(0, 2, 3, 1).float().clamp(-_FLOAT16_MAX, _FLOAT16_MAX).half().cpu()
         maps.flush()
 
-    network = (recipe.backbone, recipe.blocks, recipe.size, weights_digests(recipe))
+    network = (recipe.backbone, recipe.blocks, recipe.size, weights_digests(recipe, data.store))
     code = code_digest("models/augment.py", "models/features.py", "models/trunk.py", "models/device.py")
     key = f"work/features/{digest(data.pixels_digest, network, recipe.views, recipe.augment, code)[:32]}"
     # Copy-on-write, since torch wraps only arrays that could be written to.

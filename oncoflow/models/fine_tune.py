@@ -25,7 +25,7 @@ class FineTuneFamily(Family[FineTune]):
 
     def fit(self, task: Task) -> Fit:
         recipe, data, device = self.recipe, self.data, best_device()
-        trunk = Trunk.of(recipe, data.images.shape[1])
+        trunk = Trunk.of(recipe, data)
         torch.manual_seed(task.seed)
         network = Network(trunk, Bag([PooledHead(trunk.shape()[0], data.classes, recipe.dropout)])).to(device)
         labels = torch.from_numpy(data.labels).to(device)

@@ -64,7 +64,7 @@ class FrozenHeadFamily(Family[FrozenHead]):
         )
 
     def export(self, name: str, fits: list[Fit], folder: Path) -> Member:
-        trunk = Trunk.of(self.recipe, self.data.images.shape[1])
+        trunk = Trunk.of(self.recipe, self.data)
         bag = Bag([head for fit in fits for head in fit.model.members])
         export_network(Network(trunk, bag), self.data.images[:2], folder)
         architecture = Architecture(

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from oncoflow.data.prepared import Prepared
 from oncoflow.errors import OncoflowError
 from oncoflow.models.weights import weights_file
 from oncoflow.study.recipe import Backbone
@@ -33,11 +34,12 @@ class Trunk(nn.Module):
             self.register_buffer(name, 255 * torch.tensor(settings[name]).view(1, 3, 1, 1))
 
     @classmethod
-    def of(cls, recipe: Backbone, prepared_size: int) -> "Trunk":
+    def of(cls, recipe: Backbone, data: Prepared) -> "Trunk":
         """The trunk that a recipe starts from. Random weights are the same each time."""
+        weights = weights_file(recipe, data.store)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            trunk = cls(recipe.backbone, recipe.blocks, recipe.size or prepared_size, weights_file(recipe))
+            trunk = cls(recipe.backbone, recipe.blocks, recipe.size or data.images.shape[1], weights)
         try:
             trunk.shape()
         except (RuntimeError, AssertionError):

@@ -10,6 +10,7 @@ from typing import Any
 from oncoflow.data.table import Row
 
 CARD = "model-card.md"
+PROBES = "probes.json"
 REPORT = "report.html"
 SHARED_REPORT = "shared.html"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from oncoflow.cluster.settings import check_reachable, pod_namespace
 from oncoflow.data import ingest as ingestion
 from oncoflow.data.audit import audit
 from oncoflow.data.fetch import fetch_file
@@ -17,7 +18,7 @@ from oncoflow.data.prepared import Prepared, prepare_images
 from oncoflow.data.sheets import MAX_BYTES
 from oncoflow.data.split import plan_crossval, plan_run
 from oncoflow.digests import code_digest, digest
-from oncoflow.models.weights import weights_digests
+from oncoflow.models.weights import keep_weights, weights_digests
 from oncoflow.steps import Result
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -40,7 +41,11 @@ def ingest(study: Study, store: Store, mode: str, folds: str, code: str) -> str:
     """Read the data and fetch the weights. Returns the key of the run's `Inputs`."""
     trains = mode != "inspect"
     folds_file = fetch_file(folds, MAX_BYTES) if folds else None
-    weights = {name: weights_digests(recipe) for name, recipe in study.recipes.items() if trains}
+    if pod_namespace():
+        check_reachable(study, store.address)
+        for recipe in study.recipes.values():  # So that no later pod downloads them again.
+            keep_weights(recipe, store)
+    weights = {name: weights_digests(recipe, store) for name, recipe in study.recipes.items() if trains}
     ingested = ingestion.ingest(study, store, keep_files=trains)
     given = read_folds(folds_file, ingested.table) if folds_file else None
     inputs = Inputs(ingested=ingested.key, folds=given, weights=weights, code=code)
@@ -111,7 +116,7 @@ def oversample(study: Study, store: Store, plan_key: str, prepared_key: str, job
         folds=load_plan(store, plan_key).round(round_name).folds,
         oversample=study.oversample,
         seed=study.seed,
-        code=digest(code_digest(*_TRAINING_CODE), weights_digests(recipe)),
+        code=digest(code_digest(*_TRAINING_CODE), weights_digests(recipe, store)),
     )
     before = np.bincount(data.labels[job.task(data, 0, "").train], minlength=data.classes)
     after = target_counts(before, study.oversample)

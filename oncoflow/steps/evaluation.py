@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from oncoflow.bundle.model import Model
+from oncoflow.data.plan import FINAL
 from oncoflow.digests import code_digest, digest
 from oncoflow.evaluation.floors import shortfalls
 from oncoflow.evaluation.metrics import summarise
-from oncoflow.evaluation.scoring import Scored, outcomes_of, score_rows
+from oncoflow.evaluation.scoring import Scored, outcomes_of, score_rows, write_probes
 from oncoflow.reports.evaluation import Evaluation, write_evaluation
 from oncoflow.reports.tables import read_metrics
 from oncoflow.steps import Result
@@ -33,6 +34,8 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> R
         for found in plan.rounds:
             model = Model(bundles / found.name)
             scored += score_rows(model, [rows[index] for index in found.held_out], store, explanations)
+            if found.name == FINAL:
+                write_probes(folder, model, [rows[index] for index in found.held_out or found.development], store)
         outcomes = outcomes_of(scored, study.classes, study.cancer)
         metrics = summarise(outcomes)
         metrics |= {

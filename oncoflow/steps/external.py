@@ -17,7 +17,7 @@ from oncoflow.data.table import Row, Table
 from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import summarise
-from oncoflow.evaluation.scoring import Scored, outcomes_of, score_rows
+from oncoflow.evaluation.scoring import Scored, outcomes_of, score_rows, write_probes
 from oncoflow.files import scratch_in
 from oncoflow.registry import Registry, Version
 from oncoflow.reports.evaluation import Evaluation, write_evaluation
@@ -74,6 +74,7 @@ def recalibrate(model: Model, study: Study, store: Store) -> Version:
             metrics = summarise(outcomes) | {"scheme": "recalibration", "models": {"recalibrated": new}}
             metrics["before"] = summarise(outcomes_of(scored, manifest.classes, manifest.cancer))
             write_evaluation(folder, Evaluation(refitted, table, after, outcomes, metrics))
+            write_probes(folder, Model(bundle), rows, store)
 
         key = f"evaluations/{digest(new, study.seed, code_digest())[:32]}"
         store.build(key, build)

@@ -53,7 +53,7 @@ def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]
             rounds[found.name] = _choose(study, plan, found, folders, folder / found.name)
         Selection(rounds=rounds).save(folder / "selection.json")
 
-    used = study.model_dump(exclude={"gate", "explanations", "description", "data"})
+    used = study.model_dump(exclude={"gate", "explanations", "description", "data", "cluster"})
     key = f"work/selections/{digest(used, plan, members, code_digest('bundle/*.py', 'steps/selection.py'))[:32]}"
     last = list(Selection.load(store.build(key, build) / "selection.json").rounds.values())[-1]
     return Result(key, {"winner": last.standings[0].candidate, "digest": last.digest})

@@ -7,6 +7,7 @@ import numpy as np
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.manifest import Member
 from oncoflow.bundle.novelty import fit_novelty
+from oncoflow.cluster.settings import pod_namespace
 from oncoflow.data.prepared import Prepared
 from oncoflow.data.table import Record
 from oncoflow.digests import digest
@@ -33,22 +34,33 @@ class Training(Record):
 
 
 def tune(study: Study, store: Store, job_key: str) -> Result:
-    """Search the job's space on its validation rows."""
+    """Search the job's space on its validation rows: with Katib on a cluster, and with Optuna elsewhere."""
+    from oncoflow.reports.search import write_search_report
+
     job = Job.get(store, job_key)
 
     def build(folder: Path) -> None:
-        found = Search()
-        if job.recipe.search and study.tuning.trials:
-            from oncoflow.tuning.optuna_search import search
-
-            found = search(job, study.tuning, store)
-            if not found.best:
-                raise OncoflowError(f"Every trial of {job.name} diverged. Lower the range of its learning_rate.")
+        found = _search(study, store, job) if job.recipe.search and study.tuning.trials else Search()
         found.save(folder / "search.json")
+        write_search_report(folder, job.name, found)
 
     key = f"work/searches/{digest(job, study.tuning)[:32]}"
     found = Search.load(store.build(key, build) / "search.json")
     return Result(key, {"trials": len(found.trials), **found.best})
+
+
+def _search(study: Study, store: Store, job: Job) -> Search:
+    if study.cluster and (namespace := pod_namespace()):
+        from oncoflow.cluster import katib_search
+        from oncoflow.cluster.kube import Kube
+
+        return katib_search.search(job, study.tuning, store, study.cluster, Kube.from_pod(), namespace)
+    from oncoflow.tuning import optuna_search
+
+    found = optuna_search.search(job, study.tuning, store)
+    if not found.best:
+        raise OncoflowError(f"Every trial of {job.name} diverged. Lower the range of its learning_rate.")
+    return found
 
 
 def train(store: Store, job_key: str, search_key: str) -> Result:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from oncoflow.study.base import Name, Section, Share, label_key
+from oncoflow.study.cluster import Cluster
 from oncoflow.study.data import Data, Split
 from oncoflow.study.recipe import AnyRecipe, Candidate, Ensemble, Oversample, Preprocess
 
@@ -58,6 +59,7 @@ class Study(Section):
     answers: Answers = Answers()
     explanations: Explanations = Explanations()
     gate: Gate = Gate()
+    cluster: Cluster | None = None
 
     @property
     def recipes(self) -> dict[str, AnyRecipe]:

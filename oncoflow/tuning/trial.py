@@ -2,9 +2,11 @@
 
     ONCOFLOW_STORE=... python -m oncoflow.tuning.trial JOB_KEY learning_rate=0.001 dropout=0.3
 
-It prints `loss=<validation log loss>` after each epoch, as Katib's collector expects.
+It prints `loss=<validation log loss>` after each epoch, as Katib's collector expects. After
+`--katib`, the values are a point in the coordinates that Katib searches.
 """
 
+import math
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -12,16 +14,19 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
+from oncoflow import runs
 from oncoflow.data.prepared import Prepared
 from oncoflow.data.table import Record
 from oncoflow.digests import digest
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import OncoflowError, explained
 from oncoflow.models.family import Diverged, Task, family_of
 from oncoflow.store import Store, open_store
 from oncoflow.study.recipe import AnyRecipe, Oversample
 from oncoflow.study.space import Value
+from oncoflow.tuning import coordinates
 
 METRIC = "loss"
+DIVERGED = "diverged"
 
 
 class Job(Record):
@@ -35,11 +40,15 @@ class Job(Record):
     seed: int
     code: str
 
+    @property
+    def key(self) -> str:
+        """Where this job lies in a store."""
+        return f"work/jobs/{digest(self)[:32]}"
+
     def put(self, store: Store) -> str:
         """Store this job where a trial on another machine can read it, and return its key."""
-        key = f"work/jobs/{digest(self)[:32]}"
-        store.create(key, self.model_dump_json().encode())
-        return key
+        store.create(self.key, self.model_dump_json().encode())
+        return self.key
 
     @classmethod
     def get(cls, store: Store, key: str) -> "Job":
@@ -85,15 +94,24 @@ def main(arguments: list[str]) -> None:
     """Run the trial that the command line describes."""
     if not arguments or "ONCOFLOW_STORE" not in os.environ:
         sys.exit(__doc__)
+    store = None
     try:
-        store = open_store(os.environ["ONCOFLOW_STORE"])
-        job = Job.get(store, arguments[0])
-        values = dict(argument.partition("=")[::2] for argument in arguments[1:])
-        run_trial(job, Prepared(store, job.prepared), values, lambda loss: print(f"{METRIC}={loss:.6f}", flush=True))
+        with explained():
+            store = open_store(os.environ["ONCOFLOW_STORE"])
+            job = Job.get(store, arguments[0])
+            given = dict(argument.partition("=")[::2] for argument in arguments[1:] if argument != "--katib")
+            values = coordinates.settings(job.recipe, given) if "--katib" in arguments else given
+            data = Prepared(store, job.prepared)
+            run_trial(job, data, values, lambda loss: print(f"{METRIC}={loss:.6f}", flush=True))
     except (OncoflowError, ValidationError) as error:
+        if store:
+            runs.record_error(store, str(error), arguments[0])
         sys.exit(str(error))
     except Diverged:
-        sys.exit("The trial diverged.")
+        # Katib learns nothing from a failed trial, and would offer its point again. Thrice a guess's loss repels it.
+        print(f"{DIVERGED}=1\n{METRIC}={3 * math.log(data.classes):.6f}", flush=True)
+        if store:
+            runs.record_error(store, "Training diverged. Lower the range of the learning_rate.", arguments[0])
 
 
 if __name__ == "__main__":

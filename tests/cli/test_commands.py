@@ -24,7 +24,8 @@ def test_predict_gives_the_evaluated_answers_under_every_name(run):
     found = answers("small", *(run.data / row["path"] for row in rows), "--store", run.store)
     for row, answer in zip(rows, found, strict=True):
         assert answer["status"] == row["status"]
-        assert answer["probabilities"]["benign"] == pytest.approx(float(row["p_benign"]), abs=1e-5)
+        if row["status"] != "refused":
+            assert answer["probabilities"]["benign"] == pytest.approx(float(row["p_benign"]), abs=1e-5)
     for name in ("small@1", found[0]["model_version"], run.model):
         assert answers(name, found[0]["file"], "--store", run.store)[0]["model_version"] == found[0]["model_version"]
 

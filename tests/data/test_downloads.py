@@ -118,7 +118,8 @@ def test_a_known_set_comes_from_its_sheet_and_paged_listing(host, store):
         host.files[f"/list?_format=json&page={page}"] = json.dumps(listed).encode()
     host.files |= {f"/files/{name}.tiff": data for name, data in zip(names, PICTURES, strict=True)}
     host.files["/ML_Features_1144.csv"] = (
-        b",image.name,classification\n1,Case 3 A10-1-2,Viable\n2,Case 48 - P5 C13-3-4,Non-Tumor\n3,P9 B1-5-6,Non-Tumor\n"
+        b",image.name,classification\n1,Case 3 A10-1-2,Viable\n"
+        b"2,Case 48 - P5 C13-3-4,Non-Tumor\n3,P9 B1-5-6,Non-Tumor\n"
     )
     host.faults = {"/list?_format=json&page=1": ["page"], f"/files/{names[0]}.tiff": ["cut without length"]}
     study = load_study("osteosarcoma", changes=["data.partial=true"]).model_dump()

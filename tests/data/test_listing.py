@@ -90,8 +90,16 @@ def test_every_file_is_accounted_for(tmp_path, store):
 
 def test_class_folders_with_masks_litter_and_a_broken_file(tmp_path, store):
     a, b, c = IMAGES.values()
-    files = {"x/Benign/a.PNG": a, "x/Benign/a_mask.png": a, "x/Benign/a_mask_1.png": a, "x/Benign/._a.png": "litter",
-             "x/MALIGNANT/deep/b.png": b, "x/normal/c.png": c[:99], "x/normal/Thumbs.db": "litter", "x/loose.png": c}  # fmt: skip
+    files = {
+        "x/Benign/a.PNG": a,
+        "x/Benign/a_mask.png": a,
+        "x/Benign/a_mask_1.png": a,
+        "x/Benign/._a.png": "litter",
+        "x/MALIGNANT/deep/b.png": b,
+        "x/normal/c.png": c[:99],
+        "x/normal/Thumbs.db": "litter",
+        "x/loose.png": c,
+    }
     rows = rows_of(store, write_files(tmp_path, files))
     assert [(row.label, row.usable, len(row.masks)) for row in rows] == [
         ("benign", True, 2), ("malignant", True, 0), ("", False, 0), ("normal", False, 0)

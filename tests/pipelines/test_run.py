@@ -9,8 +9,9 @@ import subprocess
 import pytest
 import yaml
 
+from oncoflow.cluster.settings import with_images
 from oncoflow.data.phantoms import write_phantoms
-from oncoflow.pipelines.definition import compile_pipeline
+from oncoflow.pipelines.definition import build_pipeline, write_yaml
 from oncoflow.study.load import load_study, shipped_studies
 from tests.support import COMMAND, oncoflow, read_csv
 
@@ -70,7 +71,11 @@ def test_a_rejected_model_says_so_and_changed_data_is_not_stale(run, tmp_path):
         image.rename(data / "malignant" / image.name)
 
     with subprocess.Popen(
-        [*COMMAND, *map(str, arguments), "--out", tmp_path / "a"], stderr=subprocess.PIPE, text=True, process_group=0
+        [*COMMAND, *map(str, arguments), "--out", tmp_path / "a"],
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as first:
         next(line for line in first.stderr if line.startswith("Preprocess"))
         os.killpg(first.pid, signal.SIGINT)
@@ -120,9 +125,9 @@ def test_few_patients_with_the_store_in_s3(run, bucket, tmp_path):
 
 @pytest.mark.parametrize("name", shipped_studies())
 def test_every_study_compiles_with_the_right_caching(name, tmp_path):
-    compile_pipeline(load_study(name), "s3://bucket", tmp_path / "pipeline.yaml")
+    write_yaml(build_pipeline(with_images(load_study(name)), "s3://bucket"), tmp_path / "pipeline.yaml")
     text = (tmp_path / "pipeline.yaml").read_text()
     tasks = next(yaml.safe_load_all(text))["root"]["dag"]["tasks"]
     uncached = {name for name, task in tasks.items() if task.get("cachingOptions") == {}}
-    assert uncached == {"ingest", "register", "promote"}
+    assert uncached == {"ingest", "register", "gate", "stage-and-verify", "promote"}
     assert "pip install" not in text

@@ -94,8 +94,10 @@ def test_a_public_source_does_not_make_another_public(tmp_path):
     assert load(tmp_path, text, data="ours", changes=["data.public=true"]).data.public
 
 
-@given(st.sampled_from(["data", "data.source", "candidates", "candidates.head", "candidates.head.search.width", "split"]),
-       st.text("ab1.:{}[],&*- \n", max_size=12))  # fmt: skip
+@given(
+    st.sampled_from(["data", "data.source", "candidates", "candidates.head", "candidates.head.search.width", "split"]),
+    st.text("ab1.:{}[],&*- \n", max_size=12),
+)
 def test_any_change_gives_a_study_or_a_message(path, value):
     with contextlib.suppress(OncoflowError):
         assert isinstance(load_study("demo", changes=[f"{path}={value}"]), Study)

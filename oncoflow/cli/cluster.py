@@ -1,0 +1,154 @@
+"""The commands for a platform team, and the following of a run on a cluster."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from oncoflow.cli.options import DEFAULT_STORE, Changes, Host, Source, StoreAddress, StudyName
+from oncoflow.errors import OncoflowError
+
+if TYPE_CHECKING:
+    from oncoflow.pipelines.remote import Kubeflow
+    from oncoflow.runs import Outcome
+    from oncoflow.store import Store
+    from oncoflow.study.schema import Study
+
+Profile = Annotated[str, Option(metavar="NAME", help="Your profile's namespace, on a multi-user Kubeflow.")]
+
+schedule = Typer(help="Create, list and stop recurring runs.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@schedule.command()
+def create(
+    study: StudyName,
+    cron: Annotated[str, Option(metavar="LINE", help="Five fields, as in '0 2 * * mon', in the server's time zone.")],
+    host: Host,
+    now: Annotated[bool, Option("--now", help="Also run once now, and follow that run.")] = False,
+    data: Source = None,
+    changes: Changes = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Run a study on a schedule, in place of any earlier schedule of that study."""
+    from oncoflow.cli.results import print_decision
+    from oncoflow.pipelines.cron import kfp_cron
+    from oncoflow.pipelines.definition import build_pipeline
+    from oncoflow.study.load import load_study
+
+    line = kfp_cron(cron)
+    settings, opened, kubeflow = connect(load_study(study, data=data, changes=changes or ()), store, host)
+    pipeline = build_pipeline(settings, store)
+    print(f"{settings.name} is scheduled for '{cron}', as {kubeflow.schedule(pipeline, line)}.", flush=True)
+    if now and (decision := run_to_end(kubeflow, pipeline, opened).decision):
+        print_decision(settings.name, decision)
+
+
+@schedule.command("list")
+def list_(host: Host, namespace: Profile = "kubeflow") -> None:
+    """List the schedules that are switched on."""
+    found = _kubeflow(host, namespace).schedules()
+    for item in found:
+        cron = item.trigger.cron_schedule.cron.partition(" ")[2] if item.trigger.cron_schedule else "periodic"
+        print(f"{item.display_name.removeprefix('oncoflow-')}  '{cron}'  {item.recurring_run_id}")
+    if not found:
+        print("Nothing is scheduled.")
+
+
+@schedule.command()
+def stop(
+    name: Annotated[str, Argument(metavar="NAME", help="A study's name, or a schedule's id.")],
+    host: Host,
+    namespace: Profile = "kubeflow",
+) -> None:
+    """Stop a schedule. A run in progress finishes, and the live model stays."""
+    kubeflow = _kubeflow(host, namespace)
+    found = [
+        item
+        for item in kubeflow.schedules()
+        if f"oncoflow-{name}" == item.display_name or name == item.recurring_run_id
+    ]
+    if not found:
+        raise OncoflowError(f"There is no schedule {name}. `oncoflow schedule list` shows them.")
+    for item in found:
+        kubeflow.stop(item.recurring_run_id)
+        print(f"Stopped {item.recurring_run_id}.")
+
+
+def doctor(
+    context: Annotated[str, Option(metavar="NAME", help="The cluster's context in your kubeconfig.")],
+    study: Annotated[str, Argument(metavar="[STUDY]", help="The study whose cluster settings to check.")] = "demo",
+    host: Annotated[str | None, Option(metavar="KFP_URL", help="Check this Kubeflow Pipelines server too.")] = None,
+    changes: Changes = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Check a cluster before a run, and give the fix for each failure."""
+    from itertools import chain
+
+    from oncoflow.cluster.doctor import attempt, examine
+    from oncoflow.cluster.kube import Kube
+    from oncoflow.cluster.settings import with_images
+    from oncoflow.study.load import load_study
+
+    cluster = with_images(load_study(study, changes=changes or ())).cluster
+    assert cluster
+
+    def pipelines() -> str:
+        _kubeflow(host or "", cluster.namespace).schedules()
+        return ""
+
+    kube, failures = Kube.from_context(context), 0
+    for finding in chain([attempt("Kubeflow Pipelines", pipelines)] if host else [], examine(kube, cluster, store)):
+        failures += bool(finding.problem)
+        print(f"FAIL  {finding.title}: {finding.problem}" if finding.problem else f"ok    {finding.title}", flush=True)
+    if failures:
+        raise OncoflowError(f"{failures} check(s) failed.")
+
+
+def weights(study: StudyName, changes: Changes = None, store: StoreAddress = DEFAULT_STORE) -> None:
+    """Copy a study's pretrained weights into the store, for clusters with no internet."""
+    from oncoflow.models.weights import keep_weights
+    from oncoflow.store import open_store
+    from oncoflow.study.load import load_study
+
+    recipes, opened = load_study(study, changes=changes or ()).recipes.values(), open_store(store)
+    for name in sorted({name for recipe in recipes for name in keep_weights(recipe, opened)}):
+        print(f"{name} is in {opened.address}.")
+
+
+def connect(study: "Study", store: str, host: str) -> tuple["Study", "Store", "Kubeflow"]:
+    """A study as the cluster gets it, its store and its server, once all that can be checked from here is."""
+    from oncoflow.cluster.settings import check_reachable, with_images
+    from oncoflow.pipelines.remote import Kubeflow
+    from oncoflow.store import open_store
+
+    check_reachable(study, store)
+    opened, study = open_store(store), with_images(study)
+    opened.names("models")
+    assert study.cluster
+    return study, opened, Kubeflow(host, study.cluster)
+
+
+def run_to_end(kubeflow: "Kubeflow", pipeline: Any, store: "Store") -> "Outcome":
+    """Submit a pipeline and follow it. A failed step's own message becomes ours."""
+    from oncoflow import runs
+
+    run = kubeflow.submit(pipeline)
+    print(f"Run: {kubeflow.link(run)}", file=sys.stderr)
+    try:
+        failure = kubeflow.follow(run, lambda line: print(line, file=sys.stderr))
+    except KeyboardInterrupt:
+        sys.exit(f"The run goes on. To cancel it, press Terminate at {kubeflow.link(run)}")
+    if not failure:
+        return runs.outcome(store, run)
+    try:
+        said = runs.errors(store, run) or [f"The step's log is at {kubeflow.link(run)}"]
+    except OncoflowError as error:
+        said = [str(error)]
+    raise OncoflowError(f"{failure} {said[-1]}")
+
+
+def _kubeflow(host: str, namespace: str) -> "Kubeflow":
+    from oncoflow.pipelines.remote import Kubeflow
+    from oncoflow.study.cluster import Cluster
+
+    return Kubeflow(host, Cluster.model_construct(namespace=namespace))

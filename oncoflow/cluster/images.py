@@ -1,0 +1,34 @@
+"""The names of the images. `python -m oncoflow.cluster.images` prints their tag, and needs no other package."""
+
+import hashlib
+from importlib import import_module
+from pathlib import Path
+
+from oncoflow import __version__
+
+NAMES = ("components", "predictor", "explainer")
+REGISTRY_VARIABLE = "ONCOFLOW_REGISTRY"
+
+_OUTSIDE_THE_LIBRARY = ("components", "pipelines", "serving")
+_SOURCE = (".py", ".html", ".css", ".js", ".md")
+
+
+def tag() -> str:
+    """The version and a digest of the source, so that a pipeline can only meet the code that it was compiled from."""
+    library = Path(str(import_module("oncoflow").__file__)).parent
+    # A checkout keeps three packages beside the library; a wheel keeps them inside.
+    beside = [library.parent / name for name in _OUTSIDE_THE_LIBRARY if not (library / name).is_dir()]
+    files = {
+        path.relative_to(library if root == library else library.parent).as_posix(): path
+        for root in (library, *beside)
+        for path in root.rglob("*")
+        if path.suffix in _SOURCE
+    }
+    summary = hashlib.sha256()
+    for name, path in sorted(files.items()):
+        summary.update(name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return f"{__version__}-{summary.hexdigest()[:12]}"
+
+
+if __name__ == "__main__":
+    print(tag())

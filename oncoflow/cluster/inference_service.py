@@ -1,0 +1,63 @@
+"""A bundle as a KServe InferenceService: one pod with the predictor and its explainer sidecar."""
+
+from oncoflow.cluster import pods
+from oncoflow.cluster.kube import Object
+from oncoflow.study.cluster import Cluster
+
+SERVICE_ACCOUNT = "oncoflow-serving"
+DIGEST_ANNOTATION = "oncoflow/digest"
+
+_PORT = 8080
+_START_SECONDS = 600
+
+
+def inference_service(service: str, model: str, store: str, digest: str, cluster: Cluster) -> Object:
+    """The InferenceService `service`, pinned to a bundle, which answers under the name `model`."""
+    serving, images = cluster.serving, cluster.images
+    bundle = f"{store.rstrip('/')}/bundles/{digest}"
+
+    def container(name: str, role: str) -> Object:
+        resources = getattr(serving, role)
+        command = ["python", "-m", "oncoflow.serving.pod", role, bundle]
+        environment = pods.threads(resources) | {"ONCOFLOW_STORE": store}
+        return pods.container(name, getattr(images, role), command, resources, environment, [pods.TOKEN_KEY])
+
+    def probe(path: str, **timing: int) -> Object:
+        return {"httpGet": {"path": path, "port": _PORT}, "timeoutSeconds": 5, **timing}
+
+    # The explainer has no probes: if it could make the pod unready, it could stop predictions.
+    predictor = container("kserve-container", "predictor") | {
+        "ports": [{"containerPort": _PORT, "protocol": "TCP"}],
+        "readinessProbe": probe(f"/v1/models/{model}", periodSeconds=5),
+        "startupProbe": probe("/v2/health/live", periodSeconds=5, failureThreshold=_START_SECONDS // 5),
+        "livenessProbe": probe("/v2/health/live", periodSeconds=20, failureThreshold=3),
+    }
+    spec = pods.pod_spec(cluster, [predictor, container("explainer", "explainer")]) | {
+        "serviceAccountName": SERVICE_ACCOUNT,
+        "minReplicas": serving.min_replicas,
+        "maxReplicas": serving.max_replicas,
+    }
+    if serving.mode == "knative":
+        spec |= {"scaleMetric": "concurrency", "scaleTarget": 4, "timeout": 600}
+        if serving.canary_percent < 100:
+            spec["canaryTrafficPercent"] = serving.canary_percent
+    else:
+        # An old pod goes only once a new one is ready, and waits for the Service to forget it first.
+        predictor["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", "5"]}}}
+        spec |= {
+            "scaleMetric": "cpu",
+            "scaleTarget": 50,
+            "terminationGracePeriodSeconds": 45,
+            "deploymentStrategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+        }
+    return {
+        "apiVersion": "serving.kserve.io/v1beta1",
+        "kind": "InferenceService",
+        "metadata": {
+            "name": service,
+            "namespace": serving.namespace,
+            "labels": pods.LABELS | ({} if service == model else {"networking.kserve.io/visibility": "cluster-local"}),
+            "annotations": {"serving.kserve.io/deploymentMode": serving.mode.capitalize(), DIGEST_ANNOTATION: digest},
+        },
+        "spec": {"predictor": spec},
+    }

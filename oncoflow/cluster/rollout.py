@@ -1,0 +1,74 @@
+"""Applies InferenceServices, and waits until they really serve the bundle that they name."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from oncoflow.cluster import pods
+from oncoflow.cluster.inference_service import inference_service
+from oncoflow.cluster.kube import INFERENCE_SERVICES, PODS, Kube, Object, pod_trouble, true_conditions
+from oncoflow.cluster.signals import stop_raises
+from oncoflow.digests import digest as digest_of
+from oncoflow.endpoint import Endpoint
+from oncoflow.errors import OncoflowError
+from oncoflow.study.cluster import Cluster
+
+_POLL_SECONDS = 0.5
+
+
+class Services:
+    """The live and the staging InferenceServices of one study."""
+
+    def __init__(self, kube: Kube, name: str, store: str) -> None:
+        self._kube, self._name, self._store = kube, name, store
+
+    @contextmanager
+    def staged(self, digest: str, cluster: Cluster, run: str) -> Iterator[Endpoint]:
+        """One replica of a bundle, on an InferenceService of this run's own, for as long as the block lasts."""
+        one = cluster.serving.model_copy(update={"min_replicas": 1, "max_replicas": 1, "canary_percent": 100})
+        # KServe joins name and namespace into one DNS label, so the name must stay short.
+        service = f"{self._name[:16].rstrip('-')}-staging-{digest_of(self._name, run, digest)[:6]}"
+        with stop_raises():
+            try:
+                yield self._roll_out(service, digest, cluster.model_copy(update={"serving": one}))
+            finally:
+                self._kube.delete(INFERENCE_SERVICES, one.namespace, service)
+
+    def make_live(self, digest: str, cluster: Cluster) -> Endpoint:
+        """Serve a bundle under the study's name. What was there keeps answering until the new pods are ready."""
+        return self._roll_out(self._name, digest, cluster)
+
+    def restore(self, digest: str, cluster: Cluster) -> None:
+        """Ask for an earlier bundle again, without waiting."""
+        self._kube.apply(INFERENCE_SERVICES, inference_service(self._name, self._name, self._store, digest, cluster))
+
+    def remove(self, cluster: Cluster) -> None:
+        """Delete the live InferenceService."""
+        self._kube.delete(INFERENCE_SERVICES, cluster.serving.namespace, self._name)
+
+    def _roll_out(self, service: str, digest: str, cluster: Cluster) -> Endpoint:
+        serving = cluster.serving
+        self._kube.apply(INFERENCE_SERVICES, inference_service(service, self._name, self._store, digest, cluster))
+        deadline = time.monotonic() + serving.ready_seconds
+        while True:
+            found = self._kube.get(INFERENCE_SERVICES, serving.namespace, service) or {}
+            # During a rollout the old pods keep the service Ready, so only an answer from the new bundle counts.
+            if "Ready" in true_conditions(found) and (address := found["status"].get("address", {}).get("url")):
+                endpoint = Endpoint(address, self._name, os.environ.get(pods.TOKEN_KEY))
+                if any(endpoint.serves(digest) for _ in range(100 // serving.canary_percent)):
+                    return endpoint
+            if time.monotonic() > deadline:
+                raise OncoflowError(
+                    f"The InferenceService {serving.namespace}/{service} did not serve the new model within "
+                    f"{serving.ready_seconds} s ({self._trouble(found, serving.namespace, service)}). Correct that, "
+                    "or raise cluster.serving.ready_seconds."
+                )
+            time.sleep(_POLL_SECONDS)
+
+    def _trouble(self, found: Object, namespace: str, service: str) -> str:
+        own = self._kube.find(PODS, namespace, f"serving.kserve.io/inferenceservice={service}")
+        conditions = found.get("status", {}).get("conditions") or []
+        said = [*map(pod_trouble, own), *(item.get("message") for item in conditions if item["status"] != "True")]
+        fallback = "it is ready, but its new pods or their explainers do not answer" if conditions else ""
+        return next(filter(None, said), fallback or "KServe's controller has not taken it up")

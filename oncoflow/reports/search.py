@@ -1,0 +1,16 @@
+"""The page of one candidate's trials."""
+
+from pathlib import Path
+
+from oncoflow.reports.pages import write_pages
+from oncoflow.tuning.trial import Search
+
+
+def write_search_report(folder: Path, name: str, search: Search) -> None:
+    """Write the trial table and its plot. They hold nothing of any patient."""
+    chart = None
+    if search.trials:
+        from oncoflow.reports import charts
+
+        chart = charts.search(name, search)
+    write_pages(folder, "search.html", True, table=None, name=name, search=search, chart=chart)

@@ -1,0 +1,59 @@
+"""What a run leaves in the store for whoever follows it from elsewhere."""
+
+import os
+import time
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from oncoflow.digests import digest
+from oncoflow.errors import OncoflowError
+from oncoflow.registry import Decision
+from oncoflow.store import Store
+
+RUN_VARIABLE = "ONCOFLOW_RUN"
+
+
+class Outcome(BaseModel):
+    """The keys of a run's results in the store, and its decision. What the run does not reach is None."""
+
+    plan: str | None = None
+    evaluation: str | None = None
+    decision: Decision | None = None
+
+
+def current() -> str:
+    """The id of the run that this step belongs to; on a cluster, KFP's own."""
+    return os.environ.get(RUN_VARIABLE, "")
+
+
+def record_outcome(store: Store, outcome: Outcome) -> None:
+    """Say how the current run ended."""
+    store.create(f"runs/{current()}/outcome.json", outcome.model_dump_json().encode())
+
+
+def outcome(store: Store, run: str) -> Outcome:
+    """How a run that succeeded ended."""
+    found = store.read(f"runs/{run}/outcome.json")
+    if found is None:
+        raise OncoflowError(
+            f"The run succeeded, but {store.address} has no record of it. Check that AWS_ENDPOINT_URL here and "
+            "in the cluster's Secret lead to the same service."
+        )
+    return Outcome.model_validate_json(found)
+
+
+def record_error(store: Store, message: str, job: str = "") -> None:
+    """Keep a step's message, or that of a trial of `job`, if the store can still be reached."""
+    if current():
+        with suppress(OncoflowError):
+            store.create(f"{_errors(current(), job)}/{time.time_ns()}.txt", message.encode())
+
+
+def errors(store: Store, run: str, job: str = "") -> list[str]:
+    """The messages of a run's failed steps, or of the failed trials of `job`, oldest first."""
+    return [entry.decode() for entry in store.entries(_errors(run, job))]
+
+
+def _errors(run: str, job: str) -> str:
+    return f"runs/{run}/errors{f'-{digest(job)[:12]}' if job else ''}"

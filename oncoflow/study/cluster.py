@@ -1,0 +1,125 @@
+"""The `cluster` section of a study: images, resources and serving. A run on one machine ignores it."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from oncoflow.study.base import Section
+
+Label = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")]
+Bytes = Annotated[str, Field(pattern=r"^[1-9]\d*(Mi|Gi|M|G)$")]
+Image = Annotated[str, Field(pattern=r"^[a-z0-9][\w.:/@-]*$")]
+
+
+class Resources(Section):
+    """What one container is given."""
+
+    cpu: PositiveFloat = 2
+    memory: Bytes = "4Gi"
+
+
+class Toleration(Section):
+    """A node taint to accept. With no `value`, any value is accepted."""
+
+    key: str
+    value: str | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = "NoSchedule"
+
+    def manifest(self) -> dict[str, str]:
+        """This toleration in Kubernetes' form."""
+        return self.model_dump(exclude_none=True) | {"operator": "Exists" if self.value is None else "Equal"}
+
+
+class Step(Resources):
+    """What a pipeline step is given, and how long and how often it may try."""
+
+    gpus: NonNegativeInt = 0
+    shared_memory: Bytes = "1Gi"
+    timeout_minutes: PositiveInt = 120
+    retries: NonNegativeInt = 2
+    tolerations: list[Toleration] = []
+    node_selector: dict[str, str] = {}
+
+
+class Light(Step):
+    """A step that mostly waits."""
+
+    cpu: PositiveFloat = 0.5
+    memory: Bytes = "2Gi"
+
+
+class Tune(Light):
+    """The step that waits for Katib."""
+
+    timeout_minutes: PositiveInt = 1440
+
+
+class Train(Step):
+    """A step that fits models."""
+
+    cpu: PositiveFloat = 4
+    memory: Bytes = "8Gi"
+    timeout_minutes: PositiveInt = 720
+
+
+class Steps(Section):
+    """Each step's settings. Katib's trials take those of `train` unless `trial` is given."""
+
+    ingest: Step = Step()
+    audit: Step = Step()
+    preprocess: Step = Step()
+    oversample: Light = Light()
+    tune: Tune = Tune()
+    trial: Train | None = None
+    train: Train = Train()
+    select: Step = Step()
+    evaluate: Step = Step()
+    release: Step = Step()
+
+
+class Images(Section):
+    """Images by name. One that is not given is what `make images` builds from this copy of oncoflow."""
+
+    components: Image | None = None
+    predictor: Image | None = None
+    explainer: Image | None = None
+
+
+class Serving(Section):
+    """The InferenceService."""
+
+    namespace: Label = "oncoflow"
+    mode: Literal["standard", "knative"] = "standard"
+    min_replicas: NonNegativeInt = 1
+    max_replicas: PositiveInt = 3
+    canary_percent: Annotated[int, Field(ge=1, le=100)] = 100
+    ready_seconds: PositiveInt = 900
+    predictor: Resources = Resources(memory="2Gi")
+    explainer: Resources = Resources(cpu=1)
+
+    @model_validator(mode="after")
+    def _fits_its_mode(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError("min_replicas must not be above max_replicas")
+        if self.mode == "standard" and (self.canary_percent < 100 or self.min_replicas == 0):
+            raise ValueError("a canary_percent below 100, and min_replicas of 0, need mode: knative")
+        return self
+
+
+class Cluster(Section):
+    """How a study runs on Kubeflow."""
+
+    namespace: Label = "kubeflow"
+    service_account: Label = "oncoflow-pipeline"
+    registry: Image | None = None
+    images: Images = Images()
+    pull_secret: Label | None = None
+    gpu_resource: str = "nvidia.com/gpu"
+    parallel_trials: PositiveInt = 2
+    steps: Steps = Steps()
+    serving: Serving = Serving()
+
+    def tolerations(self, step: Step) -> list[dict[str, str]]:
+        """A step's own tolerations and, if it has a GPU, the one for the taint that GPU nodes carry."""
+        gpu = [Toleration(key=self.gpu_resource)] if step.gpus else []
+        return [toleration.manifest() for toleration in (*step.tolerations, *gpu)]

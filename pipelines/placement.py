@@ -1,0 +1,56 @@
+"""How each task runs: whether it may be cached and, on a cluster, its image, resources and credentials."""
+
+from kfp import dsl, kubernetes
+
+from oncoflow.cluster import pods
+from oncoflow.cluster.settings import NAMESPACE_VARIABLE
+from oncoflow.runs import RUN_VARIABLE
+from oncoflow.study.cluster import Cluster
+
+# These read or change the world outside the pipeline.
+_NEVER_CACHED = ("ingest", "release")
+
+
+class Placer:
+    """Applies a study's `cluster` section, if it has one, to tasks."""
+
+    def __init__(self, cluster: Cluster | None) -> None:
+        self._cluster = cluster
+
+    def __call__(self, kind: str, task: dsl.PipelineTask) -> dsl.PipelineTask:
+        """Give a task the settings in `cluster.steps.<kind>`."""
+        task.set_caching_options(kind not in _NEVER_CACHED)
+        if (cluster := self._cluster) is None:
+            return task
+        step = getattr(cluster.steps, kind)
+        task.set_container_image(str(cluster.images.components))
+        task.set_cpu_request(f"{step.cpu:g}").set_cpu_limit(f"{step.cpu:g}")
+        task.set_memory_request(step.memory).set_memory_limit(step.memory)
+        if step.gpus:
+            task.set_accelerator_type(cluster.gpu_resource).set_accelerator_limit(step.gpus)
+        task.set_retry(step.retries, backoff_duration="30s", backoff_factor=2)
+        kubernetes.set_timeout(task, 60 * step.timeout_minutes)
+        for toleration in cluster.tolerations(step):
+            kubernetes.add_toleration(task, **toleration)
+        for label, value in step.node_selector.items():
+            kubernetes.add_node_selector(task, label, value)
+        if cluster.pull_secret:
+            kubernetes.set_image_pull_secrets(task, [cluster.pull_secret])
+        kubernetes.set_security_context(task, pods.USER, pods.USER, run_as_non_root=True)
+        kubernetes.empty_dir_mount(task, "oncoflow-tmp", "/tmp")
+        kubernetes.empty_dir_mount(task, "oncoflow-shm", "/dev/shm", "Memory", step.shared_memory)
+        for label, value in pods.LABELS.items():
+            kubernetes.add_pod_label(task, label, value)
+        _give_environment(task, kind)
+        for variable, value in pods.threads(step).items():
+            task.set_env_variable(variable, value)
+        return task
+
+
+def _give_environment(task: dsl.PipelineTask, kind: str) -> None:
+    required = [*pods.STORE_KEYS, *([pods.TOKEN_KEY] if kind == "release" else [])]
+    kubernetes.use_secret_as_env(task, pods.SECRET, {key: key for key in required})
+    kubernetes.use_secret_as_env(task, pods.SECRET, {key: key for key in pods.OPTIONAL_STEP_KEYS}, optional=True)
+    # In the environment, not in parameters, which are part of KFP's cache key.
+    kubernetes.use_field_path_as_env(task, NAMESPACE_VARIABLE, "metadata.namespace")
+    kubernetes.use_field_path_as_env(task, RUN_VARIABLE, "metadata.labels['pipeline/runid']")
