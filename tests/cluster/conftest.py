@@ -43,7 +43,7 @@ tuning: {trials: 4, random_trials: 1}
 explanations: {sample: 0}
 gate: {floors: {accuracy: 0.6}}
 cluster:
-  steps: {tune: {retries: 1}, release: {retries: 0}}
+  steps: {tune: {retries: 1}, train: {cpu: 1}, release: {retries: 0}}
   serving: {ready_seconds: 60}
 """
 
