@@ -10,8 +10,8 @@ from pydantic_core import to_jsonable_python
 
 # A new release of any of these can change what a step computes.
 _LIBRARIES = (
-    "captum", "numpy", "opencv-python-headless", "openvino", "optuna", "pillow", "pydicom",
-    "scikit-image", "scikit-learn", "scipy", "shap", "timm", "torch", "torchvision",
+    "captum", "imbalanced-learn", "numpy", "opencv-python-headless", "openvino", "optuna", "pillow", "pydicom",
+    "scikit-image", "scikit-learn", "scipy", "shap", "timm", "torch", "torchvision", "xgboost", "xgboost-cpu",
 )  # fmt: skip
 
 

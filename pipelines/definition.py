@@ -27,7 +27,7 @@ class Released(NamedTuple):
     deployment: dsl.Artifact
 
 
-_OUTPUTS = {"inspect": Inspected, "crossval": Evaluated, "run": Released}
+_OUTPUTS = {"inspect": Inspected, "crossval": Evaluated, "compare": Evaluated, "leaky": Evaluated, "run": Released}
 
 
 def argument(text: str) -> str:
@@ -37,7 +37,7 @@ def argument(text: str) -> str:
 
 
 def build_pipeline(settings: Study, address: str, mode: str = "run", folds: str = "") -> Any:
-    """A study's pipeline. `inspect` ends after the audit, and `crossval` after the evaluation."""
+    """A study's pipeline. `inspect` ends after the audit, and only `run` goes beyond the evaluation."""
     if mode != "inspect" and not settings.recipes:
         raise OncoflowError("The study has no candidates to train. Add one, or start the file with `extends: busi`.")
     default_study, place = argument(settings.model_dump_json()), Placer(settings.cluster)
@@ -58,7 +58,7 @@ def build_pipeline(settings: Study, address: str, mode: str = "run", folds: str 
             member = place("train", training.train_and_export(**common, job=job, search=search)).output
         winner = place("select", training.select(**common, split=split, members=dsl.Collected(member))).output
         metrics = place("evaluate", release.evaluate(**common, split=split, winner=winner)).outputs["metrics"]
-        if mode == "crossval":
+        if mode != "run":
             return Evaluated(split, metrics)
         version = place("release", release.register(**common, winner=winner, metrics=metrics)).output
         verdict = place("release", release.gate(**common, split=split, version=version, metrics=metrics)).output

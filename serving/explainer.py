@@ -17,7 +17,7 @@ from fastapi import FastAPI, Header
 from oncoflow.bundle.model import Model
 from oncoflow.errors import OncoflowError
 from oncoflow.explain.explainer import Explainer, Explanation
-from oncoflow.explain.methods import check_request
+from oncoflow.explain.methods import chosen_method
 from oncoflow.explain.overlay import png
 from oncoflow.images.faults import ImageTooLarge
 from oncoflow.registry import find_bundle
@@ -53,7 +53,7 @@ class ExplainerModel(kserve.Model):
     def _explain(self, body: bytes, query: dict[str, str]) -> dict[str, Any]:
         request, files = parse_v1(body, ExplainRequest, query, self._limits.explain_batch)
         try:
-            check_request(self._model.manifest, request.method, request.target)
+            method = request.method = chosen_method(self._model.manifest, request.method, request.target)
         except OncoflowError as error:
             raise Rejection(400, str(error)) from None
         pixels_left = self._limits.explain_pixels
@@ -65,7 +65,7 @@ class ExplainerModel(kserve.Model):
                     f"One request can explain {self._limits.explain_pixels:,} pixels in all. Send less at a time."
                 )
             pixels_left -= count
-            reply = _reply(self._explainer.explain(pixels, request.method, request.target), request)
+            reply = _reply(self._explainer.explain(pixels, method, request.target), request)
             return reply | ({"image_png": _encoded(pixels)} if request.image_png else {})
 
         def refuse(reason: str) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class PredictRequest(BaseModel):
 class ExplainOptions(BaseModel):
     """How to explain. With one file as the raw body, these go in the query string."""
 
-    method: str = Field("gradcam", description="gradcam, shap, lime or attention")
+    method: str | None = Field(None, description="gradcam, shap, lime or attention; by default the first that applies")
     target: str | None = Field(None, alias="class", description="The class to explain; by default the predicted one")
     map: bool = Field(True, description="Whether to return the map as rows of numbers")
     image_png: bool = Field(False, description="Whether to return the decoded image too")

@@ -30,6 +30,12 @@ def fit_calibration(logits: np.ndarray, labels: np.ndarray) -> Calibration:
     return Calibration(temperature=float(np.exp(best[0])), bias=best[1:].tolist())
 
 
+def calibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Logits after a calibration to their own labels, so that models of unlike scales can be compared."""
+    fitted = fit_calibration(logits, labels)
+    return logits / fitted.temperature + fitted.bias
+
+
 def fit_thresholds(
     logits: np.ndarray,
     labels: np.ndarray,

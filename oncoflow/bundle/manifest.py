@@ -13,7 +13,7 @@ from oncoflow import NOTICE
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.parallel import thread_map
-from oncoflow.study.recipe import Preprocess
+from oncoflow.study.inputs import Preprocess
 
 FORMAT = 1
 MANIFEST = "bundle.json"
@@ -47,16 +47,32 @@ class Architecture(BaseModel):
     head: Literal["attention", "pooled"]
     channels: int
     width: int = 0
+    batch_norm: bool = False
     copies: int = 1
 
 
+class Vector(BaseModel):
+    """What a classifier reads: a backbone's maps averaged over `grid` × `grid` cells, or hand-made `features`."""
+
+    classifier: str
+    backbone: str = ""
+    grid: int = 1
+    features: list[str] = []
+
+
 class Member(BaseModel):
-    """One exported model, in the bundle's folder of this name."""
+    """One exported model, in the bundle's folder of this name: a network, or a classifier on a vector."""
 
     name: str
     family: str
-    architecture: Architecture
+    architecture: Architecture | None = None
+    vector: Vector | None = None
     weights_licence: str = ""
+
+    @property
+    def backbone(self) -> str:
+        """The name of the network in this member, or an empty string."""
+        return next(found.backbone for found in (self.architecture, self.vector) if found)
 
 
 class Manifest(BaseModel):

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from oncoflow.bundle.answers import Prediction, Status, defect, judge, probabilities
-from oncoflow.bundle.graph import Graph
 from oncoflow.bundle.manifest import SEEN, read_bundle
+from oncoflow.bundle.members import load_member
 from oncoflow.bundle.novelty import Novelty, embed
-from oncoflow.images.preprocess import prepare
+from oncoflow.images.preprocess import Window, prepare
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Assessment:
     """Everything known about one picture. Unlike a `Prediction`, it has probabilities even if refused."""
 
     image: np.ndarray
+    window: Window
     forward: Pass
     probabilities: np.ndarray
     novelty: float
@@ -39,13 +40,12 @@ class Model:
         self.folder = folder
         self.manifest, self.digest = read_bundle(folder)
         self.version = f"{self.manifest.name}@{self.digest[:12]}"
-        members = [folder / member.name for member in self.manifest.members]
-        self._graphs = [Graph(member, throughput=throughput) for member in members]
-        self._novelties = [Novelty.load(member) for member in members]
+        self.members = [load_member(folder / found.name, found, throughput) for found in self.manifest.members]
+        self._novelties = [Novelty.load(folder / found.name) for found in self.manifest.members]
 
     def forward(self, image: np.ndarray) -> Pass:
         """Run every member on a prepared image."""
-        logits, features = zip(*(graph(image) for graph in self._graphs), strict=True)
+        logits, features = zip(*(member(image) for member in self.members), strict=True)
         return Pass(np.mean(logits, axis=0), list(features))
 
     def chances(self, image: np.ndarray) -> np.ndarray:
@@ -54,12 +54,13 @@ class Model:
 
     def assess(self, pixels: np.ndarray) -> Assessment:
         """Assess a decoded picture."""
-        image = prepare(pixels, self.manifest.preprocess)
+        image, window = prepare(pixels, self.manifest.preprocess)
         forward = self.forward(image)
         chances = probabilities(forward.logits, self.manifest.calibration)
         pairs = zip(self._novelties, forward.features, strict=True)
         novelty = float(np.mean([statistics.distance(embed(features)) for statistics, features in pairs]))
-        return Assessment(image, forward, chances, novelty, *judge(chances, novelty, defect(pixels), self.manifest))
+        status, reason = judge(chances, novelty, defect(pixels), self.manifest)
+        return Assessment(image, window, forward, chances, novelty, status, reason)
 
     def answer(self, assessment: Assessment) -> Prediction:
         """An assessment as users see it."""

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from oncoflow.cli import cluster, models, predict, studies
+from oncoflow.cli import cluster, comparison, models, predict, studies
 from oncoflow.errors import OncoflowError, explained
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ for command in (
     studies.run,
     studies.inspect,
     studies.crossval,
+    comparison.compare,
     studies.evaluate,
     studies.compile,
     predict.predict,

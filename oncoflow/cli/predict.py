@@ -53,14 +53,16 @@ def explain(
     model: ModelName,
     files: Files,
     out: Out,
-    method: Annotated[str, Option(help="gradcam, shap, lime or attention.")] = "gradcam",
+    method: Annotated[
+        str | None, Option(help="gradcam, shap, lime or attention. [default: the first that applies]")
+    ] = None,
     target: Annotated[str | None, Option("--class", help="The class to explain. [default: the predicted one]")] = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Write each file's overlay (<stem>.png) and map (<stem>.npy), at the image's own size."""
     from oncoflow.bundle.model import Model
     from oncoflow.cli.answers import write_explanations
-    from oncoflow.explain.methods import check_request
+    from oncoflow.explain.methods import chosen_method
     from oncoflow.files import check_output
     from oncoflow.registry import find_bundle
 
@@ -71,8 +73,7 @@ def explain(
         raise OncoflowError(f"An overlay would replace its own image in {out}. Choose another --out.")
     check_output(out)
     loaded = Model(find_bundle(model, store))
-    check_request(loaded.manifest, method.lower(), target)
-    _fail_for(write_explanations(loaded, files, method.lower(), target, out))
+    _fail_for(write_explanations(loaded, files, chosen_method(loaded.manifest, method, target), target, out))
 
 
 def serve(

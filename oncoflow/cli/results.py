@@ -2,10 +2,11 @@
 
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from oncoflow.cli.options import DEFAULT_STORE
+from oncoflow.evaluation.metrics import HEADLINES, named
 from oncoflow.files import output_folder
 from oncoflow.registry import Decision
 from oncoflow.reports.tables import CARD, PROBES, REPORT, SHARED_REPORT, read_metrics
@@ -28,11 +29,15 @@ def print_headlines(evaluation: Path) -> None:
     """Print an evaluation's main figures."""
     metrics = read_metrics(evaluation)
     print(f"On {metrics['images']:,} held-out images (95% intervals):")
-    for name in ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc"):
-        if metrics[name] is not None:
-            low, high = metrics["intervals"][name]
-            title = "AUC" if name == "auc" else name.replace("_", " ")
-            print(f"  {title:<18} {metrics[name]:.3f}  ({low:.3f} to {high:.3f})")
+    for name in HEADLINES:
+        print(interval_line(named(name), metrics[name], metrics["intervals"][name]))
+
+
+def interval_line(title: str, value: float | None, interval: Sequence[float] | None) -> str:
+    """One line of a list of figures."""
+    if value is None or interval is None:
+        return f"  {title:<18} cannot be measured on these images"
+    return f"  {title:<18} {value:.3f}  ({interval[0]:.3f} to {interval[1]:.3f})"
 
 
 def print_decision(name: str, decision: Decision) -> None:

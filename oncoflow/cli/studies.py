@@ -8,8 +8,6 @@ from typer import Option
 from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Out, Source, StoreAddress, StudyName
 
 if TYPE_CHECKING:
-    from oncoflow.runs import Outcome
-    from oncoflow.store import Store
     from oncoflow.study.schema import Study
 
 
@@ -23,11 +21,12 @@ def run(
 ) -> None:
     """Run the whole pipeline, from images to a registered model and its report."""
     from oncoflow.cli import results
+    from oncoflow.cli.execution import execute
     from oncoflow.reports.tables import REPORT
 
     settings = _load(study, data, changes)
     out = out or Path("out") / settings.name
-    opened, outcome = _execute(settings, store, out, "run", host=host)
+    opened, outcome = execute(settings, store, out, "run", host=host)
     assert outcome.plan and outcome.evaluation and outcome.decision
     evaluation, decision = opened.folder(outcome.evaluation), outcome.decision
     reference = f"{settings.name}@{decision.version}"
@@ -51,10 +50,11 @@ def inspect(
 ) -> None:
     """Ingest, audit and split the data, and train nothing."""
     from oncoflow.cli import results
+    from oncoflow.cli.execution import execute
     from oncoflow.data.plan import Plan
     from oncoflow.reports.tables import REPORT
 
-    opened, outcome = _execute(_load(study, data, changes), store, out, "inspect")
+    opened, outcome = execute(_load(study, data, changes), store, out, "inspect")
     assert outcome.plan
     folder = opened.folder(outcome.plan)
     rows = Plan.load(folder / "plan.json").table.rows
@@ -69,17 +69,20 @@ def crossval(
     out: Out,
     data: Source = None,
     folds: Annotated[Path | None, Option(metavar="CSV", help="Your own folds: columns path and fold.")] = None,
+    leakage: Annotated[bool, Option("--leakage-gap", help="Also show what a random split would report.")] = False,
     changes: Changes = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Tune, train and select inside each fold, and score every image out of fold."""
     from oncoflow.cli import results
+    from oncoflow.cli.comparison import leakage_gap
+    from oncoflow.cli.execution import evaluated
 
-    opened, outcome = _execute(
-        _load(study, data, changes), store, out, "crossval", str(folds.absolute()) if folds else ""
-    )
-    assert outcome.evaluation
-    results.deliver_evaluation(out, opened.folder(outcome.evaluation))
+    settings, sheet = _load(study, data, changes), str(folds.absolute()) if folds else ""
+    grouped = evaluated(settings, store, out, "crossval", sheet)
+    results.deliver_evaluation(out, grouped)
+    if leakage:
+        leakage_gap(settings, store, out, sheet, grouped)
 
 
 def evaluate(
@@ -125,22 +128,3 @@ def _load(study: str, data: str | None, changes: list[str] | None) -> "Study":
     from oncoflow.study.load import load_study
 
     return load_study(study, data=data, changes=changes or ())
-
-
-def _execute(
-    study: "Study", store: str, out: Path, mode: str, folds: str = "", host: str | None = None
-) -> tuple["Store", "Outcome"]:
-    from oncoflow.cli.cluster import connect, run_to_end
-    from oncoflow.cli.display import displayed
-    from oncoflow.files import check_output
-    from oncoflow.pipelines.definition import build_pipeline
-    from oncoflow.pipelines.local import run_locally
-    from oncoflow.store import open_store
-
-    check_output(out)
-    if host is not None:
-        study, opened, kubeflow = connect(study, store, host)
-        return opened, run_to_end(kubeflow, build_pipeline(study, store), opened)
-    opened = open_store(store)
-    with displayed() as display:
-        return opened, run_locally(study, opened, display, mode, folds)

@@ -17,6 +17,8 @@ _EPOCHS_BEFORE_STOPPING = 3
 
 def experiment(job: Job, tuning: Tuning, cluster: Cluster, namespace: str, store: str, run: str) -> Object:
     """The Experiment of one job in one run. A retry of the step gives the same name."""
+    bayesian = {"base_estimator": "GP", "acq_func": "EI", "n_initial_points": tuning.random_trials}
+    algorithm, settings = ("bayesianoptimization", bayesian) if tuning.method == "bayesian" else ("random", {})
     spec = V1beta1ExperimentSpec.from_dict(
         {
             "objective": {
@@ -26,13 +28,7 @@ def experiment(job: Job, tuning: Tuning, cluster: Cluster, namespace: str, store
                 # The default is the best epoch, which the final fit, with its last weights, does not keep.
                 "metricStrategies": [{"name": name, "value": "latest"} for name in (METRIC, DIVERGED)],
             },
-            "algorithm": _algorithm(
-                "bayesianoptimization",
-                base_estimator="GP",
-                acq_func="EI",
-                n_initial_points=tuning.random_trials,
-                random_state=job.seed,
-            ),
+            "algorithm": _algorithm(algorithm, random_state=job.seed, **settings),
             "earlyStopping": _algorithm(
                 "medianstop", min_trials_required=tuning.random_trials, start_step=_EPOCHS_BEFORE_STOPPING
             ),

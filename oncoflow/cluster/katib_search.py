@@ -30,6 +30,10 @@ def search(job: Job, tuning: Tuning, store: Store, cluster: Cluster, kube: Kube,
     ended: dict[str, Object] = {}
     causes = ["Katib started no trial in time"]
 
+    def so_far() -> Search:
+        in_order = sorted(ended.values(), key=lambda trial: trial["metadata"]["creationTimestamp"])
+        return Search(trials=[read_trial(job, trial) for trial in in_order])
+
     def endings() -> Iterator[str]:
         while True:
             found = kube.get(EXPERIMENTS, namespace, name)
@@ -45,6 +49,8 @@ def search(job: Job, tuning: Tuning, store: Store, cluster: Cluster, kube: Kube,
             del causes[:-1]
             if true_conditions(found).keys() & {"Succeeded", "Failed"} or time.monotonic() > deadline:
                 return
+            if so_far().best and so_far().has_stalled(tuning):
+                return
             time.sleep(_POLL_SECONDS)
 
     try:
@@ -57,8 +63,7 @@ def search(job: Job, tuning: Tuning, store: Store, cluster: Cluster, kube: Kube,
             kube.delete(EXPERIMENTS, namespace, name)
         raise
     kube.delete(EXPERIMENTS, namespace, name)
-    in_order = sorted(ended.values(), key=lambda trial: trial["metadata"]["creationTimestamp"])
-    found = Search(trials=[read_trial(job, trial) for trial in in_order])
+    found = so_far()
     if not found.best:
         cause = (runs.errors(store, runs.current(), job.key) or causes)[-1].rstrip(".")
         raise OncoflowError(f"No trial of {job.name} succeeded. {cause}. `oncoflow doctor` checks the cluster.")

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from oncoflow.data.table import Record, Table
 
-Scheme = Literal["holdout", "folds", "patients"]
+Scheme = Literal["holdout", "folds", "patients", "leaky"]
 
 FINAL = "final"
 

@@ -57,9 +57,10 @@ def prepare_images(plan: Plan, study: Study, store: Store) -> str:
     size = study.preprocess.size
 
     def load(row: Row) -> tuple[np.ndarray, np.ndarray]:
+        image, window = prepare(stored_pixels(store, row.file), study.preprocess)
         mask = lesion_mask(store, row)
-        small = resize_map(np.zeros((1, 1)) if mask is None else mask, (MASK_SIDE, MASK_SIDE))
-        return prepare(stored_pixels(store, row.file), study.preprocess), np.rint(small * 255)
+        small = resize_map(np.zeros((1, 1)) if mask is None else window.cut(mask), (MASK_SIDE, MASK_SIDE))
+        return image, np.rint(small * 255)
 
     def build(folder: Path) -> None:
         images = np.lib.format.open_memmap(folder / "images.npy", "w+", np.uint8, (len(rows), size, size, 3))

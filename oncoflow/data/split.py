@@ -61,23 +61,53 @@ def split_once(table: Table, copies: Sequence[Link], study: Study, earlier: Mapp
 def plan_crossval(table: Table, copies: Sequence[Link], study: Study, given: Mapping[str, str] | None) -> Plan:
     """One round for each fold: the folds in `given`, by path, or else grouped ones of our own."""
     rows = table.rows
-    for row in rows:
-        if given is not None and row.usable and row.path not in given:
-            row.exclude("It is not in the sheet of folds.")
+    _keep_listed(rows, given)
     form_groups(rows, copies, {})
     if given is None and _has_few_patients(rows, study):
         return Plan(table=table, scheme="patients", rounds=_leave_patients_out(rows, study))
     _check_classes(rows, study, MIN_GROUPS)
     if given is None:
-        folds = _folds(rows, _usable(rows), max(study.split.folds, MIN_GROUPS), study.split.seed)
-        given = {rows[index].path: str(number) for number, fold in enumerate(folds) for index in fold}
-    for index in _usable(rows):
-        rows[index].split = f"fold-{given[rows[index].path]}"
+        _draw_folds(rows, study.split.folds, study)
+    else:
+        for index in _usable(rows):
+            rows[index].split = f"fold-{given[rows[index].path]}"
     for group in by_group(rows).values():
         if len({row.split for row in group}) > 1:
             for row in group:
                 row.remark("The given folds divide its group, so no model that scores the group trains on it.")
     return Plan(table=table, scheme="folds", rounds=_round_per_fold(rows, study))
+
+
+def plan_comparison(table: Table, copies: Sequence[Link], study: Study, store: Store) -> Plan:
+    """Folds without a run's test groups, so that acting on a comparison selects nothing on them."""
+    table = plan_run(table, copies, study, store).table
+    for row in table.rows:
+        if row.split == "test":
+            row.exclude("It is kept for the test of `oncoflow run`.")
+    return plan_crossval(table, copies, study, None)
+
+
+def plan_leaky(table: Table, study: Study, given: Mapping[str, str] | None) -> Plan:
+    """Folds of single images, drawn at random, which copies and patients cross. No model of it can be registered."""
+    rows = table.rows
+    _keep_listed(rows, given)
+    for index in _usable(rows):
+        rows[index].group = f"image-{index}"
+    _check_classes(rows, study, MIN_GROUPS)
+    _draw_folds(rows, len(set(given.values())) if given else study.split.folds, study)
+    return Plan(table=table, scheme="leaky", rounds=_round_per_fold(rows, study))
+
+
+def _keep_listed(rows: Sequence[Row], given: Mapping[str, str] | None) -> None:
+    for row in rows:
+        if given is not None and row.usable and row.path not in given:
+            row.exclude("It is not in the sheet of folds.")
+
+
+def _draw_folds(rows: Sequence[Row], count: int, study: Study) -> None:
+    for number, fold in enumerate(_folds(rows, _usable(rows), max(count, MIN_GROUPS), study.split.seed)):
+        for index in fold:
+            rows[index].split = f"fold-{number}"
 
 
 def _usable(rows: Sequence[Row]) -> list[int]:

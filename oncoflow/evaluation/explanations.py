@@ -12,7 +12,7 @@ from oncoflow.bundle.model import Assessment, Model, Pass
 from oncoflow.data.table import Row
 from oncoflow.explain import measures
 from oncoflow.explain.explainer import method_function
-from oncoflow.explain.methods import SIGNED
+from oncoflow.explain.methods import SIGNED, methods_of
 from oncoflow.explain.overlay import overlay
 from oncoflow.explain.subject import Subject
 from oncoflow.images.preprocess import resize_map
@@ -59,7 +59,8 @@ class ExplanationScores:
         target = int(case.probabilities.argmax())
         lesion = lesion if lesion is not None and lesion.any() else None
         sampled = row.path in self._sample
-        methods = [method for method in self.tallies if sampled or (method == "gradcam" and lesion is not None)]
+        asked = [method for method in methods_of(model.manifest) if method in self.tallies]
+        methods = [method for method in asked if sampled or (method == "gradcam" and lesion is not None)]
         if not methods:
             return
         if self._subject is None or self._subject[0] != model.digest:
@@ -69,7 +70,7 @@ class ExplanationScores:
         for method, values in maps.items():
             tally = self.tallies[method]
             if lesion is not None:
-                tally.hits.append(measures.peak_in_lesion(values, lesion))
+                tally.hits.append(measures.peak_in_lesion(values, case.window.cut(lesion)))
                 tally.centre_hits.append(measures.centre_in_lesion(lesion))
             if sampled:
                 curves = measures.deletion_and_insertion(case.image, values, lambda image: model.chances(image)[target])
@@ -78,7 +79,7 @@ class ExplanationScores:
                 scrambled = method_function(method)(subject.randomised(self._seed), case, target)
                 tally.correlations.append(measures.rank_correlation(values, scrambled))
         if sampled:
-            self._keep(row, pixels, model.manifest.classes[target], float(case.probabilities[target]), maps)
+            self._keep(row, pixels, case, model.manifest.classes[target], maps)
 
     def summary(self) -> dict[str, Any]:
         """Each method's mean scores, for `metrics.json`."""
@@ -104,17 +105,17 @@ class ExplanationScores:
         }
 
     def _keep(
-        self, row: Row, pixels: np.ndarray, predicted: str, probability: float, maps: dict[str, np.ndarray]
+        self, row: Row, pixels: np.ndarray, case: Assessment, predicted: str, maps: dict[str, np.ndarray]
     ) -> None:
         if "shap" in maps:
             cells = resize_map(maps["shap"], _SUMMARY_GRID) * (maps["shap"].size / np.prod(_SUMMARY_GRID))
             self.shap_by_class.setdefault(predicted, []).append(cells)
         if len(self.examples) < _MAX_EXAMPLES:
             overlays = {
-                method: thumbnail(overlay(pixels, resize_map(values, pixels.shape[:2]), signed=method in SIGNED))
+                method: thumbnail(overlay(pixels, case.window.paste(values), signed=method in SIGNED))
                 for method, values in maps.items()
             }
-            self.examples.append(Example(row.label, predicted, probability, thumbnail(pixels), overlays))
+            self.examples.append(Example(row.label, predicted, case.probabilities.max(), thumbnail(pixels), overlays))
 
 
 def _remembered(model: Model, passes: dict[bytes, Pass], image: np.ndarray) -> Pass:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from oncoflow.evaluation.metrics import named
 from oncoflow.study.schema import Gate
 
 
@@ -10,7 +11,7 @@ def shortfalls(metrics: Mapping[str, Any], gate: Gate) -> list[str]:
     """Each floor that is missed, in words. A figure that could not be measured misses its floor."""
     missed = []
     for name, floor in gate.floors.items():
-        title = "AUC" if name == "auc" else name.replace("_", " ")
+        title = named(name)
         if metrics[name] is None:
             missed.append(f"{title} could not be measured, since the held-out images lack a class")
         elif metrics[name] < floor:

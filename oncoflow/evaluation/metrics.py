@@ -1,7 +1,7 @@
 """Classification figures, with intervals from resampling whole groups."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,12 @@ import numpy as np
 
 RESAMPLES = 1000
 CALIBRATION_BINS = 10
+HEADLINES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc")
+
+
+def named(figure: str) -> str:
+    """A figure's name in words."""
+    return "AUC" if figure == "auc" else figure.replace("_", " ")
 
 
 @dataclass(frozen=True)
@@ -21,11 +27,26 @@ class Outcomes:
     probabilities: np.ndarray
     statuses: np.ndarray
     groups: np.ndarray
+    calls: np.ndarray | None = None
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        """Each image's most probable class."""
-        return self.probabilities.argmax(axis=1)
+        """Each image's most probable class, unless `calls` says otherwise."""
+        return self.probabilities.argmax(axis=1) if self.calls is None else self.calls
+
+    def only(self, chosen: np.ndarray) -> "Outcomes":
+        """The outcomes of some of the images."""
+        arrays: dict[str, Any] = {
+            n: getattr(self, n)[chosen] for n in ("labels", "probabilities", "statuses", "groups")
+        }
+        return replace(self, **arrays, calls=None if self.calls is None else self.calls[chosen])
+
+    def cancer_or_not(self) -> "Outcomes":
+        """The same answers in two classes. A call of cancer stays one whose most probable class is a cancer."""
+        sick = self.cancer_classes.astype(int)
+        chances = self.probabilities @ np.eye(2)[sick]
+        classes, calls = ("other", "cancer"), sick[self.predicted]
+        return Outcomes(classes, classes[1:], sick[self.labels], chances, self.statuses, self.groups, calls)
 
     @cached_property
     def cancer_classes(self) -> np.ndarray:
@@ -61,10 +82,14 @@ class Outcomes:
             }
             figures = {
                 "accuracy": hits.sum() / total,
-                "balanced_accuracy": (hits / truths)[truths > 0].mean(),
+                "balanced_accuracy": (hits / truths)[truths > 0].sum() / (truths > 0).sum(),
                 "sensitivity": mean(called_sick, sick),
                 "specificity": mean(~called_sick, ~sick),
                 "auc": _auc(self._ranks[-1], sick, weights),
+                "kappa": kappa(table),
+                "index_mae": mean(np.abs(self.predicted - self.labels)),
+                "index_mse": (squared := mean(np.square(self.predicted - self.labels))),
+                "index_rmse": np.sqrt(squared),
                 "calibration_error": np.abs(np.bincount(bins, weights * (right - confidence))).sum() / total,
                 "brier": mean(np.square(self.probabilities).sum(axis=1) - 2 * chance_of_truth + 1),
                 "log_loss": mean(-np.log(chance_of_truth.clip(1e-15))),
@@ -85,6 +110,12 @@ class Outcomes:
         return [np.unique(score, return_inverse=True)[1] for score in scores]
 
 
+def kappa(table: np.ndarray) -> float:
+    """Cohen's kappa of a confusion matrix; NaN if chance alone would agree every time."""
+    total, chance = table.sum(), table.sum(0) @ table.sum(1)
+    return float((total * table.trace() - chance) / (total**2 - chance)) if total**2 > chance else np.nan
+
+
 def _auc(ranks: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
     positives, negatives = np.bincount(ranks, weights * positive), np.bincount(ranks, weights * ~positive)
     return (positives * (negatives.cumsum() - negatives / 2)).sum() / (positives.sum() * negatives.sum())
@@ -98,18 +129,28 @@ def group_resamples(groups: np.ndarray, seed: int = 0) -> Iterator[np.ndarray]:
         yield np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))[member_of]
 
 
+def estimate(figures: Callable[[np.ndarray], Mapping[str, float]], groups: np.ndarray) -> dict[str, dict[str, Any]]:
+    """The `value` and the 95% percentile `interval` of each figure, given a function of the images' weights.
+
+    Either is None where it is undefined.
+    """
+    drawn = np.array([list(figures(weights).values()) for weights in group_resamples(groups)])
+    found = {}
+    for (name, value), draws in zip(figures(np.ones(len(groups))).items(), drawn.T, strict=True):
+        defined = draws[np.isfinite(draws)]
+        interval = np.percentile(defined, (2.5, 97.5)).tolist() if len(defined) else None
+        found[name] = {"value": value if np.isfinite(value) else None, "interval": interval}
+    return found
+
+
 def summarise(outcomes: Outcomes) -> dict[str, Any]:
     """The content of `metrics.json`: each figure, None if undefined, and its 95% percentile interval."""
-    figures = outcomes.figures()
-    drawn = np.array([list(outcomes.figures(weights).values()) for weights in group_resamples(outcomes.groups)])
     values: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
     intervals: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
-    for (key, value), draws in zip(figures.items(), drawn.T, strict=True):
+    for key, found in estimate(outcomes.figures, outcomes.groups).items():
         name, _, label = key.partition("/")
-        defined = draws[np.isfinite(draws)]
-        (values["per_class"][label] if label else values)[name] = value if np.isfinite(value) else None
-        interval = np.percentile(defined, (2.5, 97.5)).tolist() if len(defined) else None
-        (intervals["per_class"][label] if label else intervals)[name] = interval
+        (values["per_class"][label] if label else values)[name] = found["value"]
+        (intervals["per_class"][label] if label else intervals)[name] = found["interval"]
     return {
         "images": len(outcomes.labels),
         "groups": len(np.unique(outcomes.groups)),

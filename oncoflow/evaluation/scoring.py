@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic_core import to_json
@@ -14,10 +14,14 @@ from oncoflow.data.ingest import stored_pixels
 from oncoflow.data.prepared import lesion_mask
 from oncoflow.data.table import Row
 from oncoflow.endpoint import Probe
-from oncoflow.evaluation.metrics import Outcomes
+from oncoflow.evaluation.metrics import Outcomes, summarise
+from oncoflow.evaluation.readers import beside_reader
+from oncoflow.evaluation.subgroups import by_subgroup
 from oncoflow.progress import track
 from oncoflow.reports.tables import PROBES
 from oncoflow.store import Store
+from oncoflow.study.analysis import Analysis
+from oncoflow.study.schema import Study
 
 if TYPE_CHECKING:
     from oncoflow.evaluation.explanations import ExplanationScores
@@ -33,6 +37,15 @@ class Scored:
     logits: np.ndarray
     probabilities: np.ndarray
     status: str
+
+
+def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores | None":
+    """What will score the explanations of these rows, if the study asks for any. It loads torch."""
+    if not study.explanations.methods:
+        return None
+    from oncoflow.evaluation.explanations import ExplanationScores
+
+    return ExplanationScores(rows, study.explanations, study.seed)
 
 
 def score_rows(
@@ -57,6 +70,13 @@ def write_probes(folder: Path, model: Model, rows: Sequence[Row], store: Store) 
     answers = (model.answer(model.assess(stored_pixels(store, file))) for file in files)
     probes = [Probe(file=file, probabilities=found.probabilities) for file, found in zip(files, answers, strict=True)]
     (folder / PROBES).write_bytes(to_json(probes))
+
+
+def analyse(scored: Sequence[Scored], outcomes: Outcomes, settings: Analysis) -> dict[str, Any]:
+    """The figures overall, by subgroup and beside the reader."""
+    rows = [item.row for item in scored]
+    reader = {"reader": beside_reader(rows, outcomes, settings.reader)} if settings.reader else {}
+    return summarise(outcomes) | {"subgroups": by_subgroup(rows, outcomes, settings.subgroups)} | reader
 
 
 def outcomes_of(scored: Sequence[Scored], classes: Sequence[str], cancer: Sequence[str]) -> Outcomes:

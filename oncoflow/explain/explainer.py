@@ -8,10 +8,9 @@ import numpy as np
 
 from oncoflow.bundle.answers import Prediction
 from oncoflow.bundle.model import Assessment, Model
-from oncoflow.explain.methods import SIGNED, check_request
+from oncoflow.explain.methods import SIGNED, chosen_method
 from oncoflow.explain.overlay import overlay
 from oncoflow.explain.subject import Subject
-from oncoflow.images.preprocess import resize_map
 
 Attribute = Callable[[Subject, Assessment, int], np.ndarray]
 
@@ -50,14 +49,12 @@ class Explainer:
     def explain(self, pixels: np.ndarray, method: str, target: str | None = None) -> Explanation:
         """Explain `target`, or else the predicted class."""
         classes = self.model.manifest.classes
-        check_request(self.model.manifest, method, target)
+        method = chosen_method(self.model.manifest, method, target)
         case = self.model.assess(pixels)
         prediction = self.model.answer(case)
         if prediction.label is None:
             return Explanation(prediction)
         target = target or prediction.label
         values = method_function(method)(self.subject, case, classes.index(target))
-        full = resize_map(values, pixels.shape[:2])
-        if method == "shap":  # Shares of a probability: the sum must survive the change of size.
-            full *= values.size / full.size
+        full = case.window.paste(values, keep_sum=method == "shap")  # SHAP's values are shares of a probability.
         return Explanation(prediction, target, full, overlay(pixels, full, signed=method in SIGNED))

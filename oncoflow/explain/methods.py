@@ -15,15 +15,26 @@ LEGENDS = {
 SIGNED = frozenset({"shap", "lime"})
 
 
+_NEEDS = {
+    "gradcam": "Grad-CAM needs gradients, and this model ends in a classifier on features, which has none.",
+    "attention": "Only the frozen-head family has lesion attention.",
+}
+
+
 def methods_of(manifest: Manifest) -> list[str]:
-    """The methods that apply to a model."""
-    attends = any(member.architecture.head == "attention" for member in manifest.members)
-    return [method for method in TITLES if method != "attention" or attends]
+    """The methods that apply to a model. The first is its default."""
+    heads = [member.architecture.head if member.architecture else None for member in manifest.members]
+    applies = {"gradcam": all(heads), "attention": "attention" in heads}
+    return [method for method in TITLES if applies.get(method, True)]
 
 
-def check_request(manifest: Manifest, method: str, target: str | None) -> None:
-    """Stop unless the model can explain this class by this method."""
-    if method not in (methods := methods_of(manifest)):
-        raise OncoflowError(f"This model has no explanation method {method[:40]!r}. Use one of: {', '.join(methods)}.")
+def chosen_method(manifest: Manifest, method: str | None, target: str | None) -> str:
+    """The method asked for, or the model's default. Stops unless the model can explain this class by it."""
+    methods = methods_of(manifest)
+    method = methods[0] if method is None else method.lower()
+    if method not in methods:
+        why = _NEEDS.get(method, f"There is no explanation method {method[:40]!r}.")
+        raise OncoflowError(f"{why} Use one of: {', '.join(methods)}.")
     if target is not None and target not in manifest.classes:
         raise OncoflowError(f"This model has no class {target[:40]!r}. Use one of: {', '.join(manifest.classes)}.")
+    return method

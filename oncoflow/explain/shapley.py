@@ -1,7 +1,8 @@
 """SHAP over regions of the heads' feature maps.
 
 A region is absent when its cells hold the features of the blurred picture. The trunks therefore
-run twice, and shap's hundreds of evaluations cost only the heads.
+run twice, and shap's hundreds of evaluations cost only the heads. Hand-made features have no
+maps, so for them the region's pixels are blurred.
 """
 
 import numpy as np
@@ -9,6 +10,7 @@ import shap
 import torch
 from torch.nn import functional
 
+from oncoflow.bundle.members import FeatureModel
 from oncoflow.bundle.model import Assessment
 from oncoflow.explain.subject import Subject, as_batch, blurred
 from oncoflow.images.preprocess import resize_map
@@ -19,18 +21,20 @@ EVALUATIONS = 200
 
 def shapley(subject: Subject, case: Assessment, target: int) -> np.ndarray:
     """Each pixel's share of the class's probability. The map sums to its rise over the blurred picture's."""
-    present, absent = as_batch(case.forward), as_batch(subject.forward(blurred(case.image)))
+    background = blurred(case.image)
+    present, absent = as_batch(case.forward), as_batch(subject.forward(background))
 
     def probability(switches: np.ndarray) -> np.ndarray:
         grid = torch.tensor(switches, dtype=torch.float32).view(-1, 1, GRID, GRID)
-        mixed = [
-            off.permute(0, 2, 3, 1).lerp(
-                on.permute(0, 2, 3, 1),
-                functional.adaptive_avg_pool2d(grid, (on.shape[2], on.shape[3]))[:, 0, ..., None],
-            )
-            for on, off in zip(present, absent, strict=True)
-        ]
-        return subject.chances([features.permute(0, 3, 1, 2) for features in mixed])[:, target]
+        features = []
+        for head, on, off in zip(subject.heads, present, absent, strict=True):
+            if isinstance(head, FeatureModel) and not head.spatial:
+                kept = functional.interpolate(grid, case.image.shape[:2]).permute(0, 2, 3, 1).numpy() > 0
+                features.append(torch.tensor(np.stack([*map(head.extract, np.where(kept, case.image, background))])))
+            else:
+                share = functional.adaptive_avg_pool2d(grid, (on.shape[2], on.shape[3])).permute(0, 2, 3, 1)
+                features.append(off.permute(0, 2, 3, 1).lerp(on.permute(0, 2, 3, 1), share).permute(0, 3, 1, 2))
+        return subject.chances(features)[:, target]
 
     explainer = shap.PartitionExplainer(probability, shap.maskers.Image(0, (GRID, GRID, 1)))
     values = explainer(np.ones((1, GRID, GRID, 1)), max_evals=EVALUATIONS, batch_size=8, silent=True).values

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 
 from oncoflow.bundle.answers import probabilities
 from oncoflow.bundle.manifest import Calibration
+from oncoflow.bundle.members import FeatureModel
 from oncoflow.bundle.model import Model, Pass
 from oncoflow.models.heads import Bag, load_bag
 
@@ -19,31 +20,45 @@ class Subject:
     """Gradients and masked evaluations need only the heads, so the costly trunks run once, without torch."""
 
     forward: Callable[[np.ndarray], Pass]
-    bags: list[Bag]
+    heads: list[Bag | FeatureModel]
     calibration: Calibration
 
     @classmethod
     def of(cls, model: Model) -> "Subject":
         """The subject for a loaded bundle."""
         manifest = model.manifest
-        bags = [load_bag(model.folder / m.name, m.architecture, len(manifest.classes)) for m in manifest.members]
-        return cls(model.forward, bags, manifest.calibration)
+        heads: list[Bag | FeatureModel] = []
+        for member, loaded in zip(manifest.members, model.members, strict=True):
+            if isinstance(loaded, FeatureModel):
+                heads.append(loaded)
+            elif member.architecture:
+                heads.append(load_bag(model.folder / member.name, member.architecture, len(manifest.classes)))
+        return cls(model.forward, heads, manifest.calibration)
 
     def chances(self, features: Sequence[torch.Tensor]) -> np.ndarray:
         """Calibrated probabilities from a batch of each member's feature maps."""
         with torch.no_grad():
-            logits = torch.stack([bag(maps) for bag, maps in zip(self.bags, features, strict=True)]).mean(0)
-        return probabilities(logits.numpy(), self.calibration)
+            logits = [
+                head(maps).numpy() if isinstance(head, Bag) else head.logits(maps.numpy())
+                for head, maps in zip(self.heads, features, strict=True)
+            ]
+        return probabilities(np.mean(logits, axis=0), self.calibration)
 
     def randomised(self, seed: int) -> "Subject":
         """The same trunks under heads whose weights are drawn anew."""
-        bags = copy.deepcopy(self.bags)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            for module in (module for bag in bags for module in bag.modules()):
-                if isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
-                    module.reset_parameters()
-        return Subject(self.forward, bags, self.calibration)
+            return replace(self, heads=[_randomised(head, seed) for head in self.heads])
+
+
+def _randomised(head: Bag | FeatureModel, seed: int) -> Bag | FeatureModel:
+    if isinstance(head, FeatureModel):
+        return replace(head, classifier=head.classifier.randomised(seed))
+    head = copy.deepcopy(head)
+    for module in head.modules():
+        if isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
+            module.reset_parameters()
+    return head
 
 
 def as_batch(forward: Pass) -> list[torch.Tensor]:

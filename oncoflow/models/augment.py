@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch.nn import functional
+from torchvision.transforms.functional import adjust_hue
 
-from oncoflow.study.recipe import Augment
+from oncoflow.study.inputs import Augment
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class Changes:
         angle = between(-settings.rotate, settings.rotate).deg2rad()
         cos, sin = angle.cos(), angle.sin()
         transforms = torch.stack([across * cos, -down * sin, shift_x, across * sin, down * cos, shift_y], 1)
-        tones = torch.stack([factor(settings.gamma), factor(settings.contrast), factor(settings.brightness)], 1)
-        return cls(transforms.view(count, 2, 3), tones)
+        factors = map(factor, (settings.gamma, settings.contrast, settings.brightness, settings.saturation))
+        return cls(transforms.view(count, 2, 3), torch.stack([*factors, between(-settings.hue, settings.hue)], 1))
 
     def __getitem__(self, chosen: np.ndarray) -> "Changes":
         return Changes(self.transforms[chosen], self.tones[chosen])
@@ -51,7 +52,10 @@ class Changes:
 
     def to_images(self, images: torch.Tensor) -> torch.Tensor:
         """Changed copies of batch × size × size × 3 images, from 0 to 255."""
-        gamma, contrast, brightness = self.tones.to(images.device).T[..., None, None, None]
+        gamma, contrast, brightness, saturation, _ = self.tones.to(images.device).T[..., None, None, None]
         batch = (images.permute(0, 3, 1, 2) / 255) ** gamma
         batch = batch.mean((1, 2, 3), keepdim=True).lerp(batch, contrast) * brightness
-        return (255 * self.moved(batch.clamp(0, 1))).permute(0, 2, 3, 1).contiguous()
+        batch = batch.mean(1, keepdim=True).lerp(batch, saturation).clamp(0, 1)
+        if any(hues := self.tones[:, -1].tolist()):
+            batch = torch.stack([adjust_hue(image, hue) for image, hue in zip(batch, hues, strict=True)])
+        return (255 * self.moved(batch)).permute(0, 2, 3, 1).contiguous()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -10,9 +11,19 @@ from pydantic import BaseModel
 
 from oncoflow.bundle.manifest import Member
 from oncoflow.data.prepared import Prepared
-from oncoflow.study.recipe import Oversample, Recipe
+from oncoflow.models.checkpoints import Checkpoints
+from oncoflow.study.inputs import Oversample
+from oncoflow.study.recipe import Recipe
 
 R = TypeVar("R", bound=Recipe)
+
+# Imported on first use, since not every family needs torch.
+_FAMILIES = {
+    "frozen-head": ("frozen_head", "FrozenHeadFamily"),
+    "fine-tune": ("fine_tune", "FineTuneFamily"),
+    "deep-features": ("deep_features", "DeepFeaturesFamily"),
+    "hand-made": ("hand_made", "HandMadeFamily"),
+}
 
 
 class Epoch(BaseModel):
@@ -25,7 +36,7 @@ class Epoch(BaseModel):
 
 @dataclass(frozen=True)
 class Task:
-    """One fit: positions in the prepared data. `report` hears of each epoch, and may raise to stop the fit."""
+    """One fit: positions in the prepared data. `report` hears of each epoch. The fit pauses after `share` of them."""
 
     train: np.ndarray
     validation: np.ndarray
@@ -33,6 +44,8 @@ class Task:
     seed: int
     title: str = "Training"
     report: Callable[[Epoch], None] = lambda epoch: None
+    checkpoints: Checkpoints | None = None
+    share: float = 1
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,15 @@ class Fit:
     model: Any
     logits: np.ndarray
     curve: list[Epoch] = field(default_factory=list)
+    paused: bool = False
+
+
+class Importance(BaseModel):
+    """A feature's share of a classifier's weight, and its 5th, 25th, 50th, 75th and 95th percentile in each class."""
+
+    name: str
+    share: float
+    percentiles: list[list[float]]
 
 
 class Diverged(ArithmeticError):
@@ -65,6 +87,10 @@ class Family(Generic[R]):
         """What the exported model's refusal check would see of these images."""
         raise NotImplementedError
 
+    def importances(self, fits: list[Fit], positions: np.ndarray) -> list[Importance]:
+        """The features that count most, if the family has named ones, with their spread over these images."""
+        return []
+
     def export(self, name: str, fits: list[Fit], folder: Path) -> Member:
         """Write the mean of `fits` into a member's folder."""
         raise NotImplementedError
@@ -72,8 +98,5 @@ class Family(Generic[R]):
 
 def family_of(recipe: Recipe, data: Prepared) -> Family[Any]:
     """The family that a recipe names."""
-    from oncoflow.models.fine_tune import FineTuneFamily
-    from oncoflow.models.frozen_head import FrozenHeadFamily
-
-    families: dict[str, type[Family[Any]]] = {"frozen-head": FrozenHeadFamily, "fine-tune": FineTuneFamily}
-    return families[recipe.family](recipe, data)
+    module, name = _FAMILIES[recipe.family]
+    return getattr(import_module(f"oncoflow.models.{module}"), name)(recipe, data)

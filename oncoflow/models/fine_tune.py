@@ -1,15 +1,14 @@
-"""Fine-tuning a whole network."""
+"""Fine-tuning a network, whole or in its last layers."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from oncoflow.bundle.manifest import Architecture, Member
 from oncoflow.bundle.novelty import embed
 from oncoflow.models.augment import Changes
-from oncoflow.models.descent import descend, in_batches
+from oncoflow.models.descent import criterion, descend, in_batches
 from oncoflow.models.device import best_device
 from oncoflow.models.family import Family, Fit, Task
 from oncoflow.models.heads import Bag, PooledHead
@@ -27,12 +26,15 @@ class FineTuneFamily(Family[FineTune]):
         recipe, data, device = self.recipe, self.data, best_device()
         trunk = Trunk.of(recipe, data)
         torch.manual_seed(task.seed)
-        network = Network(trunk, Bag([PooledHead(trunk.shape()[0], data.classes, recipe.dropout)])).to(device)
-        labels = torch.from_numpy(data.labels).to(device)
+        trunk.freeze(1 - recipe.trainable)
+        head = PooledHead(trunk.shape()[0], data.classes, recipe.dense, recipe.batch_norm, recipe.dropout)
+        network, misses = Network(trunk, Bag([head])).to(device), criterion(recipe, task, data)
 
-        def loss_of(batch: np.ndarray) -> torch.Tensor:
-            logits, _ = network(Changes.draw(recipe.augment, len(batch)).to_images(self._images(batch)))
-            return functional.cross_entropy(logits, labels[batch], label_smoothing=recipe.label_smoothing)
+        def loss_of(batch: np.ndarray, altered: np.ndarray) -> torch.Tensor:
+            images = self._images(batch).float()
+            if altered.any():
+                images[altered] = Changes.draw(recipe.augment, altered.sum()).to_images(images[altered])
+            return misses(network(images)[0], batch) + recipe.head_l2 * head.squared_weights()
 
         return descend(network, recipe, task, data.labels, loss_of, lambda batch: network(self._images(batch))[0])
 
@@ -52,6 +54,8 @@ class FineTuneFamily(Family[FineTune]):
             size=trunk.size,
             head="pooled",
             channels=trunk.shape()[0],
+            width=self.recipe.dense,
+            batch_norm=self.recipe.batch_norm,
         )
         return Member(name=name, family=self.recipe.family, architecture=architecture, weights_licence=trunk.licence)
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from oncoflow.bundle.manifest import Architecture, Member
 from oncoflow.bundle.novelty import embed
-from oncoflow.models.descent import descend
+from oncoflow.models.descent import criterion, descend
 from oncoflow.models.device import best_device
 from oncoflow.models.family import Family, Fit, Task
 from oncoflow.models.features import feature_maps, view_changes
@@ -44,12 +44,13 @@ class FrozenHeadFamily(Family[FrozenHead]):
         drawn = torch.from_numpy(data.masks)[:, None] / 255
         moved = [changes.moved(drawn) if changes else drawn for changes in view_changes(recipe, len(drawn))]
         masks = functional.adaptive_avg_pool2d(torch.cat(moved, 1), (height, width)).to(device)
-        labels, has_mask = torch.from_numpy(data.labels).to(device), torch.from_numpy(data.has_mask).to(device)
+        has_mask, class_loss = torch.from_numpy(data.has_mask).to(device), criterion(recipe, task, data)
+        first_view = int(task.oversample.method == "augment")
 
-        def loss_of(batch: np.ndarray) -> torch.Tensor:
-            view = torch.randint(views, (len(batch),)).numpy()
+        def loss_of(batch: np.ndarray, altered: np.ndarray) -> torch.Tensor:
+            view = torch.randint(first_view, views, (len(batch),)).numpy() * altered
             maps = head.maps(self._batch(batch, view))
-            loss = functional.cross_entropy(head.classify(maps), labels[batch], label_smoothing=recipe.label_smoothing)
+            loss = class_loss(head.classify(maps), batch)
             misses = functional.binary_cross_entropy_with_logits(
                 head.lesion_logits(maps).float(), masks[batch, view], reduction="none"
             )

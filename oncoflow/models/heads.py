@@ -23,14 +23,20 @@ class Head(nn.Module):
 
 
 class PooledHead(Head):
-    """Global average pooling, then a linear layer."""
+    """Global average pooling; if asked, batch normalisation and a dense layer of `width`; then a linear layer."""
 
-    def __init__(self, channels: int, classes: int, dropout: float = 0) -> None:
+    def __init__(self, channels: int, classes: int, width: int, batch_norm: bool, dropout: float = 0) -> None:
         super().__init__()
-        self.classifier = nn.Sequential(nn.Dropout(dropout), nn.Linear(channels, classes))
+        self.norm = nn.BatchNorm1d(channels) if batch_norm else nn.Identity()
+        self.dense = nn.Sequential(nn.Linear(channels, width), nn.ReLU()) if width else nn.Identity()
+        self.classifier = nn.Sequential(nn.Dropout(dropout), nn.Linear(width or channels, classes))
 
     def classify(self, maps: torch.Tensor) -> torch.Tensor:
-        return self.classifier(maps.mean((2, 3)))
+        return self.classifier(self.dense(self.norm(maps.mean((2, 3)))))
+
+    def squared_weights(self) -> torch.Tensor:
+        """What an L2 penalty weighs."""
+        return torch.stack([m.weight.square().sum() for m in self.modules() if isinstance(m, nn.Linear)]).sum()
 
 
 class AttentionHead(Head):
@@ -94,7 +100,7 @@ def build_head(architecture: Architecture, classes: int, dropout: float = 0) -> 
     """One untrained head."""
     if architecture.head == "attention":
         return AttentionHead(architecture.channels, classes, architecture.width, dropout)
-    return PooledHead(architecture.channels, classes, dropout)
+    return PooledHead(architecture.channels, classes, architecture.width, architecture.batch_norm, dropout)
 
 
 def load_bag(folder: Path, architecture: Architecture, classes: int) -> Bag:

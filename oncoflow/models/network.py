@@ -1,6 +1,7 @@
 """A whole network, and its way into and out of a bundle."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -33,14 +34,24 @@ class Network(nn.Module):
 def export_network(network: Network, samples: np.ndarray, folder: Path) -> None:
     """Write a network's graph and weights, and check on `samples` that the graph agrees with torch."""
     network = network.cpu().eval()
-    images = torch.tensor(samples, dtype=torch.float32)
     save_file({name: value.contiguous().clone() for name, value in network.state_dict().items()}, folder / WEIGHTS)
+    _export(network, samples, folder, lambda logits: logits.softmax(1))
+
+
+def export_trunk(trunk: Trunk, samples: np.ndarray, folder: Path) -> None:
+    """Write the graph of a trunk alone, and check it likewise."""
+    _export(trunk.cpu().eval(), samples, folder, lambda maps: maps / maps.abs().max().clamp(min=1e-12))
+
+
+def _export(module: nn.Module, samples: np.ndarray, folder: Path, unit: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    images = torch.tensor(samples, dtype=torch.float32)
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        expected = network(images)[0].softmax(1)
-        converted = openvino.convert_model(network, example_input=images[:1], input=[list(images[:1].shape)])
+        outputs = module(images)
+        expected = unit(outputs[0] if isinstance(outputs, tuple) else outputs)
+        converted = openvino.convert_model(module, example_input=images[:1], input=[list(images[:1].shape)])
     openvino.save_model(converted, folder / graph.FILE, compress_to_fp16=False)
     exported = graph.Graph(folder)
-    found = torch.tensor(np.stack([exported(sample)[0] for sample in samples])).softmax(1)
+    found = unit(torch.tensor(np.stack([exported(sample)[0] for sample in samples])))
     if not (gap := float((found - expected).abs().max())) <= _PARITY:
         raise OncoflowError(f"The exported model differs from the trained one by {gap:.3f}. Try another backbone.")
 

@@ -1,8 +1,9 @@
 """A timm backbone that takes prepared images and gives feature maps."""
 
 import math
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import timm
 import torch
@@ -10,8 +11,9 @@ from torch import nn
 from torch.nn import functional
 
 from oncoflow.data.prepared import Prepared
+from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
-from oncoflow.models.weights import weights_file
+from oncoflow.models.weights import weights_digests, weights_file
 from oncoflow.study.recipe import Backbone
 
 
@@ -27,6 +29,7 @@ class Trunk(nn.Module):
     def __init__(self, backbone: str, blocks: list[int], size: int, weights: Path | None = None) -> None:
         super().__init__()
         self.size, self.blocks = size, blocks
+        self._frozen: list[nn.Module] = []
         self.network = _create(backbone, blocks, size, weights)
         settings = self.network.pretrained_cfg
         self.licence = str(settings.get("license") or "not stated") if weights else ""
@@ -51,6 +54,20 @@ class Trunk(nn.Module):
         with torch.no_grad():
             return self.eval()(torch.zeros(1, self.size, self.size, 3, device=self.mean.device)).shape[1:]
 
+    def freeze(self, share: float) -> None:
+        """Stop the first `share` of the layers that have weights from learning."""
+        layers = [module for module in self.network.modules() if list(module.parameters(recurse=False))]
+        self._frozen = layers[: round(share * len(layers))]
+        for layer in self._frozen:
+            for weight in layer.parameters(recurse=False):
+                weight.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self._frozen:  # Or its batch statistics would go on learning.
+            layer.training = False
+        return self
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         batch = images.permute(0, 3, 1, 2).float()
         if batch.shape[-1] != self.size:
@@ -70,7 +87,30 @@ class Trunk(nn.Module):
         return features.permute(0, 3, 1, 2) if getattr(self.network, "output_fmt", "") == "NHWC" else features
 
 
+class PlainCnn(nn.Sequential):
+    """The backbone `plain_cnn`: four rounds of a 3×3 convolution and 2×2 pooling. It has no pretrained weights."""
+
+    pretrained_cfg = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25)}
+
+    def __init__(self) -> None:
+        super().__init__()
+        for inputs, outputs in pairwise((3, 32, 64, 128, 128)):
+            self.extend([nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)])
+
+    forward_features = nn.Sequential.forward
+
+
+def trunk_digest(recipe: Backbone, data: Prepared) -> str:
+    """A digest of all that decides the trunk that a recipe starts from."""
+    size, weights = recipe.size or data.images.shape[1], weights_digests(recipe, data.store)
+    return digest(recipe.backbone, recipe.blocks, size, weights, code_digest("models/trunk.py"))
+
+
 def _create(backbone: str, blocks: list[int], size: int, weights: Path | None) -> Any:
+    if backbone == "plain_cnn":
+        if blocks or weights:
+            raise OncoflowError("The backbone plain_cnn takes neither blocks nor weights. Remove them.")
+        return PlainCnn()
     if not timm.is_model(backbone):
         raise OncoflowError(f"timm has no backbone {backbone}. timm.list_models(pretrained=True) lists the names.")
     options: dict[str, Any] = {"features_only": True, "out_indices": blocks} if blocks else {"num_classes": 0}
@@ -79,8 +119,11 @@ def _create(backbone: str, blocks: list[int], size: int, weights: Path | None) -
     try:
         if getattr(timm.get_pretrained_cfg(backbone), "fixed_input_size", False):
             options["img_size"] = size
-        return timm.create_model(backbone, **options)
+        network = timm.create_model(backbone, **options)
     except Exception:  # Each of timm's architectures, and safetensors, fails in its own way.
         raise OncoflowError(
             f"timm cannot build {backbone} with these settings. Check the candidate's blocks, size and weights."
         ) from None
+    if hasattr(network, "pre_logits"):  # VGG keeps nine tenths of its weights there, after the maps.
+        network.pre_logits = nn.Identity()
+    return network

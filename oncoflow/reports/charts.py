@@ -9,11 +9,10 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import roc_curve
 
-from oncoflow.evaluation.metrics import CALIBRATION_BINS, Outcomes
+from oncoflow.evaluation.metrics import CALIBRATION_BINS, Outcomes, named
 from oncoflow.explain.methods import TITLES
-from oncoflow.models.family import Epoch
+from oncoflow.models.family import Epoch, Importance
 from oncoflow.reports.pictures import data_uri
 from oncoflow.tuning.trial import Search
 
@@ -44,14 +43,16 @@ def _chart(draw: Callable[P, Figure]) -> Callable[P, str]:
     return drawn
 
 
-def _figure(panels: int = 1, width: float = 3.9) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(width * panels, 3.2), layout="constrained")
+def _figure(panels: int = 1, width: float = 3.9, height: float = 3.2) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(width * panels, height), layout="constrained")
     return figure, figure.subplots(1, panels)
 
 
 @_chart
 def roc(outcomes: Outcomes) -> Figure:
     """Each class against the rest."""
+    from sklearn.metrics import roc_curve
+
     figure, axes = _figure()
     axes.plot([0, 1], [0, 1], ":", color="grey", label="chance")
     for index, name in enumerate(outcomes.classes):
@@ -135,6 +136,52 @@ def shap_by_class(maps: Mapping[str, Sequence[np.ndarray]]) -> Figure:
         axes.set(title=f"{name} ({len(maps[name])}): sum {mean.sum():+.2f}", xticks=[], yticks=[])
         axes.spines[:].set_visible(True)
     figure.colorbar(image, ax=panels, shrink=0.7, label="Probability")
+    return figure
+
+
+@_chart
+def features(name: str, classes: Sequence[str], found: Sequence[Importance]) -> Figure:
+    """The features that count most, and box plots of the first four by class."""
+    figure = Figure(figsize=(9, 4.4), layout="constrained")
+    panels = figure.subplot_mosaic("a01;a23", width_ratios=(1.3, 1, 1))
+    panels["a"].barh([item.name for item in reversed(found)], [item.share for item in reversed(found)])
+    panels["a"].set(xlabel="Share of the classifier's importance", title=f"{name}: features")
+    for at in range(4):
+        if at >= len(found):
+            panels[str(at)].set_axis_off()
+            continue
+        keys, spreads = ("whislo", "q1", "med", "q3", "whishi"), zip(classes, found[at].percentiles, strict=True)
+        boxes = [{"label": label, **dict(zip(keys, spread, strict=True))} for label, spread in spreads if spread]
+        panels[str(at)].bxp(boxes, showfliers=False, widths=0.5)
+        panels[str(at)].set_title(found[at].name)
+        panels[str(at)].tick_params(axis="x", labelsize=7)
+    return figure
+
+
+@_chart
+def arms(comparison: Mapping[str, Any]) -> Figure:
+    """Each arm's figure with its interval, over its score in each fold."""
+    found = comparison["arms"]
+    figure = Figure(figsize=(7.5, 1 + 0.35 * len(found)), layout="constrained")
+    axes = figure.subplots()
+    for at, arm in enumerate(found.values()):
+        folds = [score for score in arm["by_fold"] if score is not None]
+        axes.plot(folds, [at + 0.2] * len(folds), "|", color="grey")
+        if arm["value"] is not None:
+            axes.plot(arm["interval"], [at, at], "-", [arm["value"]], [at], "o", color=_COLOURS[0])
+    axes.set(yticks=range(len(found)), yticklabels=list(found), ylim=(len(found) - 0.4, -0.6))
+    axes.set_xlabel(f"{named(comparison['metric'])}, with its 95% interval; each grey mark is one fold")
+    return figure
+
+
+@_chart
+def counts(by_class: Mapping[str, int], missing: Mapping[str, int]) -> Figure:
+    """How many images each class has, and how many lack each value."""
+    figure, panels = _figure(2, height=2.2)
+    for axes, found, title in zip(panels, (by_class, missing), ("Images by class", "Images with no…"), strict=True):
+        axes.bar_label(axes.barh(list(found), list(found.values())), padding=2)
+        axes.set(title=title, xticks=[], xmargin=0.15, yinverted=True)
+        axes.spines["bottom"].set_visible(False)
     return figure
 
 

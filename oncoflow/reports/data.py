@@ -41,6 +41,15 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sket
 
     splits = sorted({row.split for row in usable}, key=lambda side: (SIDES.index(side) if side in SIDES else 0, side))
     noted = [row for row in rows if row.note]
+    totals = Counter(row.label for row in usable)
+    fields = {
+        "label": "label",
+        "patient id": "patients",
+        "site": "site",
+        "mask": "masks",
+        "readable picture": "picture",
+    }
+    missing = {name: sum(not getattr(row, field) for row in rows) for name, field in fields.items()}
     write_images(folder, rows)
     write_pages(
         folder,
@@ -51,16 +60,11 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sket
         scheme=plan.scheme,
         audit=audit,
         usable=len(usable),
-        totals=Counter(row.label for row in usable),
+        totals=totals,
         counts={side: Counter(row.label for row in usable if row.split == side) for side in splits},
         groups={side: len({row.group for row in usable if row.split == side}) for side in splits},
-        missing={
-            "label": sum(not row.label for row in rows),
-            "patient id": sum(not row.patients for row in rows),
-            "site": sum(not row.site for row in rows),
-            "mask": sum(not row.masks for row in rows),
-            "readable picture": sum(not row.picture for row in rows),
-        },
+        missing=missing,
+        bars=charts.counts({name: totals[name] for name in study.classes}, missing),
         sizes=charts.sizes(
             {name: [(row.width, row.height) for row in usable if row.label == name] for name in study.classes}
         ),

@@ -38,7 +38,7 @@ def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
     scored = sorted(evaluation.scored, key=lambda item: item.row.path)
     write_images(folder, table.rows)
     write_predictions(
-        folder, manifest.classes, ((item.row, item.status, item.probabilities.tolist()) for item in scored)
+        folder, metrics["classes"], ((item.row, item.status, item.probabilities.tolist()) for item in scored)
     )
     write_metrics(folder, metrics)
     common = {
@@ -58,18 +58,24 @@ def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
         reliability=charts.reliability(evaluation.outcomes),
         titles=TITLES,
         unreadable=[row for row in table.rows if not row.picture][:100],
-        **_training(evaluation.selection),
+        **_training(evaluation.selection, manifest.classes),
         **_explanations(evaluation.explanations, metrics),
     )
 
 
-def _training(selection: "Selection | None") -> dict[str, Any]:
+def _training(selection: "Selection | None", classes: list[str]) -> dict[str, Any]:
     if selection is None:
         return {"rounds": {}}
-    trainings = list(selection.rounds.values())[-1].trainings
+    trainings = selection.last.trainings
+    members = selection.last.members
     return {
         "rounds": selection.rounds,
         "learning": [charts.learning(name, found.curves) for name, found in trainings.items() if any(found.curves)],
+        "features": [
+            charts.features(name, classes, found.importances)
+            for name, found in trainings.items()
+            if found.importances and name in members
+        ],
         "searches": {
             name: (found.search, charts.search(name, found.search))
             for name, found in trainings.items()

@@ -1,12 +1,14 @@
 """Renders the templates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+from markupsafe import Markup
 
 from oncoflow import NOTICE, __version__
+from oncoflow.evaluation.metrics import HEADLINES, named
 from oncoflow.reports.tables import REPORT, SHARED_REPORT
 
 
@@ -22,6 +24,10 @@ def _span(interval: Sequence[float] | None, as_percent: bool = True) -> str:
     return "" if interval is None else " to ".join(map(_percent if as_percent else _decimal, interval))
 
 
+def _figure(estimate: Mapping[str, Any]) -> Markup:
+    return Markup("{}<small>{}</small>").format(_decimal(estimate["value"]), _span(estimate["interval"], False))
+
+
 _templates = Environment(
     loader=PackageLoader("oncoflow.reports"),
     autoescape=select_autoescape(["html"]),
@@ -30,7 +36,8 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {"percent": _percent, "decimal": _decimal, "span": _span, "number": "{:,}".format}
-_templates.globals |= {"notice": NOTICE, "version": __version__}
+_templates.filters |= {"figure": _figure, "named": named}
+_templates.globals |= {"headlines": HEADLINES, "notice": NOTICE, "version": __version__}
 
 
 def render(template: str, **values: Any) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from oncoflow.data.table import Row
 
 CARD = "model-card.md"
+PREDICTIONS = "predictions.csv"
 PROBES = "probes.json"
 REPORT = "report.html"
 SHARED_REPORT = "shared.html"
@@ -32,7 +33,7 @@ def write_predictions(
         [*_identity(row), status, classes[list(chances).index(max(chances))], *(f"{p:.9f}" for p in chances)]
         for row, status, chances in answers
     )
-    _write(folder / "predictions.csv", header, lines)
+    _write(folder / PREDICTIONS, header, lines)
 
 
 def write_metrics(folder: Path, metrics: dict[str, Any]) -> None:
@@ -45,6 +46,11 @@ def read_metrics(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "metrics.json").read_bytes())
 
 
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not run as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
 def _identity(row: Row) -> list[str]:
     # A leading ./ keeps a spreadsheet from running a path as a formula, and leaves it a valid path.
     return [f"./{row.path}" if _FORMULA.match(row.path) else row.path, row.label, row.group, row.split]
@@ -54,4 +60,4 @@ def _write(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(header)
-        writer.writerows([f"'{cell}" if _FORMULA.match(cell) else cell for cell in line] for line in lines)
+        writer.writerows(map(as_text, line) for line in lines)

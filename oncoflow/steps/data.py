@@ -16,7 +16,7 @@ from oncoflow.data.oversample import target_counts
 from oncoflow.data.plan import Plan
 from oncoflow.data.prepared import Prepared, prepare_images
 from oncoflow.data.sheets import MAX_BYTES
-from oncoflow.data.split import plan_crossval, plan_run
+from oncoflow.data.split import plan_comparison, plan_crossval, plan_leaky, plan_run
 from oncoflow.digests import code_digest, digest
 from oncoflow.models.weights import keep_weights, weights_digests
 from oncoflow.steps import Result
@@ -73,8 +73,10 @@ def audit_and_split(study: Study, store: Store, mode: str, inputs_key: str) -> R
     copies = copies_in(ingested, store)
     if mode == "crossval":
         plan = plan_crossval(ingested.table, copies, study, inputs.folds)
+    elif mode == "leaky":
+        plan = plan_leaky(ingested.table, study, inputs.folds)
     else:
-        plan = plan_run(ingested.table, copies, study, store)
+        plan = (plan_comparison if mode == "compare" else plan_run)(ingested.table, copies, study, store)
 
     def build(folder: Path) -> None:
         plan.save(folder / "plan.json")
@@ -114,14 +116,14 @@ def oversample(study: Study, store: Store, plan_key: str, prepared_key: str, job
         recipe=recipe,
         prepared=prepared_key,
         folds=load_plan(store, plan_key).round(round_name).folds,
-        oversample=study.oversample,
+        oversample=study.oversample_of(recipe),
         seed=study.seed,
         code=digest(code_digest(*_TRAINING_CODE), weights_digests(recipe, store)),
     )
     before = np.bincount(data.labels[job.task(data, 0, "").train], minlength=data.classes)
-    after = target_counts(before, study.oversample)
+    after = target_counts(before, job.oversample)
     counts = {f"{label} rows": f"{was} to {now}" for label, was, now in zip(study.classes, before, after, strict=True)}
-    return Result(job.put(store), {"job": job_name, "method": study.oversample.method, **counts})
+    return Result(job.put(store), {"job": job_name, "method": job.oversample.method, **counts})
 
 
 def job_names(study: Study, plan: Plan) -> list[str]:

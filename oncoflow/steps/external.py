@@ -17,7 +17,7 @@ from oncoflow.data.table import Row, Table
 from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import summarise
-from oncoflow.evaluation.scoring import Scored, outcomes_of, score_rows, write_probes
+from oncoflow.evaluation.scoring import Scored, analyse, explanation_scores, outcomes_of, score_rows, write_probes
 from oncoflow.files import scratch_in
 from oncoflow.registry import Registry, Version
 from oncoflow.reports.evaluation import Evaluation, write_evaluation
@@ -37,27 +37,33 @@ def study_of(manifest: Manifest) -> dict[str, Any]:
 
 def evaluate_external(model: Model, study: Study, store: Store) -> str:
     """Score a model on all of a study's data that it has not learnt from. Returns the evaluation's key."""
-    from oncoflow.evaluation.explanations import ExplanationScores
-
+    classes, cancer, merge = _in_common(model.manifest, study)
     table, rows = _unseen(model, study, store)
 
     def build(folder: Path) -> None:
-        explanations = ExplanationScores(rows, study.explanations, study.seed)
+        explanations = explanation_scores(rows, study)
         scored = score_rows(model, rows, store, explanations)
-        outcomes = outcomes_of(scored, model.manifest.classes, model.manifest.cancer)
-        metrics = summarise(outcomes) | {"scheme": "external", "models": {"external": model.digest}}
-        metrics["explanations"] = explanations.summary()
+        scored = [replace(item, probabilities=item.probabilities @ merge) for item in scored]
+        outcomes = outcomes_of(scored, classes, cancer)
+        metrics = analyse(scored, outcomes, study.evaluation) | {
+            "scheme": "external",
+            "models": {"external": model.digest},
+            "model_classes": study.evaluation.model_classes,
+            "explanations": explanations.summary() if explanations else {},
+        }
         write_evaluation(folder, Evaluation(model.manifest, table, scored, outcomes, metrics, explanations))
 
-    key = f"evaluations/{digest(model.digest, table, study.explanations, study.seed, code_digest())[:32]}"
+    settings = study.model_dump(include={"classes", "cancer", "explanations", "evaluation", "seed"})
+    key = f"evaluations/{digest(model.digest, table, settings, code_digest())[:32]}"
     store.build(key, build)
     return key
 
 
 def recalibrate(model: Model, study: Study, store: Store) -> Version:
     """Register the model anew, with calibration and thresholds fitted to a study's data. Its weights stay."""
-    table, rows = _unseen(model, study, store)
     manifest = model.manifest
+    _check_classes(manifest.classes, study, "")
+    table, rows = _unseen(model, study, store)
     scored = score_rows(model, rows, store)
     _check_enough([item.row for item in scored if item.status != "refused"], manifest)
     refitted = _refitted(manifest, scored, study.answers)
@@ -81,12 +87,29 @@ def recalibrate(model: Model, study: Study, store: Store) -> Version:
         return Registry(store, manifest.name).register(bundle, key)
 
 
-def _unseen(model: Model, study: Study, store: Store) -> tuple[Table, list[Row]]:
-    if foreign := [name for name in study.classes if name not in model.manifest.classes]:
+def _in_common(manifest: Manifest, study: Study) -> tuple[list[str], list[str], np.ndarray]:
+    """The classes to score in, the cancers among them, and the matrix that merges the model's into them."""
+    mapping = study.evaluation.model_classes
+    if unknown := mapping.keys() - set(manifest.classes):
+        raise OncoflowError(
+            f"evaluation.model_classes: the model has no class {min(unknown)}. It has {', '.join(manifest.classes)}."
+        )
+    targets = [mapping.get(name, name) for name in manifest.classes]
+    classes = list(dict.fromkeys(targets))
+    _check_classes(classes, study, " Or map the model's to the study's: --set evaluation.model_classes.ITS=YOURS.")
+    cancer = [name for name in classes if name in (study.cancer if name in study.classes else manifest.cancer)]
+    return classes, cancer, np.eye(len(classes))[[classes.index(name) for name in targets]]
+
+
+def _check_classes(classes: list[str], study: Study, remedy: str) -> None:
+    if foreign := [name for name in study.classes if name not in classes]:
         raise OncoflowError(
             f"The model has no class {', '.join(foreign)}. Give the study the model's classes "
-            f"({', '.join(model.manifest.classes)}), and map its labels to them in data.labels."
+            f"({', '.join(classes)}), and map its labels to them in data.labels.{remedy}"
         )
+
+
+def _unseen(model: Model, study: Study, store: Store) -> tuple[Table, list[Row]]:
     ingested = ingest(study, store)
     table, seen = ingested.table, model.seen()
     form_groups(table.rows, copies_in(ingested, store), {})

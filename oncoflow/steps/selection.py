@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from oncoflow import __version__
-from oncoflow.bundle.calibration import fit_calibration, fit_thresholds, log_loss
+from oncoflow.bundle.calibration import calibrated, fit_calibration, fit_thresholds, log_loss
 from oncoflow.bundle.manifest import Manifest, write_bundle
 from oncoflow.data.plan import Plan, Round
 from oncoflow.data.table import Record
@@ -32,6 +32,7 @@ class Choice(BaseModel):
     """One round's standings, best first, the winner's digest, and the training of each member."""
 
     standings: list[Standing]
+    members: list[str]
     digest: str
     trainings: dict[str, Training]
 
@@ -40,6 +41,11 @@ class Selection(Record):
     """The choice of each round. Its bundle lies beside this record, in a folder of the round's name."""
 
     rounds: dict[str, Choice]
+
+    @property
+    def last(self) -> Choice:
+        """The final round's choice or, across folds, the last fold's."""
+        return list(self.rounds.values())[-1]
 
 
 def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]) -> Result:
@@ -53,9 +59,9 @@ def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]
             rounds[found.name] = _choose(study, plan, found, folders, folder / found.name)
         Selection(rounds=rounds).save(folder / "selection.json")
 
-    used = study.model_dump(exclude={"gate", "explanations", "description", "data", "cluster"})
+    used = study.model_dump(exclude={"gate", "explanations", "evaluation", "compare", "description", "data", "cluster"})
     key = f"work/selections/{digest(used, plan, members, code_digest('bundle/*.py', 'steps/selection.py'))[:32]}"
-    last = list(Selection.load(store.build(key, build) / "selection.json").rounds.values())[-1]
+    last = Selection.load(store.build(key, build) / "selection.json").last
     return Result(key, {"winner": last.standings[0].candidate, "digest": last.digest})
 
 
@@ -70,13 +76,12 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
     standings = []
     for candidate in study.candidates:
         logits, labels = predictions(study.members(candidate), list(trainings))
-        fitted = fit_calibration(logits, labels)
-        logits = logits / fitted.temperature + fitted.bias
+        logits = calibrated(logits, labels)
         accuracy = float((logits.argmax(1) == labels).mean())
         standings.append(
             Standing(candidate=candidate, images=len(labels), log_loss=log_loss(logits, labels), accuracy=accuracy)
         )
-    standings.sort(key=lambda standing: standing.log_loss)
+    standings.sort(key=lambda standing: (standing.candidate != study.winner, standing.log_loss))
 
     names = study.members(standings[0].candidate)
     logits, labels = predictions(names, names)
@@ -105,4 +110,5 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
     )
     files = {f"{name}/{path.name}": path for name in names for path in (folders[name] / MEMBER).iterdir()}
     seen = {plan.table.rows[row].picture for row in found.development}
-    return Choice(standings=standings, digest=write_bundle(bundle, manifest, files, seen), trainings=trainings)
+    written = write_bundle(bundle, manifest, files, seen)
+    return Choice(standings=standings, members=names, digest=written, trainings=trainings)

@@ -1,5 +1,6 @@
 """Tune, and train and export."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,10 @@ from oncoflow.data.prepared import Prepared
 from oncoflow.data.table import Record
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
-from oncoflow.models.family import Diverged, Epoch, family_of
+from oncoflow.models.family import Diverged, Epoch, Fit, Importance, family_of
 from oncoflow.steps import Result
 from oncoflow.store import Store
-from oncoflow.study.recipe import AnyRecipe
+from oncoflow.study.recipe import Single
 from oncoflow.study.schema import Study
 from oncoflow.tuning.trial import Job, Search
 
@@ -26,11 +27,12 @@ class Training(Record):
     """How a member came about, and its logits for the table rows that it could predict without having fitted them."""
 
     member: Member
-    recipe: AnyRecipe
+    recipe: Single
     search: Search
     curves: list[list[Epoch]]
     logits: dict[int, list[float]]
     novelty: dict[int, float]
+    importances: list[Importance]
 
 
 def tune(study: Study, store: Store, job_key: str) -> Result:
@@ -73,11 +75,13 @@ def train(store: Store, job_key: str, search_key: str) -> Result:
         recipe = job.recipe.with_values(search.best)
         family = family_of(recipe, data)
         folds = job.folds if family.out_of_fold else job.folds[:1]
+
+        def fitted(fold: int) -> Fit:
+            task = job.task(data, fold, f"Training {job.name}, fit {fold + 1} of {len(folds)}")
+            return family.fit(replace(task, checkpoints=job.checkpoints(store, recipe, fold)))
+
         try:
-            fits = [
-                family.fit(job.task(data, fold, f"Training {job.name}, fit {fold + 1} of {len(folds)}"))
-                for fold in range(len(folds))
-            ]
+            fits = [fitted(fold) for fold in range(len(folds))]
         except Diverged:
             raise OncoflowError(f"Training {job.name} diverged. Lower its learning_rate.") from None
         rows = [row for fold in job.folds for row in fold]
@@ -93,9 +97,11 @@ def train(store: Store, job_key: str, search_key: str) -> Result:
             curves=[fit.curve for fit in fits],
             logits=dict(zip(rows, np.concatenate([fit.logits for fit in fits]).tolist(), strict=False)),
             novelty=dict(zip(rows, distances.tolist(), strict=True)),
+            importances=family.importances(fits, data.positions(rows)),
         ).save(folder / "training.json")
 
     key = f"work/members/{digest(job, search)[:32]}"
     logits = Training.load(store.build(key, build) / "training.json").logits
+    store.discard(job.checkpoint_folder)
     loss = log_loss(np.array(list(logits.values())), data.labels[data.positions(list(logits))])
     return Result(key, {"family": job.recipe.family, "validation_log_loss": loss})

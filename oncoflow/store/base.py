@@ -35,6 +35,10 @@ class Store(ABC):
     def publish(self, key: str, built: Path) -> None:
         """Make a folder appear whole under `key`, unless one is there. May move `built` away."""
 
+    @abstractmethod
+    def discard(self, key: str) -> None:
+        """Remove all that lies under `work/<key>`. Nothing outside `work/` can be removed."""
+
     def folder(self, key: str) -> Path:
         """A folder that an earlier step published."""
         found = self.find_folder(key)

@@ -74,6 +74,11 @@ class Bucket:
             raise self._refused(f"HTTP {status}")
         return status == 200
 
+    def remove(self, key: str) -> None:
+        """Delete an object."""
+        with self._explained():
+            self._client.remove_object(self._name, self._full(key))
+
     def objects(self, prefix: str = "", *, recursive: bool) -> dict[str, Object]:
         """The objects under a prefix, by their names relative to it."""
         full = f"{self._full(prefix)}/".lstrip("/")

@@ -1,6 +1,7 @@
 """A store in a local folder."""
 
 import os
+import shutil
 from pathlib import Path
 
 from oncoflow.files import move_folder, scratch_in
@@ -39,6 +40,9 @@ class FolderStore(Store):
 
     def find_folder(self, key: str) -> Path | None:
         return self.local / key if (self.local / key).is_dir() else None
+
+    def discard(self, key: str) -> None:
+        shutil.rmtree(self.local / "work" / key, ignore_errors=True)
 
     def publish(self, key: str, built: Path) -> None:
         move_folder(built, self.local / key)

@@ -48,6 +48,10 @@ class S3Store(Store):
                 move_folder(scratch / upload, copy)
         return copy
 
+    def discard(self, key: str) -> None:
+        for name in self._bucket.objects(f"work/{key}", recursive=True):
+            self._bucket.remove(f"work/{key}/{name}")
+
     def publish(self, key: str, built: Path) -> None:
         upload = uuid.uuid4().hex
         files = {path.relative_to(built).as_posix(): path for path in built.rglob("*") if path.is_file()}

@@ -38,6 +38,11 @@ def label_key(text: str) -> str:
     return " ".join(re.sub(r"(?<=\w)[-_](?=\w)", " ", text.casefold()).split())
 
 
+def without_nulls(value: object) -> object:
+    """A mapping less its null entries, which is how a study or `--set` removes an inherited one."""
+    return {key: found for key, found in value.items() if found is not None} if isinstance(value, dict) else value
+
+
 Name = Annotated[str, AfterValidator(_is_name)]
 Capture = Annotated[str, AfterValidator(_has_a_group)]
 Share = Annotated[float, Field(ge=0, le=1)]

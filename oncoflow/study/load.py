@@ -14,6 +14,7 @@ from oncoflow.study.schema import Study
 from oncoflow.study.text import MAX_BYTES, parse_yaml
 
 _MAX_EXTENDS = 8
+_METHOD = ("preprocess", "oversample", "candidates", "winner", "tuning")
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -34,7 +35,7 @@ def load_study(study: str | dict[str, Any], *, data: str | None = None, changes:
         for key in reversed(path.strip().split(".")):
             value = {key: value}
         overlay = _merged(overlay, value)
-    fields = _overridden(fields, _anchored(overlay, Path.cwd()))
+    fields = _overridden(_with_method(fields, overlay, Path.cwd(), _MAX_EXTENDS), _anchored(overlay, Path.cwd()))
     try:
         return Study.model_validate(fields)
     except ValidationError as error:
@@ -52,15 +53,27 @@ def _read(study: str, base: Path, hops: int) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise OncoflowError(f"{study} is not a study. It should hold keys such as name, classes and candidates.")
     fields = _anchored(fields, path.parent)
-    parent = fields.pop("extends", None)
-    if parent is None:
-        return fields
-    if not isinstance(parent, str) or hops == 0:
-        raise OncoflowError(f"{study}: extends must name one other study, and must not lead in a circle.")
-    inherited = _read(parent, path.parent, hops - 1)
-    if "candidates" in fields:  # A study's candidates are its own, not additions to its parent's.
-        inherited.pop("candidates", None)
+    inherited = _with_method(_other(fields, "extends", path.parent, hops) or {}, fields, path.parent, hops)
+    own = fields.get("candidates")
+    if isinstance(own, dict) and own.keys() != {"*"}:  # A study's candidates are not additions to its parent's.
+        inherited = {key: value for key, value in inherited.items() if key not in ("candidates", "winner")}
     return _overridden(inherited, fields)
+
+
+def _other(fields: dict[str, Any], key: str, base: Path, hops: int) -> dict[str, Any] | None:
+    """Take a key out of `fields`, and read the study that it names."""
+    study = fields.pop(key, None)
+    if study is not None and (not isinstance(study, str) or hops == 0):
+        raise OncoflowError(f"{key} must name one other study, and must not lead in a circle.")
+    return None if study is None else _read(study, base, hops - 1)
+
+
+def _with_method(fields: dict[str, Any], overlay: dict[str, Any], base: Path, hops: int) -> dict[str, Any]:
+    """`fields`, with its way of making models replaced by that of the study that the overlay's `method` names."""
+    if (other := _other(overlay, "method", base, hops)) is None:
+        return fields
+    kept = {key: value for key, value in fields.items() if key not in _METHOD}
+    return kept | {key: other[key] for key in _METHOD if key in other}
 
 
 def _overridden(fields: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
@@ -75,6 +88,10 @@ def _overridden(fields: dict[str, Any], overlay: dict[str, Any]) -> dict[str, An
 def _merged(base: Any, overlay: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(overlay, dict)):
         return overlay
+    recipes = [key for key, value in base.items() if isinstance(value, dict) and "family" in value]
+    if recipes and "*" in overlay:  # Among candidates, it stands for each that trains.
+        base = base | {key: _merged(base[key], overlay["*"]) for key in recipes}
+        overlay = {key: value for key, value in overlay.items() if key != "*"}
     return base | {key: _merged(base.get(key), value) for key, value in overlay.items()}
 
 
@@ -88,13 +105,14 @@ def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
 
 
 def _places_of_paths(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
-    data, candidates = fields.get("data"), fields.get("candidates")
+    data, compare = fields.get("data"), fields.get("compare")
     if isinstance(data, dict):
         yield data, "source"
         if isinstance(data.get("tcia"), dict):
             yield data["tcia"], "sheet"
-    if isinstance(candidates, dict):
-        yield from ((found, "weights") for found in candidates.values() if isinstance(found, dict))
+    for section in (fields, compare):
+        if isinstance(section, dict) and isinstance(candidates := section.get("candidates"), dict):
+            yield from ((found, "weights") for found in candidates.values() if isinstance(found, dict))
 
 
 def _explain(problem: ErrorDetails) -> str:
@@ -102,7 +120,9 @@ def _explain(problem: ErrorDetails) -> str:
     where = ".".join(keys)
     if problem["type"] == "extra_forbidden":
         schema = Study.model_json_schema()
-        known = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())}
+        known = {"extends", "method"} | {
+            key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
+        }
         close = difflib.get_close_matches(keys[-1].lower(), known - {keys[-1]}, n=1)
         remedy = f"Did you mean {close[0]}?" if close and keys[-1] not in known else "Remove or move it."
         return f"{where}: unknown key. {remedy}"

@@ -1,12 +1,14 @@
-"""How models are made: preprocessing, oversampling and the candidates of a study."""
+"""The candidates of a study: the settings of each model family."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
+    BeforeValidator,
     Discriminator,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     Tag,
@@ -14,47 +16,21 @@ from pydantic import (
     model_validator,
 )
 
-from oncoflow.study.base import Name, Section, Share
+from oncoflow.study.base import Name, Section, Share, without_nulls
+from oncoflow.study.inputs import Augment, Oversample, Size
 from oncoflow.study.space import Dimension, Range, Value
 
-Size = Annotated[int, Field(ge=32, le=1024)]
-Factors = tuple[PositiveFloat, PositiveFloat]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
-
-
-class Preprocess(Section):
-    """How a picture becomes a model's input."""
-
-    size: Size = 224
-    grey: bool = False
-
-
-class Oversample(Section):
-    """How the training rows of smaller classes are topped up."""
-
-    method: Literal["none", "random"] = "random"
-    ratio: Annotated[float, Field(gt=0, le=1)] = 1
-
-
-class Augment(Section):
-    """Random changes to training pictures. Each pair is the lowest and the highest factor."""
-
-    flip: Share = 0.5
-    flip_vertical: Share = 0
-    rotate: Annotated[float, Field(ge=0, le=180)] = 0
-    zoom: Factors = (1, 1)
-    zoom_height: Factors | None = None
-    keep_top: bool = False
-    brightness: Factors = (1, 1)
-    contrast: Factors = (1, 1)
-    gamma: Factors = (1, 1)
+Views = Annotated[int, Field(ge=1, le=16)]
+Features = Literal["glcm", "moments", "entropy", "hough", "hog"]
 
 
 class Recipe(Section):
     """The settings of one model, and which of them to search."""
 
     family: str
-    search: dict[str, Dimension] = {}
+    oversample: Oversample | None = None
+    search: Annotated[dict[str, Dimension], BeforeValidator(without_nulls)] = {}
 
     def with_values(self, values: Mapping[str, Value]) -> Self:
         """This recipe at one point of its search space."""
@@ -78,7 +54,7 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _search_fits(self) -> Self:
-        settings = sorted(type(self).model_fields.keys() - {"family", "search"})
+        settings = sorted(type(self).model_fields.keys() - {"family", "oversample", "search"})
         for setting in self.search:
             if setting not in settings:
                 raise ValueError(f"search.{setting} is not a setting. Choose from {', '.join(settings)}")
@@ -103,11 +79,16 @@ class Backbone(Recipe):
 
 
 class Gradient(Backbone):
-    """A recipe that is fitted by gradient descent."""
+    """A recipe that is fitted by gradient descent. With `patience`, the fit stops early and keeps its best epoch."""
 
     epochs: PositiveInt = 10
     batch_size: Annotated[int, Field(ge=2)] = 32
+    optimiser: Literal["adamw", "adam", "adamax"] = "adamw"
     learning_rate: PositiveFloat = 1e-4
+    schedule: Literal["one-cycle", "cosine", "step", "plateau", "constant"] = "one-cycle"
+    schedule_epochs: PositiveInt = 7
+    schedule_factor: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    patience: PositiveInt | None = None
     weight_decay: NonNegativeFloat = 0.05
     dropout: Dropout = 0.2
     label_smoothing: Dropout = 0
@@ -120,16 +101,47 @@ class FrozenHead(Gradient):
     learning_rate: PositiveFloat = 3e-3
     width: PositiveInt = 64
     mask_weight: NonNegativeFloat = 5
-    views: Annotated[int, Field(ge=1, le=16)] = 2
+    views: Views = 2
     augment: Augment = Augment(flip=1)
 
 
 class FineTune(Gradient):
-    """A whole network, trained once on the training rows."""
+    """A network, of which the last `trainable` share of layers learns, trained once on the training rows."""
 
     family: Literal["fine-tune"]
     batch_size: Annotated[int, Field(ge=2)] = 16
+    trainable: Share = 1
+    dense: NonNegativeInt = 0
+    batch_norm: bool = False
+    head_l2: NonNegativeFloat = 0
     augment: Augment = Augment(rotate=10, zoom=(0.9, 1.1), brightness=(0.8, 1.2), contrast=(0.8, 1.2))
+
+
+class Shallow(Recipe):
+    """A classifier on one vector of features for each image, fitted once for each inner fold."""
+
+    classifier: Literal["xgboost", "svm", "forest"] = "svm"
+    trees: Annotated[int, Field(ge=1, le=5000)] = 100
+    depth: Annotated[int, Field(ge=1, le=64)] | None = None
+    learning_rate: PositiveFloat = 0.3
+    cost: PositiveFloat = 1
+    views: Views = 1
+    augment: Augment = Augment(flip=1)
+
+
+class DeepFeatures(Backbone, Shallow):
+    """A frozen backbone's feature maps, averaged over `grid` × `grid` cells."""
+
+    family: Literal["deep-features"]
+    classifier: Literal["xgboost", "svm", "forest"] = "xgboost"
+    grid: Annotated[int, Field(ge=1, le=7)] = 1
+
+
+class HandMade(Shallow):
+    """Texture and shape features of the grey image."""
+
+    family: Literal["hand-made"]
+    features: Annotated[list[Features], Field(min_length=1)] = list(get_args(Features))
 
 
 class Ensemble(Section):
@@ -143,15 +155,17 @@ def _kind(value: object) -> str:
     return "<ensemble>" if "ensemble" in fields else f"<{fields.get('family')}>"
 
 
-Candidate = Annotated[
+def _chosen(message: str) -> Discriminator:
+    families = "set family to frozen-head, fine-tune, deep-features or hand-made"
+    return Discriminator(_kind, custom_error_type="family", custom_error_message=families + message)
+
+
+_Families = (
     Annotated[FrozenHead, Tag("<frozen-head>")]
     | Annotated[FineTune, Tag("<fine-tune>")]
-    | Annotated[Ensemble, Tag("<ensemble>")],
-    Discriminator(
-        _kind,
-        custom_error_type="family",
-        custom_error_message="set family to frozen-head or fine-tune, or list an ensemble",
-    ),
-]
+    | Annotated[DeepFeatures, Tag("<deep-features>")]
+    | Annotated[HandMade, Tag("<hand-made>")]
+)
 
-AnyRecipe = Annotated[FrozenHead | FineTune, Field(discriminator="family")]
+Single = Annotated[_Families, _chosen("")]
+Candidate = Annotated[_Families | Annotated[Ensemble, Tag("<ensemble>")], _chosen(", or list an ensemble")]

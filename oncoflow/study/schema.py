@@ -1,23 +1,31 @@
 """A whole study."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from oncoflow.study.base import Name, Section, Share, label_key
+from oncoflow.study.analysis import Analysis, Compare
+from oncoflow.study.base import Name, Section, Share, label_key, without_nulls
 from oncoflow.study.cluster import Cluster
 from oncoflow.study.data import Data, Split
-from oncoflow.study.recipe import AnyRecipe, Candidate, Ensemble, Oversample, Preprocess
+from oncoflow.study.inputs import Oversample, Preprocess
+from oncoflow.study.recipe import Candidate, Ensemble, Recipe, Shallow, Single
 
 Method = Literal["gradcam", "shap", "lime"]
 Floor = Literal["accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc"]
 
 
 class Tuning(Section):
-    """The budget of each candidate's search."""
+    """The method and the budget of each candidate's search."""
 
+    method: Literal["bayesian", "random"] = "bayesian"
     trials: NonNegativeInt = 8
     random_trials: PositiveInt = 3
+    short_run: Annotated[float, Field(gt=0, le=1)] = 0.4
+    continued: Annotated[float, Field(gt=0, le=1)] = 0.25
+    patience: PositiveInt = 12
+    min_gain: NonNegativeFloat = 0.001
 
 
 class Answers(Section):
@@ -54,15 +62,18 @@ class Study(Section):
     split: Split = Split()
     preprocess: Preprocess = Preprocess()
     oversample: Oversample = Oversample()
-    candidates: dict[Name, Candidate] = {}
+    candidates: Annotated[dict[Name, Candidate], BeforeValidator(without_nulls)] = {}
+    winner: Name | None = None
     tuning: Tuning = Tuning()
     answers: Answers = Answers()
     explanations: Explanations = Explanations()
+    evaluation: Analysis = Analysis()
+    compare: Compare = Compare()
     gate: Gate = Gate()
     cluster: Cluster | None = None
 
     @property
-    def recipes(self) -> dict[str, AnyRecipe]:
+    def recipes(self) -> dict[str, Single]:
         """The candidates that need training: all but the ensembles."""
         return {name: found for name, found in self.candidates.items() if not isinstance(found, Ensemble)}
 
@@ -71,10 +82,20 @@ class Study(Section):
         found = self.candidates[candidate]
         return found.ensemble if isinstance(found, Ensemble) else [candidate]
 
-    @field_validator("candidates", mode="before")
+    def oversample_of(self, recipe: Recipe) -> Oversample:
+        """A recipe's own oversampling, or else the study's."""
+        return recipe.oversample or self.oversample
+
+    @model_validator(mode="before")
     @classmethod
-    def _drop_removed(cls, value: object) -> object:
-        return {name: found for name, found in value.items() if found is not None} if isinstance(value, dict) else value
+    def _follow_labels(cls, fields: Any) -> Any:
+        """Mapping a former class elsewhere takes along every label that was mapped to it."""
+        try:
+            labels, classes = fields["data"]["labels"], fields["classes"]
+            followed = {label: to if to in classes else labels.get(to, to) for label, to in labels.items()}
+        except (AttributeError, KeyError, TypeError):
+            return fields
+        return fields | {"data": fields["data"] | {"labels": followed}}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -83,14 +104,43 @@ class Study(Section):
             raise ValueError("classes: two of the names are the same")
         if not set(self.cancer) < set(self.classes):
             raise ValueError(f"cancer: list some, but not all, of the classes ({classes})")
-        for label, target in self.data.labels.items():
-            if target is not None and target not in self.classes:
-                raise ValueError(f"data.labels.{label}: {target!r} is not one of the classes ({classes})")
+        mappings: dict[str, Mapping[str, str | None]] = {
+            "data.labels": self.data.labels,
+            "evaluation.model_classes": self.evaluation.model_classes,
+        }
+        for where, mapping in mappings.items():
+            for label, target in mapping.items():
+                if target is not None and target not in self.classes:
+                    raise ValueError(f"{where}.{label}: {target!r} is not one of the classes ({classes})")
+        if self.winner and self.winner not in self.candidates:
+            raise ValueError(f"winner: name one of the candidates ({', '.join(self.candidates)})")
         for name in self.candidates:
             members = self.members(name)
             if not set(members) <= self.recipes.keys() or len(set(members)) < len(members):
                 raise ValueError(f"candidates.{name}.ensemble: list each once, from {', '.join(self.recipes)}")
+        return self
+
+    @model_validator(mode="after")
+    def _recipes_fit(self) -> Self:
         for name, recipe in self.recipes.items():
+            oversample = self.oversample_of(recipe)
             if any((getattr(corner, "size", None) or 0) > self.preprocess.size for corner in recipe.corners()):
                 raise ValueError(f"candidates.{name}.size: raise preprocess.size to at least this size")
+            if oversample.synthesises and not isinstance(recipe, Shallow):
+                raise ValueError(
+                    f"candidates.{name}: {oversample.method} mixes feature vectors, which only the deep-features and "
+                    "hand-made families have. Give this candidate another oversample.method"
+                )
+            if oversample.method == "augment" and any(getattr(c, "views", 2) < 2 for c in recipe.corners()):
+                raise ValueError(f"candidates.{name}.views: oversampling by augment needs 2 or more")
+        return self
+
+    @model_validator(mode="after")
+    def _columns_exist(self) -> Self:
+        layouts = [self.data.layout, *(known.layout for known in self.data.known)]
+        extra = {name for layout in layouts for sheet in layout.sheets for name in sheet.extra}
+        reader = self.evaluation.reader
+        for column in (*(self.evaluation.subgroups.keys() - {"site", "source"}), *([reader.column] if reader else [])):
+            if column not in extra:
+                raise ValueError(f"evaluation: no sheet has the column {column!r}. Add it to a sheet's `extra`")
         return self

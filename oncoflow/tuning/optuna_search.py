@@ -1,6 +1,8 @@
 """The search on one machine: Optuna's Gaussian process with expected improvement."""
 
+import math
 import warnings
+from collections.abc import Callable
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -33,37 +35,49 @@ def distributions(recipe: Recipe) -> dict[str, BaseDistribution]:
 
 
 def search(job: Job, settings: Tuning, store: Store) -> Search:
-    """Run the job's trials. Each is stored as it ends, so an interrupted search goes on where it was."""
-    space = distributions(job.recipe)
-    log = f"work/trials/{digest(job, settings)[:32]}"
-    data = Prepared(store, job.prepared)
+    """Give each point a short run, then continue the promising ones from their checkpoints.
+
+    Each run is stored as it ends, so an interrupted search goes on where it was.
+    """
+    space, data = distributions(job.recipe), Prepared(store, job.prepared)
+
+    def run(name: str, propose: Callable[[], dict[str, Value]], share: float) -> Trial:
+        key = f"work/trials/{digest(job, settings)[:32]}/{name}.json"
+        if store.read(key) is None:
+            store.create(key, _run(job, data, propose(), share).model_dump_json().encode())
+        return Trial.model_validate_json(store.read(key) or b"")
+
+    found = Search()
     for number in track(range(settings.trials), f"Tuning {job.name}"):
-        trials = [Trial.model_validate_json(entry) for entry in store.entries(log)]
-        if number >= len(trials):
-            study = _replayed(trials, space, settings, job.seed)
-            if number == 0:
-                study.enqueue_trial(_own_values(job.recipe))
-            store.append(log, number, _run(study.ask(space), job, data).model_dump_json().encode())
-    return Search(trials=[Trial.model_validate_json(entry) for entry in store.entries(log)])
-
-
-def _replayed(trials: list[Trial], space: dict[str, BaseDistribution], settings: Tuning, seed: int) -> optuna.Study:
-    """A study that knows the trials so far. Its next point depends on them alone, not on restarts."""
-    sampler = optuna.samplers.GPSampler(seed=seed * 1000 % 2**31 + len(trials), n_startup_trials=settings.random_trials)
-    pruner = optuna.pruners.MedianPruner(n_startup_trials=settings.random_trials, n_warmup_steps=2)
-    study = optuna.create_study(sampler=sampler, pruner=pruner)
-    worst = max((trial.losses[-1] for trial in trials if trial.state != "failed"), default=1.0)
-    for trial in trials:
-        # The sampler learns only from complete trials, and would offer a stopped or failed point again.
-        study.add_trial(
-            optuna.trial.create_trial(
-                params=trial.values,
-                distributions=space,
-                value=worst if trial.state == "failed" else trial.losses[-1],
-                intermediate_values=dict(enumerate(trial.losses)),
-            )
+        if found.has_stalled(settings):
+            break
+        found.trials.append(
+            run(f"short-{number}", lambda: _next(found.trials, space, settings, job), settings.short_run)
         )
-    return study
+    trials = found.trials
+    ranked = sorted((at for at, t in enumerate(trials) if t.state != "failed"), key=lambda at: trials[at].losses[-1])
+    wanted = math.ceil(settings.continued * len(trials))
+    for rank, at in enumerate(track(ranked, f"Continuing the best of {job.name}")):
+        # The author's own settings always get their full run: a short one flatters slow, unregularised learners.
+        if trials[at].state == "stopped" and (rank < wanted or at == 0 or not found.best):
+            trials[at] = run(f"full-{at}", trials[at].values.copy, 1)
+    return found
+
+
+def _next(trials: list[Trial], space: dict[str, BaseDistribution], settings: Tuning, job: Job) -> dict[str, Value]:
+    """The next point. It depends on the trials so far alone, not on restarts."""
+    seed = job.seed * 1000 % 2**31 + len(trials)
+    random_trials = settings.random_trials if settings.method == "bayesian" else settings.trials
+    study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=seed, n_startup_trials=random_trials))
+    losses = [trial.losses[-1] for trial in trials if trial.state != "failed"]
+    for trial in trials:
+        # Left out, a failed point would be offered again. On a log scale, a wild loss does not flatten the rest.
+        loss = max(losses, default=1.0) if trial.state == "failed" else trial.losses[-1]
+        value = math.log(loss + 1e-3)
+        study.add_trial(optuna.trial.create_trial(params=trial.values, distributions=space, value=value))
+    if not trials:
+        study.enqueue_trial(_own_values(job.recipe))
+    return study.ask(space).params
 
 
 def _own_values(recipe: Recipe) -> dict[str, Value]:
@@ -79,21 +93,10 @@ def _own_values(recipe: Recipe) -> dict[str, Value]:
     return values
 
 
-def _run(trial: optuna.Trial, job: Job, data: Prepared) -> Trial:
+def _run(job: Job, data: Prepared, values: dict[str, Value], share: float) -> Trial:
     losses: list[float] = []
-    epochs = getattr(job.recipe.with_values(trial.params), "epochs", 1)
-
-    def report(loss: float) -> None:
-        trial.report(loss, len(losses))
-        losses.append(loss)
-        if len(losses) < epochs and trial.should_prune():
-            raise optuna.TrialPruned
-
     try:
-        run_trial(job, data, trial.params, report)
-        state = "finished"
-    except optuna.TrialPruned:
-        state = "stopped"
+        state = "finished" if run_trial(job, data, values, losses.append, share) else "stopped"
     except Diverged:
         state = "failed"
-    return Trial(values=trial.params, losses=losses, state=state)
+    return Trial(values=values, losses=losses, state=state)

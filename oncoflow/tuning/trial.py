@@ -15,13 +15,17 @@ from dataclasses import replace
 from pydantic import BaseModel, ValidationError
 
 from oncoflow import runs
+from oncoflow.bundle.calibration import calibrated, log_loss
 from oncoflow.data.prepared import Prepared
 from oncoflow.data.table import Record
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError, explained
+from oncoflow.models.checkpoints import Checkpoints
 from oncoflow.models.family import Diverged, Task, family_of
 from oncoflow.store import Store, open_store
-from oncoflow.study.recipe import AnyRecipe, Oversample
+from oncoflow.study.inputs import Oversample
+from oncoflow.study.recipe import Recipe, Single
+from oncoflow.study.schema import Tuning
 from oncoflow.study.space import Value
 from oncoflow.tuning import coordinates
 
@@ -33,7 +37,7 @@ class Job(Record):
     """All that fitting one candidate in one round needs. `folds` holds table rows; the first is validation."""
 
     name: str
-    recipe: AnyRecipe
+    recipe: Single
     prepared: str
     folds: list[list[int]]
     oversample: Oversample
@@ -57,6 +61,15 @@ class Job(Record):
         if stored is None:
             raise OncoflowError(f"The store {store.address} has no job {key}. Check ONCOFLOW_STORE.")
         return cls.model_validate_json(stored)
+
+    def checkpoints(self, store: Store, recipe: Recipe, fold: int, *, keep_last: bool = False) -> Checkpoints:
+        """Those of one fit. A trial is the first fold's fit, so training goes on from the winning trial."""
+        return Checkpoints(store, f"{self.checkpoint_folder}/{digest(recipe, fold)[:16]}", keep_last)
+
+    @property
+    def checkpoint_folder(self) -> str:
+        """Where all of this job's checkpoints lie, under the store's `work/`."""
+        return f"checkpoints/{digest(self)[:32]}"
 
     def task(self, data: Prepared, fold: int, title: str) -> Task:
         """The fit that validates on one fold and trains on the others."""
@@ -83,11 +96,33 @@ class Search(Record):
         finished = [trial for trial in self.trials if trial.state == "finished"]
         return min(finished, key=lambda trial: trial.losses[-1]).values if finished else {}
 
+    def has_stalled(self, settings: Tuning) -> bool:
+        """Whether the last `patience` trials, all after the random ones, gained less than `min_gain`."""
+        losses = [trial.losses[-1] if trial.state != "failed" else math.inf for trial in self.trials]
+        earlier, recent = losses[: -settings.patience], losses[-settings.patience :]
+        return len(earlier) >= settings.random_trials and min(recent) > min(earlier) - settings.min_gain
 
-def run_trial(job: Job, data: Prepared, values: Mapping[str, Value], report: Callable[[float], None]) -> None:
-    """Fit the job's recipe at `values`, and report the validation loss after each epoch."""
-    task = replace(job.task(data, 0, f"Trial of {job.name}"), report=lambda epoch: report(epoch.validation_loss))
-    family_of(job.recipe.with_values(values), data).fit(task)
+
+def run_trial(
+    job: Job, data: Prepared, values: Mapping[str, Value], report: Callable[[float], None], share: float = 1
+) -> bool:
+    """Fit the job's recipe at `values` for a `share` of its epochs, and say whether the fit has ended.
+
+    `report` hears the validation loss after each epoch. The last that it hears is that of the fitted model.
+    """
+    recipe = job.recipe.with_values(values)
+    task = replace(
+        job.task(data, 0, f"Trial of {job.name}"),
+        report=lambda epoch: report(epoch.validation_loss),
+        checkpoints=job.checkpoints(data.store, recipe, 0, keep_last=True),
+        share=share,
+    )
+    fit, labels = family_of(recipe, data).fit(task), data.labels[task.validation]
+    if not fit.curve:  # A margin or a vote has no scale of its own.
+        report(log_loss(calibrated(fit.logits, labels), labels))
+    elif getattr(recipe, "patience", None):
+        report(log_loss(fit.logits, labels))
+    return not fit.paused
 
 
 def main(arguments: list[str]) -> None:

@@ -36,6 +36,9 @@ data:
             site: center
             extra: {age: age, sex: gender}
 
+evaluation:
+  subgroups: {source: [], sex: [], age: [20, 40, 60]}
+
 preprocess: {size: 256, grey: true}
 
 candidates:

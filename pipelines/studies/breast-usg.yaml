@@ -29,6 +29,10 @@ data:
             masks: [Mask_tumor_filename, Mask_other_filename]
             extra: {birads: BIRADS, age: Age}
 
+evaluation:
+  subgroups: {age: [45, 60]}
+  reader: {column: birads, title: the radiologists' BI-RADS, scale: [1, 2, 3, 4a, 4b, 4c, 5], cancer_from: 4a}
+
 preprocess: {size: 256, grey: true}
 
 candidates:

@@ -19,6 +19,9 @@ data:
         exclude: ["aug_*"]
         source_pattern: '_([14]00x)_[^/]*$'
 
+evaluation:
+  subgroups: {source: []}  # The magnification.
+
 preprocess: {size: 256}
 
 candidates:

@@ -12,7 +12,7 @@ from PIL import Image
 from oncoflow.data.phantoms import write_phantoms
 from oncoflow.data.table import Row
 from oncoflow.reports.tables import write_images
-from tests.support import free_port, oncoflow, read_csv, write_files
+from tests.support import encoded, free_port, oncoflow, phantom, read_csv, write_files
 
 
 def answers(*arguments, **options):
@@ -136,3 +136,28 @@ def test_the_installed_wheel_runs_outside_the_checkout(tmp_path):
     assert (tmp_path / "site/oncoflow/serving/page/page.js").is_file()
     folders = {path.parent.name for path in source.glob("oncoflow/*/__init__.py")}
     assert folders < {path.name for path in (tmp_path / "site/oncoflow").iterdir()}
+
+
+def test_a_model_is_validated_in_another_studys_classes_and_beside_its_reader(run, tmp_path):
+    labels = ["benign", "malignant", "normal"] * 6
+    write_files(tmp_path / "site", {f"{at}.png": encoded(phantom(at, label)) for at, label in enumerate(labels)})
+    lines = [
+        f"{at}.png,{'sick' if name == 'malignant' else 'well'},{1 + at % 2},{30 + 3 * at}"
+        for at, name in enumerate(labels)
+    ]
+    (tmp_path / "site/labels.csv").write_text("\n".join(["file,label,grade,age", *lines]))
+    (tmp_path / "site.yaml").write_text(
+        "{name: site, classes: [well, sick], cancer: [sick], explanations: {methods: []},"
+        " data: {source: site, layout: {sheets: [{extra: {grade: grade, age: age}}]}},"
+        " evaluation: {subgroups: {age: [50]}, reader: {column: grade, scale: [1, 2], cancer_from: 2}}}"
+    )
+    arguments = ["evaluate", run.model, tmp_path / "site.yaml", "--out", tmp_path / "out"]
+    assert "evaluation.model_classes" in oncoflow(*arguments, check=False).stderr
+    oncoflow(*arguments, "--set", "evaluation.model_classes={benign: well, normal: well, malignant: sick}")
+    alone = json.loads(oncoflow("predict", run.model, tmp_path / "site/0.png", "--json").stdout)["probabilities"]
+    first = read_csv(tmp_path / "out/predictions.csv")[0]
+    assert float(first["p_well"]) == pytest.approx(alone["benign"] + alone["normal"], abs=1e-6)
+    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+    assert metrics["reader"]["figures"]["reader/auc"]["value"] == 0.5
+    assert [part["images"] for part in metrics["subgroups"]["age"].values()] == [7, 11]
+    assert "Beside the reader" in (tmp_path / "out/report.html").read_text()

@@ -9,8 +9,8 @@ from oncoflow.data.oversample import oversample
 from oncoflow.data.split import plan_crossval, plan_run, split_once
 from oncoflow.data.table import Row, Table
 from oncoflow.errors import OncoflowError
+from oncoflow.study.inputs import Oversample
 from oncoflow.study.load import load_study
-from oncoflow.study.recipe import Oversample
 
 STUDY = load_study("busi")
 

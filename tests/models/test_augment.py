@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oncoflow.models.augment import Changes
-from oncoflow.study.recipe import Augment
+from oncoflow.study.inputs import Augment
 
 IMAGES = torch.rand(4, 32, 32, 3, generator=torch.Generator().manual_seed(0)) * 255
 

@@ -2,40 +2,61 @@
 
 import copy
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from oncoflow.bundle.answers import probabilities
+from oncoflow.bundle.calibration import log_loss
+from oncoflow.bundle.members import load_member
 from oncoflow.bundle.model import Model
 from oncoflow.bundle.novelty import embed
+from oncoflow.endpoint import Probe, local_endpoint
+from oncoflow.errors import OncoflowError
 from oncoflow.explain.explainer import Explainer
 from oncoflow.explain.methods import methods_of
 from oncoflow.models.family import family_of
 from oncoflow.models.network import load_network
 from oncoflow.steps import selection, training
+from oncoflow.steps.training import Training
 from oncoflow.tuning.trial import Job
-from tests.support import phantom
+from tests.support import encoded, phantom, wait_for
 
 RECIPES = {
     "head-cnn": "family: frozen-head, backbone: resnet18.a1_in1k, blocks: [1, 2], width: 8",
     "head-vit": "family: frozen-head, backbone: test_vit, pretrained: false, blocks: [1, 3], width: 8, size: 48",
-    "tune-cnn": "family: fine-tune, backbone: test_resnet, pretrained: false",
-    "tune-vit": "family: fine-tune, backbone: test_vit, pretrained: false",
+    "tune-cnn": "family: fine-tune, backbone: test_resnet, pretrained: false, trainable: 0.5, optimiser: adam",
+    "tune-vit": "family: fine-tune, backbone: test_vit, pretrained: false, oversample: {method: weights}",
+    "plain": "family: fine-tune, backbone: plain_cnn, pretrained: false, dense: 16, batch_norm: true, head_l2: 0.01, "
+    "optimiser: adamax, schedule: plateau, oversample: {method: augment}, augment: {hue: 0.1}",
+    "boosted": "family: deep-features, backbone: resnet18.a1_in1k, grid: 2, trees: 10, oversample: {method: adasyn}",
+    "svm": "family: hand-made, classifier: svm, oversample: {method: smote}",
+    "forest": "family: hand-made, classifier: forest, trees: 20, views: 2, oversample: {method: augment}",
 }
+FEATURE_MODELS = ("boosted", "svm", "forest")
 
 
 def study_with(bench, *names, more=()):
     gone = [f"candidates.{name}=null" for name in ("head", "network", "both")]
-    return bench.study(*gone, *(f"candidates.{name}={{{RECIPES[name]}, epochs: 2}}" for name in names), *more)
+    short = [f"candidates.{name}.epochs=2" for name in names if name not in FEATURE_MODELS]
+    return bench.study(
+        *gone, *(f"candidates.{name}={{{RECIPES[name]}}}" for name in names), *short, "answers.refuse_beyond=99", *more
+    )
 
 
-def bundle_of(bench, study):
+def members_of(bench, study):
     members = {}
     for name in study.recipes:
         job = bench.job(study, name)
         members[f"final/{name}"] = training.train(bench.store, job, training.tune(study, bench.store, job).key).key
-    return bench.store.folder(selection.select(study, bench.store, bench.plan_key, members).key) / "final"
+    return members
+
+
+def bundle_of(bench, study):
+    chosen = selection.select(study, bench.store, bench.plan_key, members_of(bench, study))
+    return bench.store.folder(chosen.key) / "final"
 
 
 @pytest.fixture(scope="module", params=RECIPES)
@@ -65,22 +86,56 @@ def test_a_fit_is_repeatable_and_ignores_validation_targets(bench, name):
     spoilt.labels, spoilt.masks = spoilt.labels.copy(), spoilt.masks.copy()
     spoilt.labels[task.validation], spoilt.masks[task.validation] = 0, 255
     np.testing.assert_array_equal(fit_on(bench, name, spoilt)[2].logits, fit.logits)
-    assert len(fit.curve) == 2
+    assert len(fit.curve) == (0 if name in FEATURE_MODELS else 2)
 
 
 def test_the_export_gives_the_fits_own_answers(bench, name, tmp_path):
-    from oncoflow.bundle.graph import Graph
-
     family, task, fit = fit_on(bench, name, bench.prepared)
-    family.export(name, [fit], tmp_path)
-    graph = Graph(tmp_path)
-    logits, features = zip(*(graph(image) for image in bench.prepared.images[task.validation]), strict=True)
+    member = load_member(tmp_path, family.export(name, [fit], tmp_path))
+    logits, features = zip(*(member(image) for image in bench.prepared.images[task.validation]), strict=True)
     np.testing.assert_allclose(logits, fit.logits, atol=0.01)
     np.testing.assert_allclose(embed(np.array(features)), family.embeddings([fit], task.validation), atol=0.01)
 
 
-def test_the_weights_rebuild_the_exported_network(model):
+def test_a_fit_never_looks_at_other_rows(bench, name):
+    family, task, fit = fit_on(bench, name, bench.prepared)
+    spoilt, kept = copy.copy(bench.prepared), task.validation[:2]
+    spoilt.images = np.array(spoilt.images)
+    spoilt.images[task.validation[2:]] = 255 - spoilt.images[task.validation[2:]]
+    spoilt.pixels_digest = "spoilt"
+    again = family_of(family.recipe, spoilt).fit(task)
+    np.testing.assert_allclose(again.logits[: len(kept)], fit.logits[: len(kept)], atol=1e-4)
+    assert not np.allclose(again.logits, fit.logits, atol=1e-6)
+
+
+def test_it_is_calibrated(bench, model, name):
+    rows = bench.prepared.positions(
+        bench.plan.rounds[0].folds[0] if "fine-tune" in RECIPES[name] else bench.prepared.rows
+    )
+    training = Training.load(
+        bench.store.folder(members_of(bench, study_with(bench, name))[f"final/{name}"]) / "training.json"
+    )
+    logits = np.array([training.logits[row] for row in bench.prepared.rows[rows]])
+    chances = probabilities(logits, model.manifest.calibration)
+    assert log_loss(np.log(chances), bench.prepared.labels[rows]) < log_loss(logits, bench.prepared.labels[rows])
+    assert len(training.importances) == (20 if name in FEATURE_MODELS else 0)
+
+
+@pytest.mark.parametrize("name", ["plain", "boosted", "svm"], indirect=True)  # tests/serving serves a frozen head.
+def test_it_is_served(model, name):
+    picture = phantom()
+    with local_endpoint(model.folder, "demo") as endpoint:
+        wait_for(lambda: endpoint.serves(model.digest))
+        expected = Probe(file="a", probabilities=model.answer(model.assess(picture)).probabilities)
+        assert endpoint.verify([expected], SimpleNamespace(read=lambda key: encoded(picture))) < 1e-6
+
+
+def test_gradients_come_from_the_same_network_or_are_refused(model, name):
     member, case = model.manifest.members[0], model.assess(phantom())
+    if name in FEATURE_MODELS:
+        with pytest.raises(OncoflowError, match=r"Grad-CAM needs gradients.*Use one of: shap, lime\."):
+            Explainer(model).explain(phantom(), "gradcam")
+        return
     network = load_network(model.folder / member.name, member.architecture, 3)
     np.testing.assert_allclose(
         network(torch.from_numpy(case.image[None]))[0][0].detach(), case.forward.logits, atol=1e-3
@@ -96,21 +151,17 @@ def test_no_file_is_a_pickle(model):
 
 def test_every_method_explains_it(model):
     picture, explainer = phantom(), Explainer(model)
-    model.manifest.thresholds.novelty = 99  # Two epochs teach too little to judge what is familiar.
     for method in methods_of(model.manifest):
         found = explainer.explain(picture, method, "normal")
         assert (found.map.shape, found.overlay.shape, found.target) == (picture.shape, (*picture.shape, 3), "normal")
         assert np.isfinite(found.map).all()
 
 
-def test_an_ensemble_of_unlike_members_is_their_mean(bench, monkeypatch):
-    names = ["head-cnn", "tune-vit"]
-    study = study_with(bench, *names, more=[f"candidates.pair={{ensemble: [{', '.join(names)}]}}"])
+@pytest.mark.parametrize("names", [["head-cnn", "tune-vit"], ["head-cnn", "svm", "boosted"]])
+def test_an_ensemble_of_unlike_members_is_their_mean(bench, names):
+    study = study_with(bench, *names, more=[f"candidates.pair={{ensemble: [{', '.join(names)}]}}", "winner=pair"])
     singles = [Model(bundle_of(bench, study_with(bench, name))).assess(phantom()).forward.logits for name in names]
-    # Whichever wins, make it the pair.
-    monkeypatch.setattr(type(study), "members", lambda self, candidate: names)
     pair = Model(bundle_of(bench, study))
     np.testing.assert_allclose(pair.assess(phantom()).forward.logits, np.mean(singles, axis=0), atol=1e-5)
-    pair.manifest.thresholds.novelty = 99
     for method in methods_of(pair.manifest):
         assert Explainer(pair).explain(phantom(), method).map.shape == phantom().shape

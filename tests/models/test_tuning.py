@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import pytest
 
 from oncoflow.errors import OncoflowError
 from oncoflow.steps import training
+from oncoflow.study.schema import Tuning
 from oncoflow.tuning import optuna_search
 from oncoflow.tuning.trial import Job, run_trial
 
@@ -24,7 +26,36 @@ def test_the_search_stays_in_its_space_and_starts_from_the_recipe(bench, study):
     for trial in found.trials:
         assert type(trial.values["width"]) is int
         assert 4 <= trial.values["width"] <= 16
-    assert found.best == min(found.trials, key=lambda trial: trial.losses[-1]).values
+    finished = [trial for trial in found.trials if trial.state == "finished"]
+    assert found.best == min(finished, key=lambda trial: trial.losses[-1]).values
+    promising = sorted(found.trials, key=lambda trial: trial.losses[0])[:2]
+    for trial in found.trials:
+        expected = ("finished", 2) if trial in (found.trials[0], *promising) else ("stopped", 1)
+        assert (trial.state, len(trial.losses)) == expected
+
+
+def test_the_search_stops_when_gains_cease(bench):
+    study = bench.study(
+        "candidates.head=null",
+        "candidates.both=null",
+        "candidates.svm={family: hand-made, features: [moments], search: {trees: {min: 1, max: 99}}}",
+        "tuning={trials: 40, patience: 4}",
+    )
+    # An SVM has no trees, so no trial can gain.
+    assert training.tune(study, bench.store, bench.job(study, "svm")).facts["trials"] == 3 + 4
+
+
+def test_the_gaussian_process_finds_a_minimum_that_chance_misses(bench, study, monkeypatch):
+    def bowl(job, data, values, report, share):
+        report((math.log10(values["learning_rate"]) + 2.2) ** 2 + 10 * (values["dropout"] - 0.33) ** 2)
+        return True
+
+    monkeypatch.setattr(optuna_search, "run_trial", bowl)
+    job, best = Job.get(bench.store, bench.job(bench.study(), "head")), {}
+    for method in ("bayesian", "random"):
+        found = optuna_search.search(job, Tuning(method=method, trials=12), bench.store)
+        best[method] = min(trial.losses[-1] for trial in found.trials)
+    assert best["bayesian"] < min(0.002, best["random"])
 
 
 def test_an_interrupted_search_goes_on_where_it_was(bench, study, monkeypatch):
@@ -34,19 +65,20 @@ def test_an_interrupted_search_goes_on_where_it_was(bench, study, monkeypatch):
         calls.append(arguments[2])
         if len(calls) == 3:
             raise KeyboardInterrupt
-        run_trial(*arguments)
+        return run_trial(*arguments)
 
     monkeypatch.setattr(optuna_search, "run_trial", counted)
     with pytest.raises(KeyboardInterrupt):
         optuna_search.search(job, study.tuning, bench.store)
     assert len(optuna_search.search(job, study.tuning, bench.store).trials) == 5
-    assert len(calls) == 6
+    assert len(calls) in (8, 9)  # Five short runs, one of them twice; the best two and the recipe's own go on.
     assert calls[2] == calls[3]
 
 
 def test_the_entry_point_prints_what_the_function_reports(bench, study):
     key, losses = bench.job(study, "head"), []
-    run_trial(Job.get(bench.store, key), bench.prepared, {"width": 6}, losses.append)
+    run_trial(job := Job.get(bench.store, key), bench.prepared, {"width": 6}, losses.append)
+    bench.store.discard(job.checkpoint_folder)
     command = [sys.executable, "-m", "oncoflow.tuning.trial", key, "width=6"]
     printed = subprocess.check_output(command, env=os.environ | {"ONCOFLOW_STORE": bench.store.address}, text=True)
     assert [float(line.removeprefix("loss=")) for line in printed.splitlines()] == pytest.approx(losses, abs=1e-4)

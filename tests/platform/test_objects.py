@@ -40,7 +40,13 @@ def experiments(name, *changes):
     for candidate, recipe in study.recipes.items():
         if recipe.search:
             job = Job(
-                name=candidate, recipe=recipe, prepared="p", folds=[], oversample=study.oversample, seed=0, code=""
+                name=candidate,
+                recipe=recipe,
+                prepared="p",
+                folds=[],
+                oversample=study.oversample_of(recipe),
+                seed=0,
+                code="",
             )
             yield experiment(job, study.tuning, study.cluster, "kubeflow", "s3://bucket", "run")
 

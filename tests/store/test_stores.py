@@ -65,3 +65,11 @@ def test_s3_failures_name_their_remedy(bucket, monkeypatch, variable, message):
 def test_a_missing_bucket_is_not_an_empty_store(bucket):
     with pytest.raises(OncoflowError, match="NoSuchBucket"):
         open_store(f"{bucket}-gone").read("a")
+
+
+def test_only_work_in_progress_can_be_discarded(address):
+    store = open_store(address)
+    for key in ("work/a/1/state", "work/ab/state", "a/state"):
+        store.create(key, b"kept")
+    store.discard("a")
+    assert (store.names("work"), store.read("a/state")) == (["ab"], b"kept")

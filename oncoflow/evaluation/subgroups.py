@@ -1,0 +1,59 @@
+"""Figures for parts of the held-out images: by site, age, magnification or any other column."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from oncoflow.data.table import Row
+from oncoflow.evaluation.metrics import HEADLINES, Outcomes, estimate
+from oncoflow.study.base import label_key
+
+MAX_VALUES = 12
+
+_MISSING, _OTHER = "not given", "all others"
+
+
+def by_subgroup(rows: Sequence[Row], outcomes: Outcomes, columns: Mapping[str, list[float]]) -> dict[str, Any]:
+    """The headline figures for each value of each column, or for each band between its edges. Site is always one."""
+    found = {}
+    for column in dict.fromkeys(("site", *columns)):
+        edges = columns.get(column)
+        cells = [getattr(row, column) if column in ("site", "source") else row.extra.get(column, "") for row in rows]
+        names, values = _banded(cells, sorted(edges)) if edges else _commonest(cells)
+        present = [name for name in (*names, _OTHER, _MISSING) if name in values]
+        if len(present) > 1:
+            found[column] = {name: _figures(outcomes.only(np.array(values) == name)) for name in present}
+    return found
+
+
+def _figures(part: Outcomes) -> dict[str, Any]:
+    def headlines(weights: np.ndarray) -> dict[str, float]:
+        figures = part.figures(weights)
+        return {name: figures[name] for name in HEADLINES}
+
+    counts = {"images": len(part.labels), "cancers": int(part.cancer_classes[part.labels].sum())}
+    return counts | {"figures": estimate(headlines, part.groups)}
+
+
+def _commonest(cells: Sequence[str]) -> tuple[list[str], list[str]]:
+    keys = [label_key(cell) for cell in cells]
+    names = [key for key, _ in Counter(filter(None, keys)).most_common(MAX_VALUES)]
+    return sorted(names), [key if key in names else _OTHER if key else _MISSING for key in keys]
+
+
+def _banded(cells: Sequence[str], edges: Sequence[float]) -> tuple[list[str], list[str]]:
+    between = (f"{low:g} to under {high:g}" for low, high in pairwise(edges))
+    names = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over"]
+
+    def band(cell: str) -> str:
+        try:
+            number = float(cell.replace(",", "."))
+        except ValueError:
+            return _MISSING
+        return names[bisect_right(edges, number)] if np.isfinite(number) else _MISSING
+
+    return names, [band(cell) for cell in cells]

@@ -1,0 +1,47 @@
+"""The `evaluation` and `compare` sections of a study."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from oncoflow.study.base import Name, Section, label_key, without_nulls
+from oncoflow.study.recipe import Single
+
+
+class Reader(Section):
+    """A person's reading of each image, in an `extra` column of the label sheet.
+
+    The column holds class names or, given a `scale` from least to most suspicious, its grades.
+    """
+
+    column: str
+    title: str = "the reader"
+    scale: list[str] = []
+    cancer_from: str | None = None
+
+    @model_validator(mode="after")
+    def _divides_its_scale(self) -> Self:
+        grades = [label_key(grade) for grade in self.scale]
+        if (grades or self.cancer_from) and label_key(self.cancer_from or "") not in grades[1:]:
+            raise ValueError("cancer_from must be a grade of the scale, other than its first")
+        return self
+
+
+class Analysis(Section):
+    """What an evaluation reports besides the overall figures."""
+
+    subgroups: Annotated[dict[str, list[float]], BeforeValidator(without_nulls)] = {}
+    reader: Reader | None = None
+    model_classes: dict[str, str] = {}
+
+
+class Compare(Section):
+    """What `oncoflow compare` sets beside the study: its candidates, further ones, and ablations."""
+
+    metric: Literal["accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc", "log_loss"] = (
+        "balanced_accuracy"
+    )
+    seeds: Annotated[int, Field(ge=1, le=20)] = 1
+    each_candidate: bool = True
+    candidates: Annotated[dict[Name, Single], BeforeValidator(without_nulls)] = {}
+    ablations: Annotated[dict[Name, list[str]], BeforeValidator(without_nulls)] = {}

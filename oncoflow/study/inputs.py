@@ -1,0 +1,52 @@
+"""What a model is shown: preprocessing, oversampling and augmentation."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from oncoflow.study.base import Section, Share
+
+Size = Annotated[int, Field(ge=32, le=1024)]
+Factors = tuple[PositiveFloat, PositiveFloat]
+Edges = Literal["canny", "sobel", "prewitt"]
+Filter = Literal["median", "gaussian", "sharpen", "equalise", Edges]
+
+
+class Preprocess(Section):
+    """How a picture becomes a model's input: crop, resize, then the filters in order."""
+
+    size: Size = 224
+    grey: bool = False
+    crop: Literal["none", "centre", "contour"] = "none"
+    centre_share: Annotated[float, Field(ge=0.1, le=1)] = 0.875
+    contour_edges: Edges = "canny"
+    filters: Annotated[list[Filter], Field(max_length=16)] = []
+
+
+class Oversample(Section):
+    """How the smaller classes are brought up to `ratio` times the largest, among a fit's training rows."""
+
+    method: Literal["none", "random", "augment", "smote", "adasyn", "weights"] = "random"
+    ratio: Annotated[float, Field(gt=0, le=1)] = 1
+    neighbours: PositiveInt = 5
+
+    @property
+    def synthesises(self) -> bool:
+        """Whether new rows are made between feature vectors."""
+        return self.method in ("smote", "adasyn")
+
+
+class Augment(Section):
+    """Random changes to training pictures. Each pair is the lowest and the highest factor."""
+
+    flip: Share = 0.5
+    flip_vertical: Share = 0
+    rotate: Annotated[float, Field(ge=0, le=180)] = 0
+    zoom: Factors = (1, 1)
+    zoom_height: Factors | None = None
+    keep_top: bool = False
+    brightness: Factors = (1, 1)
+    contrast: Factors = (1, 1)
+    gamma: Factors = (1, 1)
+    saturation: Factors = (1, 1)
+    hue: Annotated[float, Field(ge=0, le=0.5)] = 0

@@ -1,0 +1,77 @@
+"""No added row comes from outside a fit's own training rows."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oncoflow.data.oversample import class_weights, training_vectors
+from oncoflow.data.split import split_once
+from oncoflow.data.table import Row, Table
+from oncoflow.models.family import Task
+from oncoflow.models.shallow import ShallowFamily
+from oncoflow.study.inputs import Oversample
+from oncoflow.study.load import load_study
+from oncoflow.study.recipe import HandMade
+
+METHODS = ["none", "random", "augment", "smote", "adasyn", "weights"]
+STUDY = load_study("demo")
+
+
+@given(
+    patients=st.lists(st.tuples(st.integers(0, 2), st.integers(1, 4)), min_size=3, max_size=25),
+    method=st.sampled_from(METHODS),
+    fold=st.integers(0, 2),
+    seed=st.integers(0, 99),
+)
+def test_no_synthetic_or_augmented_row_derives_from_a_validation_or_test_group(patients, method, fold, seed):
+    """Each view of each image has an axis of its own, so any row that is made shows all that went into it."""
+    owners = [
+        (at, label) for at, (label, images) in enumerate([(0, 1), (1, 1), (2, 1)] * 4 + patients) for _ in range(images)
+    ]
+    rows = [
+        Row(path=f"{at}.png", label=STUDY.classes[label], patients=[f"p{patient}"], picture=f"{at:064x}")
+        for at, (patient, label) in enumerate(owners)
+    ]
+    (found,) = split_once(Table(rows=rows), [], STUDY, {}).rounds
+    train = np.array([row for at, own in enumerate(found.folds) if at != fold for row in own])
+    fitted = []
+
+    class Traced(ShallowFamily):
+        def extract(self):
+            return np.eye(2 * len(rows), dtype=np.float32).reshape(len(rows), 2, -1, 1, 1)
+
+    def remember(recipe, sample, seed):
+        fitted.append(sample)
+        raise StopIteration
+
+    data = type("Data", (), {"labels": np.array([label for _, label in owners]), "classes": 3})
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration):
+        patch.setattr("oncoflow.models.shallow.fit_classifier", remember)
+        task = Task(train, np.array(found.folds[fold]), Oversample(method=method), seed)
+        Traced(HandMade(family="hand-made"), data).fit(task)
+    (sample,) = fitted
+    held_out = {rows[at].group for at in (*found.folds[fold], *found.held_out)}
+    for vector, label in zip(sample.vectors, sample.labels, strict=True):
+        sources = np.flatnonzero(np.abs(vector) > 1e-5) // 2
+        assert vector.sum() == pytest.approx(1, abs=1e-3)
+        assert not {rows[at].group for at in sources} & held_out
+        assert set(data.labels[sources]) == {label}
+
+
+@pytest.mark.parametrize("method", ["random", "augment", "smote", "adasyn"])
+def test_the_smaller_classes_are_topped_up(method):
+    rng = np.random.default_rng(0)
+    labels = np.repeat([0, 2, 3], [60, 12, 1])
+    views = rng.normal(size=(73, 2 if method == "augment" else 1, 4)).astype(np.float32)
+    vectors, found = training_vectors(views, labels, Oversample(method=method), rng)
+    assert np.bincount(found).tolist() == pytest.approx([60, 0, 60, 60], abs=6 if method == "adasyn" else 0)
+    np.testing.assert_array_equal(vectors[:73], views[:, 0])
+    added = {tuple(vector) for vector in vectors[73:][found[73:] == 2]}
+    assert (added <= {tuple(vector) for vector in views[:, -1]}) == (method in ("random", "augment"))
+
+
+def test_class_weights_even_the_classes_out():
+    labels = np.repeat([0, 2], [30, 10])
+    assert class_weights(labels, 3, Oversample(method="weights")).tolist() == pytest.approx([2 / 3, 0, 2])
+    assert class_weights(labels, 3, Oversample()).tolist() == [1, 1, 1]

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics
+
+from oncoflow.data.table import Row
+from oncoflow.evaluation.comparison import compare
+from oncoflow.evaluation.metrics import Outcomes
+from oncoflow.evaluation.readers import beside_reader
+from oncoflow.evaluation.significance import anova, holm, paired_p
+from oncoflow.evaluation.subgroups import by_subgroup
+from oncoflow.study.analysis import Reader
+from oncoflow.study.arms import Arm
+
+CLASSES = ["benign", "malignant", "normal"]
+LABELS = np.random.default_rng(0).integers(3, size=150)
+
+
+def outcomes(skill, seed=1, copies=1):
+    chances = np.random.default_rng(seed).dirichlet([1, 1, 1], 150) + skill * np.eye(3)[LABELS]
+    arrays = LABELS, chances / (1 + skill), np.full(150, "ok"), np.arange(150)
+    return Outcomes(CLASSES, ["malignant"], *(array.repeat(copies, axis=0) for array in arrays))
+
+
+def test_kappa_and_index_errors_agree_with_scikit_learn():
+    found, weights = outcomes(0.3), np.random.default_rng(2).integers(0, 3, 150)
+    functions = {
+        "kappa": metrics.cohen_kappa_score,
+        "index_mae": metrics.mean_absolute_error,
+        "index_mse": metrics.mean_squared_error,
+        "index_rmse": metrics.root_mean_squared_error,
+    }
+    for name, function in functions.items():
+        assert found.figures(weights)[name] == pytest.approx(function(LABELS, found.predicted, sample_weight=weights))
+
+
+def test_the_paired_test_is_scipys_with_the_variance_widened():
+    first, second = np.random.default_rng(0).normal([[0.8], [0.7]], 0.05, (2, 5))
+    t = stats.ttest_rel(first, second).statistic * np.sqrt((1 / 5) / (1 / 5 + 1 / 4))
+    assert paired_p(first, second) == pytest.approx(2 * stats.t.sf(abs(t), 4))
+    assert paired_p(first, first) == 1
+    assert paired_p(first, np.array([0.5, *[np.nan] * 4])) is None
+
+
+def test_the_anova_is_scipys_on_scores_less_their_folds_mean():
+    scores = np.random.default_rng(0).normal([[0.8], [0.7], [0.75]], 0.05, (3, 5)) + np.linspace(0, 0.2, 5)
+    # Blocks take four of the twelve degrees of freedom of the error.
+    expected = stats.f_oneway(*(scores - scores.mean(0))).statistic * 8 / 12 / (1 + 5 / 4)
+    assert anova(scores) == pytest.approx((expected, stats.f.sf(expected, 2, 8)))
+
+
+def test_correlated_folds_fool_the_plain_test_and_not_ours():
+    rng = np.random.default_rng(0)
+    differences = 0.2**0.5 * rng.normal(size=(1000, 1)) + 0.8**0.5 * rng.normal(size=(1000, 5))
+    assert (stats.ttest_1samp(differences, 0, axis=1).pvalue < 0.05).mean() > 0.11
+    assert np.mean([paired_p(found, np.zeros(5)) < 0.05 for found in differences]) == pytest.approx(0.05, abs=0.02)
+
+
+def test_holm():
+    assert holm([0.04, None, 0.01, 0.03, 0.9]) == pytest.approx([0.09, None, 0.04, 0.09, 0.9])
+
+
+def test_a_comparison_finds_a_real_gap_and_copies_add_no_evidence():
+    arms = [Arm("study", "study", []), *(Arm(name, "candidate", []) for name in ("good", "twin", "poor"))]
+    skills = {"study": 0.6, "good": 0.6, "twin": 0.6, "poor": 0}
+
+    def compared(copies):
+        runs = {name: [outcomes(skill, at, copies)] for at, (name, skill) in enumerate(skills.items())}
+        return compare(arms, runs, (np.arange(150) % 5).repeat(copies), "accuracy")
+
+    found = compared(1)
+    assert {(pair["first"], pair["second"]) for pair in found["pairs"] if pair["p_holm"] < 0.05} == {
+        ("good", "poor"),
+        ("twin", "poor"),
+    }
+    assert found["anova"]["p"] < 0.01
+    assert compared(4)["pairs"] == found["pairs"]
+
+
+def test_a_graded_reader():
+    found, scale = outcomes(0.3), ["2", "3", "4a", "4b", "5"]
+    grades = (np.random.default_rng(3).integers(0, 4, 150) + (LABELS == 1)).tolist()
+    cells = ["", "unsure", *(f" {scale[grade].upper()}" for grade in grades[2:])]
+    rows = [Row(path="", extra={"birads": cell}) for cell in cells]
+    result = beside_reader(rows, found, Reader(column="birads", scale=scale, cancer_from="4a"))
+    sick, theirs, ours = LABELS[2:] == 1, np.array(grades[2:]) >= 2, found.predicted[2:] == 1
+    expected = {
+        "agreement": metrics.cohen_kappa_score(theirs, ours),
+        "reader/auc": metrics.roc_auc_score(sick, grades[2:]),
+        "model/auc": metrics.roc_auc_score(sick, found.probabilities[2:, 1]),
+        "reader/kappa": metrics.cohen_kappa_score(sick, theirs),
+        "difference/sensitivity": metrics.recall_score(sick, ours) - metrics.recall_score(sick, theirs),
+    }
+    assert (result["images"], result["unread"]) == (148, 2)
+    assert {name: result["figures"][name]["value"] for name in expected} == pytest.approx(expected)
+
+
+def test_a_reader_who_names_classes():
+    found, theirs = outcomes(0.3), outcomes(0.5, 9).predicted
+    rows = [Row(path="", extra={"read": CLASSES[at].title()}) for at in theirs]
+    agreement = beside_reader(rows, found, Reader(column="read"))["figures"]["agreement"]
+    assert agreement["value"] == pytest.approx(metrics.cohen_kappa_score(theirs, found.predicted))
+    assert "figures" not in beside_reader(rows, found, Reader(column="absent"))
+
+
+def test_subgroups():
+    found, ages = outcomes(0.3), ["not available", "44,9", "45", "nan", "71"] * 30
+    rows = [Row(path="", site=("North", "north ", "South")[at % 3], extra={"age": age}) for at, age in enumerate(ages)]
+    parts = by_subgroup(rows, found, {"age": [60, 45], "source": []})
+    assert {column: {name: part["images"] for name, part in each.items()} for column, each in parts.items()} == {
+        "site": {"north": 100, "south": 50},
+        "age": {"under 45": 30, "45 to under 60": 30, "60 and over": 30, "not given": 60},
+    }
+    assert parts["site"]["south"]["figures"]["accuracy"]["value"] == (found.predicted == LABELS)[2::3].mean()

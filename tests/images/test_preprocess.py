@@ -1,0 +1,56 @@
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from oncoflow.images.filters import filtered
+from oncoflow.images.preprocess import prepare
+from oncoflow.study.inputs import Preprocess
+
+GREY = np.random.default_rng(0).integers(60, 160, (40, 40)).astype(float)
+
+
+def gradient(smoothing):
+    kernel = np.outer(smoothing, [-1, 0, 1]) / sum(smoothing)
+    return np.hypot(cv2.filter2D(GREY, -1, kernel), cv2.filter2D(GREY, -1, kernel.T))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("median", cv2.medianBlur(GREY.astype(np.uint8), 3)),
+        ("gaussian", cv2.GaussianBlur(GREY, (5, 5), 1)),
+        ("sharpen", (GREY - cv2.Laplacian(GREY, -1)).clip(0, 255)),
+        ("sobel", gradient([1, 2, 1])),
+        ("prewitt", gradient([1, 1, 1])),
+        ("equalise", 255 * (GREY[..., None] >= GREY.ravel()).mean(-1)),
+    ],
+)
+def test_filters_agree_with_opencv_in_grey_and_in_colour(name, expected):
+    for image in (GREY, np.stack([GREY] * 3, 2)):
+        found = np.atleast_3d(filtered(image.astype(np.uint8), [name]))
+        np.testing.assert_allclose(found[2:-2, 2:-2, -1], expected[2:-2, 2:-2], atol=0.51)
+
+
+@pytest.mark.parametrize("edges", ["canny", "sobel", "prewitt"])
+def test_the_contour_crop_finds_the_largest_shape(edges):
+    picture = np.zeros((200, 400), np.uint8)
+    picture[40:160, 100:220], picture[10:30, 300:330] = 200, 255
+    image, window = prepare(picture, Preprocess(size=128, crop="contour", contour_edges=edges))
+    box = window.rows.start, window.rows.stop, window.columns.start, window.columns.stop
+    assert box == pytest.approx((40, 160, 100, 220), abs=7)
+    assert (image == 200).mean() > 0.8
+    assert prepare(0 * picture, Preprocess(crop="contour"))[1].cut(picture).shape == picture.shape
+
+
+@given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["none", "centre", "contour"]), st.booleans())
+def test_a_map_goes_back_to_where_the_model_looked(height, width, crop, colour):
+    picture = np.random.default_rng(0).integers(0, 256, (height, width, 3) if colour else (height, width), np.uint8)
+    image, window = prepare(picture, Preprocess(size=32, crop=crop, centre_share=0.5, filters=["median", "canny"]))
+    full = window.paste(np.ones((32, 32)), keep_sum=True)
+    assert (image.shape, image.dtype, full.shape) == ((32, 32, 3), np.uint8, (height, width))
+    assert full.sum() == pytest.approx(32 * 32, rel=1e-3)
+    assert np.count_nonzero(full) == window.cut(full).size
+    if crop == "centre":
+        assert window.cut(full).shape == pytest.approx((height / 2, width / 2), abs=1.01)
