@@ -28,9 +28,9 @@ test: install tools
 
 # The real servers that the tests start. A test whose server is missing is skipped, except under CI.
 tools:
-	@if [ ! -x .tools/bin/kube-apiserver ] && command -v micromamba >/dev/null; then \
+	@if [ ! -x .tools/bin/prometheus ] && command -v micromamba >/dev/null; then \
 		micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --channel conda-forge \
-			minio-server etcd kubernetes-server kubernetes-client; fi
+			minio-server etcd kubernetes-server kubernetes-client prometheus; fi
 
 # mypy does not follow setuptools' package-dir, so it reads a tree of links with the installed layout.
 lint: install

@@ -11,7 +11,7 @@ def ingest(study: str, store: str, mode: str, folds: str) -> str:
     from oncoflow.components.runtime import all_code, running
     from oncoflow.steps import data
 
-    with running("Ingest", study, store) as step:
+    with running("Ingest", locals()) as step:
         return data.ingest(step.study, step.store, mode, folds, all_code())
 
 
@@ -23,7 +23,7 @@ def audit_and_split(
     from oncoflow.components.runtime import emit, running
     from oncoflow.steps import data
 
-    with running("Audit and split", study, store) as step:
+    with running("Audit and split", locals()) as step:
         result = data.audit_and_split(step.study, step.store, mode, inputs)
         emit(split, result)
         step.show(data_report, result)
@@ -36,7 +36,7 @@ def preprocess(study: str, store: str, split: Input[Dataset], prepared: Output[D
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import data
 
-    with running("Preprocess", study, store) as step:
+    with running("Preprocess", locals()) as step:
         emit(prepared, data.preprocess(step.study, step.store, key(split)))
 
 
@@ -48,5 +48,5 @@ def oversample(
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import data
 
-    with running(f"Oversample {name}", study, store) as step:
+    with running(f"Oversample {name}", locals()) as step:
         emit(job, data.oversample(step.study, step.store, key(split), key(prepared), name))

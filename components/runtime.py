@@ -5,8 +5,9 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from kfp import dsl
 
 from oncoflow import progress, runs
 from oncoflow.cluster.settings import pod_namespace
+from oncoflow.components.lineage import record_lineage
 from oncoflow.digests import code_digest, digest, file_digest
 from oncoflow.errors import OncoflowError, explained
 from oncoflow.registry import Decision
@@ -42,8 +44,12 @@ class Step:
 
 
 @contextmanager
-def running(title: str, study: str, store: str) -> Iterator[Step]:
-    """Run a step with its progress reported, and any failure that the user can fix told in one message."""
+def running(title: str, arguments: Mapping[str, Any]) -> Iterator[Step]:
+    """Run a step with its progress reported, and any failure that the user can fix told in one message.
+
+    `arguments` are the component's own. Its artifacts, in and out, become a record of lineage.
+    """
+    arguments, started = dict(arguments), datetime.now(UTC)
     last_line = 0.0
 
     def tell(event: progress.Event) -> None:
@@ -56,8 +62,9 @@ def running(title: str, study: str, store: str) -> Iterator[Step]:
     opened = None
     try:
         with progress.listening(tell), explained():
-            opened = open_store(store)
-            yield Step(Study.model_validate_json(study), opened)
+            opened = open_store(arguments["store"])
+            yield (step := Step(Study.model_validate_json(arguments["study"]), opened))
+            record_lineage(title, started, step.study, opened, arguments)
     except OncoflowError as error:
         if opened and pod_namespace():
             runs.record_error(opened, f"{title}: {error}")

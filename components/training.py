@@ -13,7 +13,7 @@ def tune(study: str, store: str, job: Input[Artifact], search: Output[Artifact],
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import training
 
-    with running(f"Tune {job.metadata['job']}", study, store) as step:
+    with running(f"Tune {job.metadata['job']}", locals()) as step:
         result = training.tune(step.study, step.store, key(job))
         emit(search, result)
         step.show(trials, result)
@@ -28,7 +28,7 @@ def train_and_export(
     from oncoflow.steps import training
 
     member.metadata["job"] = job.metadata["job"]
-    with running(f"Train and export {job.metadata['job']}", study, store) as step:
+    with running(f"Train and export {job.metadata['job']}", locals()) as step:
         emit(member, training.train(step.store, key(job), key(search)))
 
 
@@ -38,6 +38,6 @@ def select(study: str, store: str, split: Input[Dataset], members: Input[List[Mo
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import selection
 
-    with running("Select", study, store) as step:
+    with running("Select", locals()) as step:
         keys = {member.metadata["job"]: key(member) for member in members}
         emit(winner, selection.select(step.study, step.store, key(split), keys))

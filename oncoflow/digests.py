@@ -27,6 +27,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def folder_digests(folder: Path) -> dict[str, str]:
+    """The SHA-256 of each file in a folder, by its relative path."""
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in folder.rglob("*") if path.is_file()}
+
+
 @cache
 def code_digest(*patterns: str) -> str:
     """A digest of the library's source files (all, or those that match) and of what they build on."""

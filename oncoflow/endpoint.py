@@ -13,6 +13,7 @@ import httpx
 from pydantic import BaseModel
 
 from oncoflow.errors import OncoflowError
+from oncoflow.records.predictions import CALLER_HEADER, STAGING
 from oncoflow.store import Store
 
 # Far above the rounding differences between processors, and far below any change of model or preprocessing.
@@ -32,6 +33,7 @@ class Endpoint:
     def __init__(self, address: str, name: str, token: str | None) -> None:
         self.address, self._name = address, name
         headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+        headers[CALLER_HEADER] = STAGING
         # A new connection each time, so that requests spread over replicas.
         limits = httpx.Limits(max_keepalive_connections=0)
         self._client = httpx.Client(base_url=address, headers=headers, timeout=180, trust_env=False, limits=limits)
@@ -78,9 +80,9 @@ class Endpoint:
 
 
 @contextmanager
-def local_endpoint(bundle: Path, name: str) -> Iterator[Endpoint]:
+def local_endpoint(bundle: Path, name: str, store: str) -> Iterator[Endpoint]:
     """`oncoflow serve` on a free port of this machine, for as long as the block lasts."""
-    command = [sys.executable, "-P", "-m", "oncoflow", "serve", str(bundle), "--port", "0"]
+    command = [sys.executable, "-P", "-m", "oncoflow", "serve", str(bundle), "--port", "0", "--store", store]
     token = secrets.token_hex(16)
     environment = os.environ | {"ONCOFLOW_TOKEN": token}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as server:

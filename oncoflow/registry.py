@@ -1,5 +1,6 @@
 """Model versions, and the decisions that make one of them a study's champion."""
 
+import hashlib
 import re
 import shutil
 from datetime import UTC, datetime
@@ -10,11 +11,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from oncoflow.bundle.manifest import MANIFEST, link_or_copy, read_bundle
+from oncoflow.cluster.images import tag
 from oncoflow.errors import OncoflowError
 from oncoflow.store import Store, open_store
+from oncoflow.store.chain import FOLDER_SEAL
 
 _REFERENCE = re.compile(r"([a-z][a-z0-9-]*)(?:@([0-9a-f]+))?")
 _MIN_DIGEST_DIGITS = 8
+_CHANGES = ("promoted", "restored")
 
 PIPELINE = "pipeline"
 
@@ -23,16 +27,27 @@ class Entry(BaseModel):
     """A write-once record of the registry."""
 
     format: int = 1
-    time: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
 
 class Version(Entry):
-    """A registered bundle, and the key of the evaluation that it was registered with."""
+    """A registered bundle, its evaluation, and the study that made it.
+
+    Versions with the same `test_set` were tested on the same side of the same split. `lineage` is the address of the
+    evaluation's step. A recalibration has neither, and has the digest of its `parent`.
+    """
 
     name: str
     number: int
     digest: str
     evaluation: str
+    evaluation_digest: str
+    settings: dict[str, Any]
+    code_version: str
+    run: str = ""
+    lineage: str = ""
+    test_set: str = ""
+    parent: str = ""
 
     @property
     def reference(self) -> str:
@@ -44,16 +59,18 @@ class Decision(Entry):
     """What was decided about a version, by whom and why.
 
     `promoted` and `restored` make it the champion in place of `replaces`; `reverted` undoes a promotion that
-    did not go live. `deployment` holds the study's `cluster` section if the decision was made on one.
+    did not go live. `passed` waits for a person's approval, and `held` for a person's judgement. `deployment`
+    holds the study's `cluster` section if the decision was made on one.
     """
 
-    outcome: Literal["promoted", "restored", "reverted", "rejected", "held"]
+    outcome: Literal["promoted", "restored", "reverted", "passed", "rejected", "held"]
     version: int
     digest: str
     by: str
     reason: str
     replaces: int | None = None
     run: str = ""
+    evidence: dict[str, Any] = {}
     deployment: dict[str, Any] | None = None
 
 
@@ -103,17 +120,20 @@ class Registry:
                 return found
         raise OncoflowError(f"There is no {self.name}@{version}. `oncoflow models {self.name}` lists the versions.")
 
-    def register(self, bundle: Path, evaluation: str) -> Version:
+    def register(self, bundle: Path, evaluation: str, settings: dict[str, Any], **origin: str) -> Version:
         """Keep a bundle for good, and give it the next number. A bundle that is already here keeps its own."""
         _, digest = read_bundle(bundle)
         self.store.build(
             f"bundles/{digest}", partial(shutil.copytree, bundle, copy_function=link_or_copy, dirs_exist_ok=True)
         )
+        seal = hashlib.sha256(self.store.read_from(evaluation, FOLDER_SEAL)).hexdigest()
+        fields = {"name": self.name, "digest": digest, "evaluation": evaluation, "evaluation_digest": seal}
+        fields |= {"code_version": tag(), **origin}
         while True:
             versions = self.versions()
             if known := next((version for version in versions if version.digest == digest), None):
                 return known
-            version = Version(name=self.name, number=len(versions) + 1, digest=digest, evaluation=evaluation)
+            version = Version.model_validate(fields | {"number": len(versions) + 1, "settings": settings})
             if self.store.append(self._versions, len(versions), version.model_dump_json().encode()):
                 return version
 
@@ -125,16 +145,22 @@ class Registry:
         while True:
             decisions = self.decisions()
             champion = next(reversed(standing(decisions)), None)
-            changes = decision.outcome in ("promoted", "restored")
-            last = champion if changes else next((d for d in reversed(decisions) if d.digest == decision.digest), None)
-            if last and _gist(last) == _gist(decision):
-                return last
-            entry = decision
-            if changes and champion and champion.version not in (decision.replaces, decision.version):
+            if repeated := _repeated(decisions, decision):
+                return repeated
+            entry = decision.model_copy(update={"time": datetime.now(UTC)})
+            if (
+                decision.outcome in _CHANGES
+                and champion
+                and champion.version not in (decision.replaces, decision.version)
+            ):
                 reason = f"{self.name}@{champion.version} became the champion meanwhile."
-                entry = decision.model_copy(update={"outcome": "held", "reason": reason})
+                entry = entry.model_copy(update={"outcome": "held", "reason": reason})
             if self.store.append(self._decisions, len(decisions), entry.model_dump_json().encode()):
                 return entry
+
+    def unless_repeated(self, decision: Decision) -> Decision:
+        """A decision or, if it says nothing new, the recorded one that it repeats."""
+        return _repeated(self.decisions(), decision) or decision
 
     def revert(self, promotion: Decision, reason: str) -> None:
         """Undo a promotion that did not go live."""
@@ -142,8 +168,12 @@ class Registry:
         self.decide(Decision(outcome="reverted", by=PIPELINE, reason=reason, **fields))
 
 
-def _gist(decision: Decision) -> dict[str, Any]:
-    return decision.model_dump(exclude={"time", "run", "replaces"})
+def _repeated(decisions: list[Decision], decision: Decision) -> Decision | None:
+    changes = decision.outcome in _CHANGES
+    earlier = standing(decisions) if changes else [found for found in decisions if found.digest == decision.digest]
+    ignored = {"time", "run", *(["replaces"] if changes else [])}
+    same = earlier and earlier[-1].model_dump(exclude=ignored) == decision.model_dump(exclude=ignored)
+    return earlier[-1] if same else None
 
 
 def standing(decisions: list[Decision]) -> list[Decision]:

@@ -1,7 +1,7 @@
 """What a run leaves in the store for whoever follows it from elsewhere."""
 
 import os
-import time
+import re
 from contextlib import suppress
 
 from pydantic import BaseModel
@@ -17,6 +17,9 @@ RUN_VARIABLE = "ONCOFLOW_RUN"
 class Outcome(BaseModel):
     """The keys of a run's results in the store, and its decision. What the run does not reach is None."""
 
+    format: int = 1
+    study: str = ""
+    lineage: str = ""
     plan: str | None = None
     evaluation: str | None = None
     decision: Decision | None = None
@@ -29,25 +32,30 @@ def current() -> str:
 
 def record_outcome(store: Store, outcome: Outcome) -> None:
     """Say how the current run ended."""
-    store.create(f"runs/{current()}/outcome.json", outcome.model_dump_json().encode())
+    store.append(f"runs/{current()}/outcome", 0, outcome.model_dump_json().encode())
+
+
+def find_outcome(store: Store, run: str) -> Outcome | None:
+    """How a run ended, if it got to its end."""
+    entry = store.entry(f"runs/{run}/outcome", 1) if re.fullmatch(r"[\w-]{1,100}", run) else None
+    return Outcome.model_validate_json(entry.body) if entry else None
 
 
 def outcome(store: Store, run: str) -> Outcome:
     """How a run that succeeded ended."""
-    found = store.read(f"runs/{run}/outcome.json")
-    if found is None:
+    if (found := find_outcome(store, run)) is None:
         raise OncoflowError(
             f"The run succeeded, but {store.address} has no record of it. Check that AWS_ENDPOINT_URL here and "
             "in the cluster's Secret lead to the same service."
         )
-    return Outcome.model_validate_json(found)
+    return found
 
 
 def record_error(store: Store, message: str, job: str = "") -> None:
     """Keep a step's message, or that of a trial of `job`, if the store can still be reached."""
     if current():
         with suppress(OncoflowError):
-            store.create(f"{_errors(current(), job)}/{time.time_ns()}.txt", message.encode())
+            store.extend(_errors(current(), job), message.encode())
 
 
 def errors(store: Store, run: str, job: str = "") -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kfp import compiler, dsl
 
-from oncoflow.components import data, release, training
+from oncoflow.components import data, monitoring, release, training
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.placement import Placer
 from oncoflow.registry import Decision
@@ -18,12 +18,12 @@ class Inspected(NamedTuple):
 
 class Evaluated(NamedTuple):
     split: dsl.Dataset
-    metrics: dsl.Metrics
+    evaluation: dsl.Artifact
 
 
 class Released(NamedTuple):
     split: dsl.Dataset
-    metrics: dsl.Metrics
+    evaluation: dsl.Artifact
     deployment: dsl.Artifact
 
 
@@ -57,12 +57,15 @@ def build_pipeline(settings: Study, address: str, mode: str = "run", folds: str 
             search = place("tune", training.tune(**common, job=job)).outputs["search"]
             member = place("train", training.train_and_export(**common, job=job, search=search)).output
         winner = place("select", training.select(**common, split=split, members=dsl.Collected(member))).output
-        metrics = place("evaluate", release.evaluate(**common, split=split, winner=winner)).outputs["metrics"]
+        evaluation = place("evaluate", release.evaluate(**common, split=split, winner=winner)).outputs["evaluation"]
         if mode != "run":
-            return Evaluated(split, metrics)
-        version = place("release", release.register(**common, winner=winner, metrics=metrics)).output
-        verdict = place("release", release.gate(**common, split=split, version=version, metrics=metrics)).output
-        return Released(split, metrics, _go_live(place, common, verdict))
+            return Evaluated(split, evaluation)
+        if settings.cluster and len(settings.classes) > 2:  # For the UI alone: the report has these curves too.
+            with dsl.ParallelFor(list(range(len(settings.classes))), name="classes") as index:
+                place("oversample", release.roc_of_class(**common, index=index, evaluation=evaluation))
+        version = place("release", release.register(**common, winner=winner, evaluation=evaluation)).outputs["version"]
+        verdict = place("release", release.gate(**common, split=split, version=version, evaluation=evaluation)).output
+        return Released(split, evaluation, _go_live(place, common, verdict))
 
     pipeline.__annotations__["return"] = _OUTPUTS[mode]
     return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}", description=settings.description or None)
@@ -78,6 +81,16 @@ def build_promotion(settings: Study, address: str, decision: Decision) -> Any:
         _go_live(place, common, approved.output)
 
     return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-promotion")
+
+
+def build_monitor(settings: Study, address: str) -> Any:
+    """The pipeline that watches a study's champion."""
+    default_study, place = argument(settings.model_dump_json()), Placer(settings.cluster)
+
+    def pipeline(study: str = default_study, store: str = address) -> None:
+        place("monitor", monitoring.monitor(study=study, store=store))
+
+    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-monitor")
 
 
 def _go_live(place: Placer, common: dict[str, str], verdict: Any) -> Any:

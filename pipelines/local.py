@@ -17,6 +17,7 @@ from typing import Protocol, TextIO
 
 from kfp import local
 
+from oncoflow.components.lineage import step_of
 from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, decision_in, key
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
@@ -66,7 +67,8 @@ def run_locally(study: Study, store: Store, watcher: Watcher, mode: str = "run",
             ) from None
     return Outcome(
         plan=key(outputs["split"]),
-        evaluation=key(outputs["metrics"]) if "metrics" in outputs else None,
+        evaluation=key(outputs["evaluation"]) if "evaluation" in outputs else None,
+        lineage=step_of(outputs["deployment"]) if "deployment" in outputs else "",
         decision=decision_in(outputs["deployment"]) if "deployment" in outputs else None,
     )
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import os
+import signal
 import socket
 import sys
 import threading
@@ -14,19 +15,23 @@ import kserve
 import numpy as np
 from fastapi import FastAPI, Header
 
+from oncoflow.bundle.answers import Prediction
 from oncoflow.bundle.model import Model
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import OncoflowError, explained
 from oncoflow.explain.explainer import Explainer, Explanation
 from oncoflow.explain.methods import chosen_method
 from oncoflow.explain.overlay import png
 from oncoflow.images.faults import ImageTooLarge
+from oncoflow.records.predictions import PredictionLog
 from oncoflow.registry import find_bundle
 from oncoflow.serving.batches import answer_each
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import TOKEN_VARIABLE
 from oncoflow.serving.protocol import QUERY_HEADER, ExplainRequest, Rejection, parse_v1
+from oncoflow.serving.recording import record
 from oncoflow.serving.server import create_app, run_app
 from oncoflow.serving.sidecar import DIGEST_HEADER
+from oncoflow.store import open_store
 
 _MAP_DIGITS = 4
 
@@ -34,9 +39,9 @@ _MAP_DIGITS = 4
 class ExplainerModel(kserve.Model):
     """Explains one request at a time, and only for a predictor that serves the same bundle."""
 
-    def __init__(self, model: Model, limits: Limits) -> None:
+    def __init__(self, model: Model, log: PredictionLog, limits: Limits) -> None:
         super().__init__(model.manifest.name)
-        self._model, self._explainer, self._limits = model, Explainer(model), limits
+        self._model, self._log, self._explainer, self._limits = model, log, Explainer(model), limits
         self._worker = ThreadPoolExecutor(1)
         self.ready = True
 
@@ -47,10 +52,10 @@ class ExplainerModel(kserve.Model):
 
     async def explain(self, payload: Any, headers: Any = None) -> dict[str, Any]:
         self.check_digest(headers.get(DIGEST_HEADER, ""))
-        query = dict(parse_qsl(headers.get(QUERY_HEADER, "")))
-        return await asyncio.get_running_loop().run_in_executor(self._worker, self._explain, payload, query)
+        return await asyncio.get_running_loop().run_in_executor(self._worker, self._explain, payload, headers)
 
-    def _explain(self, body: bytes, query: dict[str, str]) -> dict[str, Any]:
+    def _explain(self, body: bytes, headers: dict[str, str]) -> dict[str, Any]:
+        query = dict(parse_qsl(headers.get(QUERY_HEADER, "")))
         request, files = parse_v1(body, ExplainRequest, query, self._limits.explain_batch)
         try:
             method = request.method = chosen_method(self._model.manifest, request.method, request.target)
@@ -58,27 +63,32 @@ class ExplainerModel(kserve.Model):
             raise Rejection(400, str(error)) from None
         pixels_left = self._limits.explain_pixels
 
-        def answer(pixels: np.ndarray) -> dict[str, Any]:
+        def answer(pixels: np.ndarray) -> tuple[Prediction, dict[str, Any]]:
             nonlocal pixels_left
             if (count := pixels.shape[0] * pixels.shape[1]) > pixels_left:
                 raise ImageTooLarge(
                     f"One request can explain {self._limits.explain_pixels:,} pixels in all. Send less at a time."
                 )
             pixels_left -= count
-            reply = _reply(self._explainer.explain(pixels, method, request.target), request)
-            return reply | ({"image_png": _encoded(pixels)} if request.image_png else {})
+            found = self._explainer.explain(pixels, method, request.target)
+            return found.prediction, _reply(found, request) | (
+                {"image_png": _encoded(pixels)} if request.image_png else {}
+            )
 
-        def refuse(reason: str) -> dict[str, Any]:
-            return _reply(Explanation(self._model.refuse(reason)), request)
+        def refuse(reason: str) -> tuple[Prediction, dict[str, Any]]:
+            refusal = self._model.refuse(reason)
+            return refusal, _reply(Explanation(refusal), request)
 
-        return {"explanations": answer_each(files, answer, refuse)}
+        answers = answer_each(files, answer, refuse)
+        record(self._log, [prediction for prediction, _ in answers], files, headers, "explain")
+        return {"explanations": [prediction.model_dump() | more for prediction, more in answers]}
 
 
 def _reply(found: Explanation, request: ExplainRequest) -> dict[str, Any]:
     values = found.map if request.map else None
     if values is not None and (peak := float(np.abs(values).max())):
         values = values.astype(np.float64).round(_MAP_DIGITS - int(np.ceil(np.log10(peak))))
-    return found.prediction.model_dump() | {
+    return {
         "method": request.method,
         "class": found.target,
         "overlay_png": None if found.overlay is None else _encoded(found.overlay),
@@ -90,10 +100,10 @@ def _encoded(pixels: np.ndarray) -> str:
     return base64.b64encode(png(pixels)).decode()
 
 
-def explainer_app(model: Model, token: str | None, limits: Limits) -> FastAPI:
+def explainer_app(model: Model, log: PredictionLog, token: str | None, limits: Limits) -> FastAPI:
     """The application that the predictor calls."""
-    explainer = ExplainerModel(model, limits)
-    app = create_app(explainer, limits, token)
+    explainer = ExplainerModel(model, log, limits)
+    app = create_app(explainer, limits, token, outermost=False)
 
     @app.get("/digest")
     async def digest(expected: Annotated[str, Header(alias=DIGEST_HEADER)] = "") -> dict[str, str]:
@@ -103,14 +113,19 @@ def explainer_app(model: Model, token: str | None, limits: Limits) -> FastAPI:
     return app
 
 
-def main(model: str, descriptor: str) -> None:
+def main(bundle: str, store: str, descriptor: str) -> None:
     """Serve on a listening socket from the parent, until a stop signal or the parent's end."""
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the log is closed.
     try:
-        app = explainer_app(Model(find_bundle(model, "")), os.environ[TOKEN_VARIABLE], Limits.from_environment())
+        with explained():
+            model = Model(find_bundle(bundle, ""))
+            log = PredictionLog(open_store(store), model.manifest.name, model.digest)
     except OncoflowError as error:
         sys.exit(f"The explainer cannot start: {error}")
-    run_app(app, socket.socket(fileno=int(descriptor)))
+    with log:
+        app = explainer_app(model, log, os.environ[TOKEN_VARIABLE], Limits.from_environment())
+        run_app(app, socket.socket(fileno=int(descriptor)))
 
 
 if __name__ == "__main__":

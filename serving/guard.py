@@ -14,6 +14,7 @@ from oncoflow.serving import metrics
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import is_loopback
 from oncoflow.serving.protocol import JSON_LENGTH_HEADER, QUERY_HEADER, Rejection, check_json_size
+from oncoflow.serving.recording import IDENTITY_HEADER, identity
 
 _VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain"}
 _HEADERS = {
@@ -32,9 +33,15 @@ def error_reply(rejection: Rejection) -> JSONResponse:
 
 
 class Guard:
-    """ASGI middleware. With a token, only the paths in `open_paths` answer without it."""
+    """ASGI middleware. With a token, only the paths in `open_paths` answer without it.
 
-    def __init__(self, app: ASGIApp, limits: Limits, token: str | None, open_paths: frozenset[str]) -> None:
+    The `outermost` guard, which callers reach, says who they are. The sidecar's takes its word.
+    """
+
+    def __init__(
+        self, app: ASGIApp, limits: Limits, token: str | None, open_paths: frozenset[str], outermost: bool
+    ) -> None:
+        self._outermost = outermost
         self._app, self._limits, self._token, self._open_paths = app, limits, token, open_paths
         self._capacity = {"predict": limits.queue, "explain": limits.explain_queue}
         self._in_flight: Counter[str] = Counter()
@@ -100,6 +107,8 @@ class Guard:
 
                 # KServe shows a model the headers of a request but not its query.
                 MutableHeaders(scope=scope).setdefault(QUERY_HEADER, scope["query_string"].decode("latin-1"))
+                if self._outermost:
+                    MutableHeaders(scope=scope)[IDENTITY_HEADER] = identity(scope)
                 await self._app(scope, replay, send)
         finally:
             self._in_flight[verb] -= 1

@@ -12,13 +12,15 @@ from oncoflow.serving.listen import TOKEN_VARIABLE
 
 _SECONDS_BEFORE_RESTART = 2
 _GRACE_SECONDS = 30
+# Predictions get three quarters of a core that both want. Any nicer, and a busy machine would starve the explainer.
+_NICENESS = 5
 
 
 @contextmanager
-def kept_explainer(model: str, listener: socket.socket, token: str) -> Iterator[None]:
+def kept_explainer(model: str, store: str, listener: socket.socket, token: str) -> Iterator[None]:
     """Run an explainer on a socket that we hold, so that nothing can take its port between restarts."""
     stopping = threading.Event()
-    command = [sys.executable, "-P", "-m", "oncoflow.serving.explainer", model, str(listener.fileno())]
+    command = [sys.executable, "-P", "-m", "oncoflow.serving.explainer", model, store, str(listener.fileno())]
 
     def keep_alive() -> None:
         while not stopping.is_set():
@@ -30,7 +32,7 @@ def kept_explainer(model: str, listener: socket.socket, token: str) -> Iterator[
                 env=os.environ | {TOKEN_VARIABLE: token},
                 process_group=0,
             ) as child:
-                os.setpriority(os.PRIO_PROCESS, child.pid, 19)  # Predictions come first.
+                os.setpriority(os.PRIO_PROCESS, child.pid, _NICENESS)
                 while child.poll() is None and not stopping.wait(0.2):
                     pass
                 child.terminate()

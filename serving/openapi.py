@@ -13,6 +13,7 @@ _ERRORS = {
     "401": "The token is missing or wrong",
     "413": "The body, the batch or the image is too large",
     "429": "The queue is full",
+    "503": "The answer could not be recorded, or the explainer is not running",
 }
 _PLACE = "#/components/schemas/{model}"
 

@@ -1,6 +1,6 @@
 """The two containers of an InferenceService's pod. Each fetches the bundle itself.
 
-python -m oncoflow.serving.pod predictor|explainer BUNDLE_ADDRESS
+ONCOFLOW_STORE=... python -m oncoflow.serving.pod predictor|explainer BUNDLE_ADDRESS
 """
 
 import os
@@ -12,35 +12,37 @@ from oncoflow.registry import find_bundle
 from oncoflow.serving.keeper import kept_explainer
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import listen
+from oncoflow.store import open_store
 
 
-def predictor(bundle: str, explainer_port: int) -> None:
+def predictor(bundle: str, store: str, explainer_port: int) -> None:
     """Serve callers. The port opens only once the model is loaded."""
     from oncoflow.bundle.model import Model
-    from oncoflow.serving.predictor import predictor_app
-    from oncoflow.serving.server import run_app
+    from oncoflow.serving.predictor import serve_predictor
 
     limits, model = Limits.from_environment(), Model(find_bundle(bundle, ""))
     listener, token = listen(os.environ.get("ONCOFLOW_HOST", "0.0.0.0"), int(os.environ.get("ONCOFLOW_PORT", 8080)))
-    run_app(predictor_app(model, token, limits, explainer_port, token), listener)
+    serve_predictor(model, open_store(store), listener, token, limits, (explainer_port, token))
 
 
-def explainer(bundle: str, port: int) -> None:
+def explainer(bundle: str, store: str, port: int) -> None:
     """Serve the predictor. This process outlives any explainer: a container that exits makes its pod unready."""
     listener, token = listen("127.0.0.1", port)
-    with kept_explainer(bundle, listener, token or ""):
+    with kept_explainer(bundle, store, listener, token or ""):
         signal.pause()
 
 
 def main(arguments: list[str]) -> None:
     """Run the role that the command line names."""
     roles = {"predictor": predictor, "explainer": explainer}
-    if len(arguments) != 2 or arguments[0] not in roles:
+    if len(arguments) != 2 or arguments[0] not in roles or "ONCOFLOW_STORE" not in os.environ:
         sys.exit(__doc__)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Process 1 ignores a signal that has no handler.
     try:
         with explained():
-            roles[arguments[0]](arguments[1], int(os.environ.get("ONCOFLOW_EXPLAINER_PORT", 8085)))
+            roles[arguments[0]](
+                arguments[1], os.environ["ONCOFLOW_STORE"], int(os.environ.get("ONCOFLOW_EXPLAINER_PORT", 8085))
+            )
     except OncoflowError as error:
         sys.exit(f"The {arguments[0]} cannot start: {error}")
 

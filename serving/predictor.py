@@ -2,19 +2,25 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from socket import socket
 from typing import Any
 
 import kserve
 from fastapi import FastAPI, Response
+from prometheus_client import REGISTRY
 
 from oncoflow.bundle.answers import Prediction
 from oncoflow.bundle.model import Model
+from oncoflow.records.predictions import PredictionLog
 from oncoflow.serving import clinician, metrics, protocol
 from oncoflow.serving.batches import answer_each
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.openapi import describe
-from oncoflow.serving.server import create_app
+from oncoflow.serving.recording import record
+from oncoflow.serving.server import create_app, run_app
 from oncoflow.serving.sidecar import Sidecar
+from oncoflow.serving.watch import Watch
+from oncoflow.store import Store
 
 # One picture can be decoded while another is in the network.
 _WORKERS = 2
@@ -23,18 +29,26 @@ _WORKERS = 2
 class Predictor(kserve.Model):
     """A bundle as a KServe model. Work runs on other threads, so that health checks never wait for it."""
 
-    def __init__(self, model: Model, sidecar: Sidecar, limits: Limits) -> None:
+    def __init__(self, model: Model, log: PredictionLog, sidecar: Sidecar, limits: Limits) -> None:
         super().__init__(model.manifest.name)
-        self._model, self._sidecar, self._limits = model, sidecar, limits
+        self._model, self._log, self._sidecar, self._limits = model, log, sidecar, limits
         self._workers = ThreadPoolExecutor(_WORKERS)
+        self._recorders = ThreadPoolExecutor(limits.queue)  # They only wait, and those that wait share one write.
         metrics.MODEL.labels(self.name, model.digest).set(1)
         self.ready = True
 
     async def predict(self, payload: Any, headers: Any = None) -> Any:
-        return await asyncio.get_running_loop().run_in_executor(self._workers, self._predict, payload)
+        loop = asyncio.get_running_loop()
+        answers, files = await loop.run_in_executor(self._workers, self._answers, payload)
+        await loop.run_in_executor(self._recorders, record, self._log, answers, files, headers, "predict")
+        for answer in answers:
+            metrics.PREDICTIONS.labels(answer.status, answer.label or "").inc()
+        if isinstance(payload, kserve.InferRequest):
+            return protocol.reply_v2(payload, self.name, answers)
+        return {"predictions": [answer.model_dump() for answer in answers]}
 
     async def explain(self, payload: Any, headers: Any = None) -> bytes:
-        return await self._sidecar.explain(payload, headers[protocol.QUERY_HEADER])
+        return await self._sidecar.explain(payload, headers)
 
     async def get_input_types(self) -> list[dict[str, Any]]:
         return [{"name": protocol.V2_INPUT, "datatype": "BYTES", "shape": [-1]}]
@@ -42,26 +56,35 @@ class Predictor(kserve.Model):
     async def get_output_types(self) -> list[dict[str, Any]]:
         return [{"name": name, "datatype": "BYTES", "shape": [-1]} for name in protocol.V2_OUTPUTS]
 
-    def _predict(self, payload: bytes | kserve.InferRequest) -> Any:
+    def _answers(self, payload: bytes | kserve.InferRequest) -> tuple[list[Prediction], list[bytes | None]]:
+        model, batch = self._model, self._limits.batch
         if isinstance(payload, kserve.InferRequest):
-            return protocol.reply_v2(payload, self.name, self._answers(protocol.parse_v2(payload, self._limits.batch)))
-        _, files = protocol.parse_v1(payload, protocol.PredictRequest, {}, self._limits.batch)
-        return {"predictions": [answer.model_dump() for answer in self._answers(files)]}
-
-    def _answers(self, files: list[bytes | None]) -> list[Prediction]:
-        model = self._model
-        answers = answer_each(files, lambda pixels: model.answer(model.assess(pixels)), model.refuse)
-        for answer in answers:
-            metrics.PREDICTIONS.labels(answer.status, answer.label or "").inc()
-        return answers
+            files = protocol.parse_v2(payload, batch)
+        else:
+            _, files = protocol.parse_v1(payload, protocol.PredictRequest, {}, batch)
+        return answer_each(files, lambda pixels: model.answer(model.assess(pixels)), model.refuse), files
 
 
-def predictor_app(
-    model: Model, token: str | None, limits: Limits, explainer_port: int, explainer_token: str | None
+def serve_predictor(
+    model: Model, store: Store, listener: socket, token: str | None, limits: Limits, sidecar: tuple[int, str | None]
+) -> None:
+    """Serve callers until a stop signal, given the explainer's port and token."""
+    name = model.manifest.name
+    with PredictionLog(store, name, model.digest) as log:
+        REGISTRY.register(Watch(store, name, model.digest))
+        run_app(_app(model, log, token, limits, *sidecar), listener)
+
+
+def _app(
+    model: Model,
+    log: PredictionLog,
+    token: str | None,
+    limits: Limits,
+    explainer_port: int,
+    explainer_token: str | None,
 ) -> FastAPI:
-    """The application that callers reach."""
     sidecar = Sidecar(explainer_port, model.manifest.name, model.digest, explainer_token, limits)
-    app = create_app(Predictor(model, sidecar, limits), limits, token, (*clinician.PATHS, "/health/explainer"))
+    app = create_app(Predictor(model, log, sidecar, limits), limits, token, (*clinician.PATHS, "/health/explainer"))
     clinician.add_page(app, model, limits)
     describe(app)
 

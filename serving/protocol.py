@@ -132,6 +132,10 @@ def parse_v2(request: InferRequest, batch: int) -> list[bytes | None]:
     """The files in a V2 request: raw in the binary extension, or base64 in JSON."""
     if len(request.inputs) != 1 or request.inputs[0].datatype != "BYTES":
         raise Rejection(400, f"Send one input, named {V2_INPUT}, of datatype BYTES, with one image file an element.")
+    if unknown := {output.name for output in request.request_outputs or ()} - set(V2_OUTPUTS):
+        raise Rejection(
+            400, f"{len(unknown)} requested output(s) do not exist. The outputs are {', '.join(V2_OUTPUTS)}."
+        )
     try:
         elements = request.inputs[0].as_numpy().ravel().tolist()
     except Exception:  # KServe passes on numpy's and struct's errors.
@@ -144,10 +148,6 @@ def parse_v2(request: InferRequest, batch: int) -> list[bytes | None]:
 
 def reply_v2(request: InferRequest, name: str, predictions: Sequence[Prediction]) -> InferResponse:
     """One BYTES output for each field. `probabilities` holds JSON, since a refused image has no numbers to give."""
-    if unknown := {output.name for output in request.request_outputs or ()} - set(V2_OUTPUTS):
-        raise Rejection(
-            400, f"{len(unknown)} requested output(s) do not exist. The outputs are {', '.join(V2_OUTPUTS)}."
-        )
 
     def text(field: str, value: Any) -> str:
         return json.dumps(value) if field == "probabilities" else value or ""

@@ -43,7 +43,9 @@ class _DataPlane(DataPlane):
         return all(model.ready for model in self.model_registry.get_models().values())
 
 
-def create_app(model: kserve.Model, limits: Limits, token: str | None, open_paths: tuple[str, ...] = ()) -> FastAPI:
+def create_app(
+    model: kserve.Model, limits: Limits, token: str | None, open_paths: tuple[str, ...] = (), *, outermost: bool = True
+) -> FastAPI:
     """KServe's V1 and V2 routes for one model, behind the guard."""
     for name in ("kserve", "kserve.trace"):
         logging.getLogger(name).disabled = True  # They log paths and exception text.
@@ -65,7 +67,9 @@ def create_app(model: kserve.Model, limits: Limits, token: str | None, open_path
         reject(kind, 400, "The body is not a valid Open Inference Protocol request.")
     app.add_exception_handler(HTTPException, _http_error)
     health = ("/v2/health/live", "/v2/health/ready", f"/v1/models/{model.name}", f"/v2/models/{model.name}/ready")
-    app.user_middleware = [Middleware(Guard, limits=limits, token=token, open_paths=frozenset(health + open_paths))]
+    app.user_middleware = [
+        Middleware(Guard, limits=limits, token=token, open_paths=frozenset(health + open_paths), outermost=outermost)
+    ]
     return app
 
 

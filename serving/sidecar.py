@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 
 import httpx
 
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.protocol import QUERY_HEADER, Rejection
+from oncoflow.serving.recording import IDENTITY_HEADER
 
 DIGEST_HEADER = "x-oncoflow-digest"
 
@@ -34,7 +36,7 @@ class Sidecar:
         except httpx.TransportError:
             return False
 
-    async def explain(self, body: bytes, query: str) -> bytes:
+    async def explain(self, body: bytes, headers: Mapping[str, str]) -> bytes:
         """The explainer's reply. Waits for it to start, but not for ever."""
         deadline = time.monotonic() + self._limits.explainer_start_seconds
         while True:
@@ -49,7 +51,7 @@ class Sidecar:
             reply = await self._client.post(
                 f"{self._route}:explain",
                 content=body,
-                headers={QUERY_HEADER: query},
+                headers={name: headers[name] for name in (QUERY_HEADER, IDENTITY_HEADER)},
                 timeout=self._limits.explain_seconds,
             )
         except httpx.TimeoutException:

@@ -1,10 +1,10 @@
 """From logits to an answer: `ok`, `uncertain` or `refused`, with its reason in plain words."""
 
-import uuid
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from oncoflow.bundle.manifest import Calibration, Manifest
 
@@ -14,14 +14,15 @@ MIN_SIDE = 32
 
 
 class Prediction(BaseModel):
-    """One image's answer. A refused image has no label and no probabilities."""
+    """One image's answer. A refused image has no label and no probabilities. The prediction log gives the id."""
 
-    id: str = Field(default_factory=lambda: str(uuid.uuid4()))
+    id: str = ""
     status: Status
     label: str | None = None
     probabilities: dict[str, float] | None = None
     reason: str
     model_version: str
+    signals: SkipJsonSchema[dict[str, float]] = Field(default={}, exclude=True)
 
 
 def probabilities(logits: np.ndarray, calibration: Calibration) -> np.ndarray:

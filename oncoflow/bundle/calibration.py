@@ -1,13 +1,15 @@
 """Fits calibration and thresholds to predictions on rows that the model did not learn from."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from oncoflow.bundle.answers import probabilities
-from oncoflow.bundle.manifest import Calibration, Thresholds
+from oncoflow.bundle.answers import judge, probabilities
+from oncoflow.bundle.manifest import Calibration, Manifest, Thresholds
+from oncoflow.bundle.reference import Reference
 from oncoflow.study.schema import Answers
 
 
@@ -58,3 +60,10 @@ def fit_thresholds(
         confidence=settings.min_confidence,
         novelty=novelty,
     )
+
+
+def reference_of(manifest: Manifest, logits: np.ndarray, signals: Sequence[Mapping[str, float]]) -> Reference:
+    """What a model makes of rows that it did not learn from, given their logits and signals."""
+    chances = probabilities(logits, manifest.calibration)
+    statuses = [judge(own, found["novelty"], "", manifest)[0] for own, found in zip(chances, signals, strict=True)]
+    return Reference.of(statuses, [manifest.classes[at] for at in chances.argmax(axis=1)], signals)

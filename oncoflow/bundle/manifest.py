@@ -10,15 +10,16 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from oncoflow import NOTICE
+from oncoflow.bundle.reference import Reference
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.parallel import thread_map
+from oncoflow.study.base import Name
 from oncoflow.study.inputs import Preprocess
 
 FORMAT = 1
 MANIFEST = "bundle.json"
 SEEN = "seen.txt"
-SEEN_DIGITS = 16
 
 
 class Calibration(BaseModel):
@@ -63,7 +64,7 @@ class Vector(BaseModel):
 class Member(BaseModel):
     """One exported model, in the bundle's folder of this name: a network, or a classifier on a vector."""
 
-    name: str
+    name: Name
     family: str
     architecture: Architecture | None = None
     vector: Vector | None = None
@@ -80,7 +81,7 @@ class Manifest(BaseModel):
 
     format: int = FORMAT
     notice: str = NOTICE
-    name: str
+    name: Name
     modality: str
     classes: list[str]
     cancer: list[str]
@@ -88,16 +89,17 @@ class Manifest(BaseModel):
     members: list[Member]
     calibration: Calibration
     thresholds: Thresholds
+    reference: Reference = Reference()
     provenance: dict[str, Any]
     files: dict[str, str] = {}
 
 
 def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, Path], seen: Iterable[str]) -> str:
-    """Fill a folder with `files`, the digests of the pictures `seen`, and a manifest. Returns the bundle's digest."""
+    """Fill a folder with `files`, the marks of the rows `seen`, and a manifest. Returns the bundle's digest."""
     for name, source in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         link_or_copy(source, folder / name)
-    (folder / SEEN).write_text("\n".join(sorted({picture[:SEEN_DIGITS] for picture in seen})))
+    (folder / SEEN).write_text("\n".join(sorted(set(seen))))
     listed = manifest.model_copy(
         update={"files": {name: file_digest(folder / name) for name in sorted([*files, SEEN])}}
     )

@@ -1,5 +1,6 @@
 """A loaded bundle. Evaluation, the CLI and the server all predict through this class."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from oncoflow.bundle.answers import Prediction, Status, defect, judge, probabili
 from oncoflow.bundle.manifest import SEEN, read_bundle
 from oncoflow.bundle.members import load_member
 from oncoflow.bundle.novelty import Novelty, embed
+from oncoflow.bundle.reference import tone
+from oncoflow.data.table import Row
 from oncoflow.images.preprocess import Window, prepare
 
 
@@ -31,6 +34,11 @@ class Assessment:
     novelty: float
     status: Status
     reason: str
+
+    @property
+    def signals(self) -> dict[str, float]:
+        """What monitoring compares."""
+        return tone(self.image) | ({"novelty": round(self.novelty, 4)} if np.isfinite(self.novelty) else {})
 
 
 class Model:
@@ -65,7 +73,7 @@ class Model:
     def answer(self, assessment: Assessment) -> Prediction:
         """An assessment as users see it."""
         if assessment.status == "refused":
-            return self.refuse(assessment.reason)
+            return self.refuse(assessment.reason).model_copy(update={"signals": assessment.signals})
         classes = self.manifest.classes
         return Prediction(
             status=assessment.status,
@@ -73,6 +81,7 @@ class Model:
             probabilities=dict(zip(classes, assessment.probabilities.tolist(), strict=True)),
             reason=assessment.reason,
             model_version=self.version,
+            signals=assessment.signals,
         )
 
     def refuse(self, reason: str) -> Prediction:
@@ -80,5 +89,10 @@ class Model:
         return Prediction(status="refused", reason=reason, model_version=self.version)
 
     def seen(self) -> set[str]:
-        """The first `SEEN_DIGITS` of the digest of each picture that was fitted, tuned or calibrated on."""
+        """The marks of each row that was fitted, tuned or calibrated on."""
         return set((self.folder / SEEN).read_text().split())
+
+    def groups_seen(self, rows: Iterable[Row]) -> set[str]:
+        """The groups among these rows that share a picture or a patient with what the model learnt from."""
+        seen = self.seen()
+        return {row.group for row in rows if row.usable and not seen.isdisjoint(row.marks)}

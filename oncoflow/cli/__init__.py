@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from oncoflow.cli import cluster, comparison, models, predict, studies
+from oncoflow.cli import audit, cluster, comparison, models, predict, studies
 from oncoflow.errors import OncoflowError, explained
 
 app = typer.Typer(
@@ -29,6 +29,10 @@ for command in (
     models.promote,
     models.rollback,
     models.recalibrate,
+    audit.card,
+    audit.trace,
+    audit.verify,
+    audit.monitor,
     cluster.doctor,
     cluster.weights,
 ):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, Host, Source, StoreAddress, StudyName
+from oncoflow.cli.options import DEFAULT_STORE, Changes, Host, Monitors, Source, StoreAddress, StudyName
 from oncoflow.errors import OncoflowError
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def create(
     cron: Annotated[str, Option(metavar="LINE", help="Five fields, as in '0 2 * * mon', in the server's time zone.")],
     host: Host,
     now: Annotated[bool, Option("--now", help="Also run once now, and follow that run.")] = False,
+    monitor: Monitors = False,
     data: Source = None,
     changes: Changes = None,
     store: StoreAddress = DEFAULT_STORE,
@@ -32,13 +33,16 @@ def create(
     """Run a study on a schedule, in place of any earlier schedule of that study."""
     from oncoflow.cli.results import print_decision
     from oncoflow.pipelines.cron import kfp_cron
-    from oncoflow.pipelines.definition import build_pipeline
+    from oncoflow.pipelines.definition import build_monitor, build_pipeline
     from oncoflow.study.load import load_study
 
     line = kfp_cron(cron)
     settings, opened, kubeflow = connect(load_study(study, data=data, changes=changes or ()), store, host)
-    pipeline = build_pipeline(settings, store)
-    print(f"{settings.name} is scheduled for '{cron}', as {kubeflow.schedule(pipeline, line)}.", flush=True)
+    pipeline = (build_monitor if monitor else build_pipeline)(settings, store)
+    print(
+        f"{pipeline.name.removeprefix('oncoflow-')} is scheduled for '{cron}', as {kubeflow.schedule(pipeline, line)}.",
+        flush=True,
+    )
     if now and (decision := run_to_end(kubeflow, pipeline, opened).decision):
         print_decision(settings.name, decision)
 

@@ -40,17 +40,26 @@ def promote(
     by: Person = None,
     host: MaybeHost = None,
     canary: Annotated[int, Option(min=1, max=100, metavar="PERCENT", help="Its share of requests (Knative).")] = 100,
+    overrule: Annotated[bool, Option("--overrule", help="Promote a version that the gate rejected.")] = False,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Verify a version and make it its study's champion, and record who did and why."""
     from oncoflow.cli.promotion import change_champion
-    from oncoflow.registry import find_version
+    from oncoflow.registry import Registry, find_version
     from oncoflow.store import open_store
 
     if "@" not in model:
         raise OncoflowError("Name a version, as in: oncoflow promote busi@2 --reason 'More data'")
     opened = open_store(store)
-    change_champion(opened, find_version(model, opened), None, reason, by, host, canary)
+    version = find_version(model, opened)
+    own = [found for found in Registry(opened, version.name).decisions() if found.version == version.number]
+    if own and own[-1].outcome == "rejected":
+        if not overrule:
+            raise OncoflowError(
+                f"The gate rejected {version.reference}. {own[-1].reason} To go on anyway, add --overrule."
+            )
+        reason = reason.strip() and f"{reason} (This overrules the gate.)"
+    change_champion(opened, version, None, reason, by, host, canary)
 
 
 def rollback(
@@ -106,8 +115,6 @@ def recalibrate(
     for name in ("accuracy", "calibration_error", "ok", "cancers_missed_as_ok"):
         print(f"  {name.replace('_', ' '):<22} {metrics['before'][name]:.3f} before, {metrics[name]:.3f} after")
     if out:
-        results.deliver(
-            out, results.evaluation_files(evaluation) | {"model": opened.folder(f"bundles/{version.digest}")}
-        )
+        results.deliver(out, results.evaluation_files(evaluation) | results.model_files(opened, version))
     promotion = results.command_line("promote", version.reference, "--reason", "Recalibrated to our site", store=store)
     print(f"{version.reference} is registered. To make it the champion: {promotion}")

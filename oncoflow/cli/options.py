@@ -26,3 +26,4 @@ MaybeHost = Annotated[
     str | None, Option("--host", metavar="KFP_URL", help="Run on this Kubeflow Pipelines server, not on this machine.")
 ]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the results.")]
+Monitors = Annotated[bool, Option("--monitor", help="The pipeline that monitors the study's champion, in its place.")]

@@ -1,7 +1,6 @@
 """The commands that put a model to work on images."""
 
 from collections import Counter
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -21,31 +20,19 @@ def predict(
     """Predict from image files. An unreadable file is refused, and makes the exit status 1."""
     import json
 
-    from oncoflow.bundle.answers import Prediction
     from oncoflow.bundle.model import Model
-    from oncoflow.cli.answers import print_table
-    from oncoflow.images.decode import decode, read_file
-    from oncoflow.images.faults import UnreadableImage
-    from oncoflow.parallel import thread_map
+    from oncoflow.cli.answers import open_log, predictions, print_table
     from oncoflow.registry import find_bundle
 
     loaded = Model(find_bundle(model, store), throughput=len(files) >= _BATCH_FOR_THROUGHPUT)
-    unreadable = []
-
-    def answer(path: Path) -> Prediction:
-        try:
-            return loaded.answer(loaded.assess(decode(read_file(path)).pixels))
-        except UnreadableImage as error:
-            if error.is_fault:
-                unreadable.append(f"{path}: {error}")
-            return loaded.refuse(str(error))
-
-    answers = zip(files, thread_map(answer, files), strict=True)
-    if as_json:
-        for path, prediction in answers:
-            print(json.dumps({"file": str(path)} | prediction.model_dump()))
-    else:
-        print_table(files, answers, loaded)
+    unreadable: list[str] = []
+    with open_log(store, loaded) as log:
+        answers = zip(files, predictions(loaded, log, files, unreadable), strict=True)
+        if as_json:
+            for path, prediction in answers:
+                print(json.dumps({"file": str(path)} | prediction.model_dump()))
+        else:
+            print_table(files, answers, loaded)
     _fail_for(unreadable)
 
 
@@ -61,7 +48,7 @@ def explain(
 ) -> None:
     """Write each file's overlay (<stem>.png) and map (<stem>.npy), at the image's own size."""
     from oncoflow.bundle.model import Model
-    from oncoflow.cli.answers import write_explanations
+    from oncoflow.cli.answers import open_log, write_explanations
     from oncoflow.explain.methods import chosen_method
     from oncoflow.files import check_output
     from oncoflow.registry import find_bundle
@@ -73,7 +60,9 @@ def explain(
         raise OncoflowError(f"An overlay would replace its own image in {out}. Choose another --out.")
     check_output(out)
     loaded = Model(find_bundle(model, store))
-    _fail_for(write_explanations(loaded, files, chosen_method(loaded.manifest, method, target), target, out))
+    method = chosen_method(loaded.manifest, method, target)
+    with open_log(store, loaded) as log:
+        _fail_for(write_explanations(loaded, log, files, method, target, out))
 
 
 def serve(

@@ -8,21 +8,32 @@ from pathlib import Path
 from oncoflow.cli.options import DEFAULT_STORE
 from oncoflow.evaluation.metrics import HEADLINES, named
 from oncoflow.files import output_folder
-from oncoflow.registry import Decision
-from oncoflow.reports.tables import CARD, PROBES, REPORT, SHARED_REPORT, read_metrics
+from oncoflow.registry import Decision, Version
+from oncoflow.reports.card import CARD, model_card
+from oncoflow.reports.tables import PROBES, REPORT, SHARED_REPORT, read_metrics
+from oncoflow.store import Store
+from oncoflow.store.chain import FOLDER_SEAL
 
 
-def deliver(out: Path, files: Mapping[str, Path]) -> None:
-    """Copy files and folders into `out`, all or none, and say where the report is."""
+def deliver(out: Path, files: Mapping[str, Path | str]) -> None:
+    """Put files, folders and texts into `out`, all or none, and say where the report is."""
     with output_folder(out) as staged:
         for name, source in files.items():
-            (shutil.copytree if source.is_dir() else shutil.copyfile)(source, staged / name)
+            if isinstance(source, str):
+                (staged / name).write_text(source, encoding="utf-8")
+            else:
+                (shutil.copytree if source.is_dir() else shutil.copyfile)(source, staged / name)
     print(f"Report: {out / REPORT}")
 
 
 def evaluation_files(evaluation: Path) -> dict[str, Path]:
     """What users get of an evaluation."""
-    return {path.name: path for path in evaluation.iterdir() if path.name not in (SHARED_REPORT, PROBES)}
+    return {path.name: path for path in evaluation.iterdir() if path.name not in (SHARED_REPORT, PROBES, FOLDER_SEAL)}
+
+
+def model_files(store: Store, version: Version) -> dict[str, Path | str]:
+    """What users get of a version: its bundle and its card."""
+    return {"model": store.folder(f"bundles/{version.digest}"), CARD: model_card(store, version)}
 
 
 def print_headlines(evaluation: Path) -> None:
@@ -42,7 +53,8 @@ def interval_line(title: str, value: float | None, interval: Sequence[float] | N
 
 def print_decision(name: str, decision: Decision) -> None:
     """Say what became of a version."""
-    verdict = {"rejected": "was rejected", "held": "is registered"}.get(decision.outcome, "is the champion")
+    verdicts = {"rejected": "was rejected", "held": "is registered", "passed": "passed the gate and awaits approval"}
+    verdict = verdicts.get(decision.outcome, "is the champion")
     print(f"{name}@{decision.version} {verdict}. {decision.reason}")
     if decision.deployment and decision.outcome in ("promoted", "restored"):
         serving = decision.deployment["serving"]
@@ -56,6 +68,6 @@ def command_line(*words: str, store: str) -> str:
 
 
 def deliver_evaluation(out: Path, evaluation: Path) -> None:
-    """Print an evaluation's main figures, and copy its tables and report. It has no one model to describe in a card."""
+    """Print an evaluation's main figures, and copy its tables and report."""
     print_headlines(evaluation)
-    deliver(out, {name: path for name, path in evaluation_files(evaluation).items() if name != CARD})
+    deliver(out, evaluation_files(evaluation))

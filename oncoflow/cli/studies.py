@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Out, Source, StoreAddress, StudyName
+from oncoflow.cli.options import (
+    DEFAULT_STORE,
+    Changes,
+    MaybeHost,
+    ModelName,
+    Monitors,
+    Out,
+    Source,
+    StoreAddress,
+    StudyName,
+)
 
 if TYPE_CHECKING:
     from oncoflow.study.schema import Study
@@ -22,6 +32,8 @@ def run(
     """Run the whole pipeline, from images to a registered model and its report."""
     from oncoflow.cli import results
     from oncoflow.cli.execution import execute
+    from oncoflow.registry import find_version
+    from oncoflow.reports.lineage import LINEAGE, lineage_page
     from oncoflow.reports.tables import REPORT
 
     settings = _load(study, data, changes)
@@ -32,12 +44,13 @@ def run(
     reference = f"{settings.name}@{decision.version}"
     results.print_headlines(evaluation)
     results.print_decision(settings.name, decision)
-    more = {
+    more: dict[str, Path | str] = {
         "data-report.html": opened.folder(outcome.plan) / REPORT,
-        "model": opened.folder(f"bundles/{decision.digest}"),
+        LINEAGE: lineage_page(opened, reference, outcome.lineage),
+        **results.model_files(opened, find_version(reference, opened)),
     }
     results.deliver(out, results.evaluation_files(evaluation) | more)
-    if decision.outcome == "held":
+    if decision.outcome in ("held", "passed"):
         words = ["promote", reference, "--reason", "...", *(["--host", host] if host else [])]
         print(f"Promote it: {results.command_line(*words, store=store)}")
     if decision.outcome != "rejected" and not host:
@@ -110,18 +123,25 @@ def evaluate(
 
 
 def compile(
-    study: StudyName, out: Out, data: Source = None, changes: Changes = None, store: StoreAddress = DEFAULT_STORE
+    study: StudyName,
+    out: Out,
+    data: Source = None,
+    monitor: Monitors = False,
+    changes: Changes = None,
+    store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Write a study's pipeline as KFP YAML."""
     from oncoflow.cluster.settings import with_images
     from oncoflow.files import check_output, output_folder
-    from oncoflow.pipelines.definition import build_pipeline, write_yaml
+    from oncoflow.pipelines.definition import build_monitor, build_pipeline, write_yaml
 
     settings = _load(study, data, changes)
     check_output(out)
+    pipeline = (build_monitor if monitor else build_pipeline)(with_images(settings), store)
+    name = f"{pipeline.name.removeprefix('oncoflow-')}.yaml"
     with output_folder(out) as staged:
-        write_yaml(build_pipeline(with_images(settings), store), staged / f"{settings.name}.yaml")
-    print(f"Pipeline: {out / settings.name}.yaml")
+        write_yaml(pipeline, staged / name)
+    print(f"Pipeline: {out / name}")
 
 
 def _load(study: str, data: str | None, changes: list[str] | None) -> "Study":

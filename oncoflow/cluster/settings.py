@@ -32,6 +32,7 @@ def check_reachable(study: Study, store: str) -> None:
     if not store.startswith("s3://"):
         raise OncoflowError("Steps on a cluster share no disk. Give --store s3://BUCKET/PREFIX, or set ONCOFLOW_STORE.")
     places = {"--data": study.data.source, "data.tcia.sheet": study.data.tcia and study.data.tcia.sheet}
+    places["monitor.truth"] = study.monitor.truth
     places |= {f"candidates.{name}.weights": getattr(found, "weights", None) for name, found in study.recipes.items()}
     for setting, place in places.items():
         if place and "://" not in place:

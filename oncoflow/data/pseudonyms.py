@@ -17,23 +17,30 @@ _PLACEHOLDERS = frozenset(
 
 
 class Pseudonyms:
-    """HMAC-SHA-256 under the key in the environment or, failing that, the store's own random key."""
+    """HMAC-SHA-256 under a named key: the one in the environment or, failing that, the store's own random one."""
 
-    def __init__(self, store: Store) -> None:
-        given = os.environ.get(KEY_VARIABLE, "")
+    def __init__(self, store: Store, name: str = "pseudonym") -> None:
+        given = os.environ.get(KEY_VARIABLE, "") if name == "pseudonym" else ""
         if given and len(given) < 16:
             raise OncoflowError(f"{KEY_VARIABLE} is too short to be secret. Use at least 16 random characters.")
-        if not given:
-            store.create("secrets/pseudonym.key", secrets.token_hex(32).encode())
-        self._key = given.encode() or store.read("secrets/pseudonym.key") or b""
+        key, check = f"secrets/{name}.key", f"secrets/{name}.check"
+        if not given and store.read(check) is None:
+            store.create(key, secrets.token_hex(32).encode())
+        self._key = given.encode() or store.read(key) or b""
+        if store.read(check) is None:
+            store.create(check, _check(self._key))
         # Under another key, a known patient would look new and could change sides.
-        check = self.of("key", "check").encode()
-        if not store.create("secrets/pseudonym.check", check) and store.read("secrets/pseudonym.check") != check:
-            raise OncoflowError(f"This store was first used with another pseudonym key. Restore {KEY_VARIABLE}.")
+        if store.read(check) != _check(self._key):
+            remedy = KEY_VARIABLE if name == "pseudonym" else key
+            raise OncoflowError(f"This store was first used with another {name} key. Restore {remedy}.")
 
     def of(self, kind: str, text: str) -> str:
         """The pseudonym of a text."""
         return f"{kind}-{hmac.digest(self._key, f'{kind}:{text}'.encode(), 'sha256').hex()[:16]}"
+
+    def of_file(self, data: bytes) -> str:
+        """The keyed hash of a file."""
+        return f"file-{hmac.digest(self._key, data, 'sha256').hex()[:32]}"
 
     def patient(self, identifier: str) -> list[str]:
         """An identifier's pseudonym, or nothing for a placeholder. Case, spacing and leading zeros do not count."""
@@ -42,3 +49,13 @@ class Pseudonyms:
             return []
         text = "".join(char for char in text if char not in " _-")
         return [self.of("patient", text.lstrip("0") if text.isdigit() else text)]
+
+
+def key_is_intact(store: Store, name: str) -> bool:
+    """Whether a key in the store fits its check. One that is kept in the environment is checked at each use."""
+    key, check = store.read(f"secrets/{name}.key"), store.read(f"secrets/{name}.check")
+    return check in (None, _check(key)) if key else name == "pseudonym"
+
+
+def _check(key: bytes) -> bytes:
+    return hmac.digest(key, b"check", "sha256").hex().encode()

@@ -16,9 +16,14 @@ from oncoflow.study.schema import Study
 MIN_GROUPS = 3
 
 
+def ledger_of(study: Study) -> str:
+    """The log in which a study's groups keep their sides."""
+    return f"splits/{study.name}/{digest(study.split.test, study.split.validation, study.split.seed)[:12]}"
+
+
 def plan_run(table: Table, copies: Sequence[Link], study: Study, store: Store) -> Plan:
     """Split for a run. Groups keep the sides that the store's ledger gave them, and new ones are added to it."""
-    ledger = f"splits/{study.name}/{digest(study.split.test, study.split.validation, study.split.seed)[:12]}"
+    ledger = ledger_of(study)
     while True:
         entries = store.entries(ledger)
         earlier = {node: side for entry in entries for node, side in json.loads(entry)["sides"].items()}

@@ -48,6 +48,11 @@ class Row(BaseModel):
         """Whether the image may be trained or tested on."""
         return self.split != EXCLUDED
 
+    @property
+    def marks(self) -> set[str]:
+        """What a bundle keeps of a row that it learnt from: the start of its picture's digest, and its pseudonyms."""
+        return {self.picture[:16], *self.patients, self.original} - {""}
+
     def remark(self, note: str) -> None:
         """Add to the row's note."""
         self.note = f"{self.note} {note}".strip()

@@ -41,6 +41,13 @@ class Outcomes:
         }
         return replace(self, **arrays, calls=None if self.calls is None else self.calls[chosen])
 
+    def in_order(self, classes: Sequence[str]) -> "Outcomes":
+        """The same outcomes, with the same classes in another order."""
+        places = [self.classes.index(name) for name in classes]
+        return replace(
+            self, classes=classes, labels=np.argsort(places)[self.labels], probabilities=self.probabilities[:, places]
+        )
+
     def cancer_or_not(self) -> "Outcomes":
         """The same answers in two classes. A call of cancer stays one whose most probable class is a cancer."""
         sick = self.cancer_classes.astype(int)

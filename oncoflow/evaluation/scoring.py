@@ -37,6 +37,7 @@ class Scored:
     logits: np.ndarray
     probabilities: np.ndarray
     status: str
+    signals: dict[str, float]
 
 
 def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores | None":
@@ -56,7 +57,7 @@ def score_rows(
     for row in track(rows, "Scoring held-out images"):
         pixels = stored_pixels(store, row.file)
         case = model.assess(pixels)
-        scored.append(Scored(row, case.forward.logits, case.probabilities, case.status))
+        scored.append(Scored(row, case.forward.logits, case.probabilities, case.status, case.signals))
         if explanations:
             explanations.add(model, row, pixels, lesion_mask(store, row), case)
     return scored

@@ -1,6 +1,5 @@
 """The pages that set evaluations side by side: a comparison of arms, and the leakage gap."""
 
-import csv
 import json
 import shutil
 from collections.abc import Mapping, Sequence
@@ -11,10 +10,10 @@ import numpy as np
 
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.comparison import compare
-from oncoflow.evaluation.metrics import HEADLINES, Outcomes
+from oncoflow.evaluation.metrics import HEADLINES
 from oncoflow.reports import charts
 from oncoflow.reports.pages import render
-from oncoflow.reports.tables import PREDICTIONS, REPORT, as_text, read_metrics
+from oncoflow.reports.tables import PREDICTIONS, REPORT, read_metrics, read_outcomes
 from oncoflow.study.arms import Arm
 from oncoflow.study.schema import Study
 
@@ -25,7 +24,7 @@ def write_comparison(
     folder: Path, study: Study, arms: Sequence[Arm], evaluations: Mapping[str, Sequence[Path]], with_test: bool
 ) -> dict[str, Any]:
     """Write the page, its figures, and the predictions of each arm under each seed. Returns the figures."""
-    read = {name: [_read(found, study) for found in each] for name, each in evaluations.items()}
+    read = {name: [read_outcomes(found) for found in each] for name, each in evaluations.items()}
     rows = read[arms[0].name][0][1]
     if any(not np.array_equal(own, rows) for each in read.values() for _, own in each):
         raise OncoflowError("The data changed while the comparison ran. Run it again once the data is at rest.")
@@ -54,13 +53,3 @@ def write_leakage(folder: Path, study: Study, grouped: Path, leaky: Path) -> dic
 def _write(numbers: Path, page: Path, template: str, found: dict[str, Any], study: Study, **more: Any) -> None:
     numbers.write_text(json.dumps(found, indent=2, allow_nan=False), encoding="utf-8")
     page.write_text(render(template, found=found, study=study, table=None, reveal=True, **more), encoding="utf-8")
-
-
-def _read(evaluation: Path, study: Study) -> tuple[Outcomes, np.ndarray]:
-    """An evaluation's outcomes, and the path, label, group and fold of each."""
-    with (evaluation / PREDICTIONS).open(newline="", encoding="utf-8") as file:
-        cells = np.array(list(csv.reader(file))[1:])
-    written = [as_text(name) for name in study.classes]
-    labels = np.array([written.index(label) for label in cells[:, 1]])
-    outcomes = Outcomes(study.classes, study.cancer, labels, cells[:, 6:].astype(float), cells[:, 4], cells[:, 2])
-    return outcomes, cells[:, :4]

@@ -1,18 +1,18 @@
-"""The evaluation report and the model card."""
+"""The evaluation report."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oncoflow.bundle.manifest import Manifest
-from oncoflow.data.table import Table
+from oncoflow.data.table import Row, Table
 from oncoflow.evaluation.metrics import Outcomes
 from oncoflow.evaluation.scoring import Scored
 from oncoflow.explain.methods import TITLES
 from oncoflow.reports import charts
-from oncoflow.reports.pages import render, write_pages
-from oncoflow.reports.tables import CARD, write_images, write_metrics, write_predictions
+from oncoflow.reports.pages import write_pages
+from oncoflow.reports.tables import write_images, write_learnt, write_metrics, write_predictions
 
 if TYPE_CHECKING:
     from oncoflow.evaluation.explanations import ExplanationScores
@@ -30,30 +30,28 @@ class Evaluation:
     metrics: dict[str, Any]
     explanations: "ExplanationScores | None" = None
     selection: "Selection | None" = None
+    learnt: list[Row] = field(default_factory=list)
 
 
 def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
-    """Write the tables, both forms of the page, and the model card."""
-    manifest, table, metrics = evaluation.manifest, evaluation.table, evaluation.metrics
+    """Write the tables and both forms of the page."""
+    manifest, table, metrics = evaluation.manifest, evaluation.table, evaluation.metrics | {"data": _data(evaluation)}
+    if evaluation.learnt:
+        write_learnt(folder, evaluation.learnt)
     scored = sorted(evaluation.scored, key=lambda item: item.row.path)
     write_images(folder, table.rows)
     write_predictions(
-        folder, metrics["classes"], ((item.row, item.status, item.probabilities.tolist()) for item in scored)
+        folder, evaluation.outcomes.classes, ((item.row, item.status, item.probabilities.tolist()) for item in scored)
     )
     write_metrics(folder, metrics)
-    common = {
-        "manifest": manifest,
-        "table": table,
-        "m": metrics,
-        "without_patient": sum(not item.row.patients for item in scored),
-        "excluded": Counter(row.note for row in table.rows if not row.usable).most_common(),
-    }
-    (folder / CARD).write_text(render("card.md", **common), encoding="utf-8")
     write_pages(
         folder,
         "evaluation.html",
         table.public,
-        **common,
+        manifest=manifest,
+        table=table,
+        m=metrics,
+        excluded=Counter(row.note for row in table.rows if not row.usable).most_common(),
         roc=charts.roc(evaluation.outcomes),
         reliability=charts.reliability(evaluation.outcomes),
         titles=TITLES,
@@ -61,6 +59,26 @@ def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
         **_training(evaluation.selection, manifest.classes),
         **_explanations(evaluation.explanations, metrics),
     )
+
+
+def _data(evaluation: Evaluation) -> dict[str, Any]:
+    """What the model card and a trace say of the data."""
+    table = evaluation.table
+    sides: dict[str, list[Row]] = {}
+    for row in sorted((row for row in table.rows if row.usable), key=lambda row: row.split):
+        sides.setdefault(row.split, []).append(row)
+    return {
+        **{name: getattr(table.known, name, "") for name in ("title", "licence", "citation")},
+        "digest": table.fingerprint,
+        "public": table.public,
+        "learnt": len(evaluation.learnt),
+        "excluded": sum(not row.usable for row in table.rows),
+        "without_patient": sum(not item.row.patients for item in evaluation.scored),
+        "sides": {
+            side: {"groups": len({row.group for row in rows}), "images": Counter(row.label for row in rows)}
+            for side, rows in sides.items()
+        },
+    }
 
 
 def _training(selection: "Selection | None", classes: list[str]) -> dict[str, Any]:

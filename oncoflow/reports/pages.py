@@ -24,6 +24,10 @@ def _span(interval: Sequence[float] | None, as_percent: bool = True) -> str:
     return "" if interval is None else " to ".join(map(_percent if as_percent else _decimal, interval))
 
 
+def _chance(p: float | None) -> str:
+    return "< 0.001" if p is not None and p < 0.001 else _decimal(p)
+
+
 def _figure(estimate: Mapping[str, Any]) -> Markup:
     return Markup("{}<small>{}</small>").format(_decimal(estimate["value"]), _span(estimate["interval"], False))
 
@@ -36,7 +40,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {"percent": _percent, "decimal": _decimal, "span": _span, "number": "{:,}".format}
-_templates.filters |= {"figure": _figure, "named": named}
+_templates.filters |= {"figure": _figure, "named": named, "chance": _chance, "moment": "{:%Y-%m-%d %H:%M} UTC".format}
 _templates.globals |= {"headlines": HEADLINES, "notice": NOTICE, "version": __version__}
 
 

@@ -1,4 +1,4 @@
-"""`images.csv`, `predictions.csv` and `metrics.json`."""
+"""The tables and figures that a run leaves for its user."""
 
 import csv
 import json
@@ -7,9 +7,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from oncoflow.data.table import Row
+import numpy as np
 
-CARD = "model-card.md"
+from oncoflow.data.table import Row
+from oncoflow.evaluation.metrics import Outcomes
+
+LEARNT = "training-images.csv"
 PREDICTIONS = "predictions.csv"
 PROBES = "probes.json"
 REPORT = "report.html"
@@ -22,6 +25,12 @@ def write_images(folder: Path, rows: Sequence[Row]) -> None:
     """One line for each image file."""
     lines = ([*_identity(row), row.note] for row in rows)
     _write(folder / "images.csv", ["path", "label", "group", "split", "note"], lines)
+
+
+def write_learnt(folder: Path, rows: Sequence[Row]) -> None:
+    """One line for each image that a model learnt from, with the digests under which the store keeps its files."""
+    lines = ([*_identity(row), row.file, " ".join(row.masks)] for row in rows)
+    _write(folder / LEARNT, ["path", "label", "group", "split", "sha256", "masks"], lines)
 
 
 def write_predictions(
@@ -46,7 +55,17 @@ def read_metrics(folder: Path) -> dict[str, Any]:
     return json.loads((folder / "metrics.json").read_bytes())
 
 
-def as_text(cell: str) -> str:
+def read_outcomes(folder: Path) -> tuple[Outcomes, np.ndarray]:
+    """An evaluation's outcomes, and the path, label, group and split of each."""
+    with (folder / PREDICTIONS).open(newline="", encoding="utf-8") as file:
+        cells = np.array(list(csv.reader(file))[1:])
+    metrics = read_metrics(folder)
+    written = [_as_text(name) for name in metrics["classes"]]
+    labels, chances = np.array([written.index(label) for label in cells[:, 1]]), cells[:, 6:].astype(float)
+    return Outcomes(metrics["classes"], metrics["cancer"], labels, chances, cells[:, 4], cells[:, 2]), cells[:, :4]
+
+
+def _as_text(cell: str) -> str:
     """A cell that a spreadsheet will not run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
@@ -60,4 +79,4 @@ def _write(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(header)
-        writer.writerows(map(as_text, line) for line in lines)
+        writer.writerows(map(_as_text, line) for line in lines)

@@ -6,7 +6,6 @@ from oncoflow.bundle.model import Model
 from oncoflow.data.plan import FINAL
 from oncoflow.digests import code_digest, digest
 from oncoflow.evaluation.floors import shortfalls
-from oncoflow.evaluation.metrics import HEADLINES
 from oncoflow.evaluation.scoring import Scored, analyse, explanation_scores, outcomes_of, score_rows, write_probes
 from oncoflow.reports.evaluation import Evaluation, write_evaluation
 from oncoflow.reports.tables import read_metrics
@@ -46,10 +45,11 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> R
                 if training.importances
             },
         }
+        learnt = [rows[index] for found in plan.rounds if found.name == FINAL for index in found.development]
         write_evaluation(
-            folder, Evaluation(model.manifest, plan.table, scored, outcomes, metrics, explanations, selection)
+            folder, Evaluation(model.manifest, plan.table, scored, outcomes, metrics, explanations, selection, learnt)
         )
 
     key = f"evaluations/{digest(selection_key, study.gate, study.explanations, study.evaluation, code_digest())[:32]}"
     metrics = read_metrics(store.build(key, build))
-    return Result(key, {name: metrics[name] for name in HEADLINES if metrics[name] is not None})
+    return Result(key, {name: metrics[name] for name in ("images", "groups", "scheme")})

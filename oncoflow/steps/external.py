@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from oncoflow.bundle.answers import judge, probabilities
-from oncoflow.bundle.calibration import fit_calibration, fit_thresholds
-from oncoflow.bundle.manifest import SEEN, SEEN_DIGITS, Manifest, write_bundle
+from oncoflow.bundle.calibration import fit_calibration, fit_thresholds, reference_of
+from oncoflow.bundle.manifest import SEEN, Manifest, write_bundle
 from oncoflow.bundle.model import Model
 from oncoflow.data.groups import form_groups
 from oncoflow.data.ingest import ingest
@@ -67,24 +67,29 @@ def recalibrate(model: Model, study: Study, store: Store) -> Version:
     scored = score_rows(model, rows, store)
     _check_enough([item.row for item in scored if item.status != "refused"], manifest)
     refitted = _refitted(manifest, scored, study.answers)
+    answered = [item for item in scored if item.status != "refused"]
+    refitted.reference = reference_of(refitted, np.array([i.logits for i in answered]), [i.signals for i in answered])
     refitted.provenance = manifest.provenance | {
         "recalibrated": {"from": model.digest, "data_digest": table.fingerprint, "images": len(rows)}
     }
     files = {name: model.folder / name for name in manifest.files if name != SEEN}
     with scratch_in(store.local / "work") as bundle:
-        new = write_bundle(bundle, refitted, files, model.seen() | {row.picture for row in rows})
+        new = write_bundle(bundle, refitted, files, model.seen().union(*(row.marks for row in rows)))
 
         def build(folder: Path) -> None:
             after = _out_of_fold(manifest, scored, study)
             outcomes = outcomes_of(after, manifest.classes, manifest.cancer)
-            metrics = summarise(outcomes) | {"scheme": "recalibration", "models": {"recalibrated": new}}
+            metrics = analyse(after, outcomes, study.evaluation) | {
+                "scheme": "recalibration",
+                "models": {"recalibrated": new},
+            }
             metrics["before"] = summarise(outcomes_of(scored, manifest.classes, manifest.cancer))
-            write_evaluation(folder, Evaluation(refitted, table, after, outcomes, metrics))
+            write_evaluation(folder, Evaluation(refitted, table, after, outcomes, metrics, learnt=rows))
             write_probes(folder, Model(bundle), rows, store)
 
-        key = f"evaluations/{digest(new, study.seed, code_digest())[:32]}"
+        key = f"evaluations/{digest(new, table, study.seed, study.evaluation, code_digest())[:32]}"
         store.build(key, build)
-        return Registry(store, manifest.name).register(bundle, key)
+        return Registry(store, manifest.name).register(bundle, key, study.model_dump(mode="json"), parent=model.digest)
 
 
 def _in_common(manifest: Manifest, study: Study) -> tuple[list[str], list[str], np.ndarray]:
@@ -111,9 +116,9 @@ def _check_classes(classes: list[str], study: Study, remedy: str) -> None:
 
 def _unseen(model: Model, study: Study, store: Store) -> tuple[Table, list[Row]]:
     ingested = ingest(study, store)
-    table, seen = ingested.table, model.seen()
+    table = ingested.table
     form_groups(table.rows, copies_in(ingested, store), {})
-    learnt = {row.group for row in table.rows if row.usable and row.picture[:SEEN_DIGITS] in seen}
+    learnt = model.groups_seen(table.rows)
     for row in table.rows:
         if row.usable and row.group in learnt:
             row.exclude("The model has learnt from this image or from another of its group.")

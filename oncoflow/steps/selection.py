@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from oncoflow import __version__
-from oncoflow.bundle.calibration import calibrated, fit_calibration, fit_thresholds, log_loss
+from oncoflow.bundle.calibration import calibrated, fit_calibration, fit_thresholds, log_loss, reference_of
 from oncoflow.bundle.manifest import Manifest, write_bundle
 from oncoflow.data.plan import Plan, Round
 from oncoflow.data.table import Record
@@ -59,7 +59,9 @@ def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]
             rounds[found.name] = _choose(study, plan, found, folders, folder / found.name)
         Selection(rounds=rounds).save(folder / "selection.json")
 
-    used = study.model_dump(exclude={"gate", "explanations", "evaluation", "compare", "description", "data", "cluster"})
+    used = study.model_dump(
+        include={"name", "modality", "classes", "cancer", "seed", "preprocess", "candidates", "winner", "answers"}
+    )
     key = f"work/selections/{digest(used, plan, members, code_digest('bundle/*.py', 'steps/selection.py'))[:32]}"
     last = Selection.load(store.build(key, build) / "selection.json").last
     return Result(key, {"winner": last.standings[0].candidate, "digest": last.digest})
@@ -68,8 +70,11 @@ def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]
 def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path], bundle: Path) -> Choice:
     trainings = {name: Training.load(folder / "training.json") for name, folder in folders.items()}
 
+    def shared(names: list[str]) -> list[int]:
+        return sorted(set.intersection(*(set(trainings[name].logits) for name in names)))
+
     def predictions(names: list[str], among: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        rows = sorted(set.intersection(*(set(trainings[name].logits) for name in among)))
+        rows = shared(among)
         logits = np.mean([[trainings[name].logits[row] for row in rows] for name in names], axis=0)
         return logits, np.array([study.classes.index(plan.table.rows[row].label) for row in rows])
 
@@ -86,7 +91,11 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
     names = study.members(standings[0].candidate)
     logits, labels = predictions(names, names)
     calibration = fit_calibration(logits, labels)
-    distances = np.mean([[trainings[name].novelty[row] for row in found.development] for name in names], axis=0)
+    signals = {
+        row: own | {"novelty": float(np.mean([trainings[name].signals[row]["novelty"] for name in names]))}
+        for row, own in trainings[names[0]].signals.items()
+    }
+    distances = [own["novelty"] for own in signals.values()]
     # Far beyond a typical image, and never so near that the study's own varied images would be refused.
     novelty = max(study.answers.refuse_beyond, 1.1 * float(np.quantile(distances, 0.99)))
     cancer = [study.classes.index(name) for name in study.cancer]
@@ -108,7 +117,8 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
             "recipes": {name: trainings[name].recipe.model_dump(exclude={"weights", "search"}) for name in names},
         },
     )
+    manifest.reference = reference_of(manifest, logits, [signals[row] for row in shared(names)])
     files = {f"{name}/{path.name}": path for name in names for path in (folders[name] / MEMBER).iterdir()}
-    seen = {plan.table.rows[row].picture for row in found.development}
+    seen = {mark for row in found.development for mark in plan.table.rows[row].marks}
     written = write_bundle(bundle, manifest, files, seen)
     return Choice(standings=standings, members=names, digest=written, trainings=trainings)

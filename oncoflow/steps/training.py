@@ -8,6 +8,7 @@ import numpy as np
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.manifest import Member
 from oncoflow.bundle.novelty import fit_novelty
+from oncoflow.bundle.reference import tone
 from oncoflow.cluster.settings import pod_namespace
 from oncoflow.data.prepared import Prepared
 from oncoflow.data.table import Record
@@ -31,7 +32,7 @@ class Training(Record):
     search: Search
     curves: list[list[Epoch]]
     logits: dict[int, list[float]]
-    novelty: dict[int, float]
+    signals: dict[int, dict[str, float]]
     importances: list[Importance]
 
 
@@ -96,7 +97,10 @@ def train(store: Store, job_key: str, search_key: str) -> Result:
             search=search,
             curves=[fit.curve for fit in fits],
             logits=dict(zip(rows, np.concatenate([fit.logits for fit in fits]).tolist(), strict=False)),
-            novelty=dict(zip(rows, distances.tolist(), strict=True)),
+            signals={
+                row: tone(data.images[at]) | {"novelty": distance}
+                for row, at, distance in zip(rows, data.positions(rows), distances.tolist(), strict=True)
+            },
             importances=family.importances(fits, data.positions(rows)),
         ).save(folder / "training.json")
 

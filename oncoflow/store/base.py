@@ -1,11 +1,15 @@
 """What every store can do. Nothing in a store is ever overwritten."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+from oncoflow.digests import folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.files import scratch_in
+from oncoflow.store.chain import FOLDER_SEAL, Damaged, Entry, entry_key, folder_seal
 
 
 class Store(ABC):
@@ -21,7 +25,7 @@ class Store(ABC):
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
-        """Write an object whole unless it exists. True if this call wrote it."""
+        """Write an object whole and durably, unless it exists. True if this call wrote it."""
 
     @abstractmethod
     def names(self, prefix: str) -> list[str]:
@@ -34,6 +38,14 @@ class Store(ABC):
     @abstractmethod
     def publish(self, key: str, built: Path) -> None:
         """Make a folder appear whole under `key`, unless one is there. May move `built` away."""
+
+    @abstractmethod
+    def read_from(self, key: str, name: str) -> bytes:
+        """One file of a published folder, from the store itself and not from a copy. Empty if it is absent."""
+
+    @abstractmethod
+    def digests(self, key: str) -> dict[str, str] | None:
+        """The SHA-256 of each file of a published folder, likewise, or None if there is no such folder."""
 
     @abstractmethod
     def discard(self, key: str) -> None:
@@ -56,13 +68,52 @@ class Store(ABC):
                 built = scratch / "built"
                 built.mkdir()
                 builder(built)
+                if not key.startswith(("work/", "bundles/")):  # A bundle's manifest is its seal.
+                    (built / FOLDER_SEAL).write_bytes(folder_seal(folder_digests(built)))
                 self.publish(key, built)
         return self.folder(key)
 
-    def entries(self, log: str) -> list[bytes]:
-        """Every entry of a numbered log, oldest first."""
-        return [self.read(f"{log}/{name}") or b"" for name in self.names(log)]
+    def entry(self, log: str, number: int) -> Entry | None:
+        """One entry of a hash-chained log, or None if it is absent."""
+        stored = self.read(key := entry_key(log, number))
+        return None if stored is None else Entry.unsealed(key, stored)
 
-    def append(self, log: str, after: int, data: bytes) -> bool:
+    def entries(self, log: str) -> list[bytes]:
+        """The body of every entry of a log, oldest first, once the chain has been checked."""
+        bodies, previous = [], ""
+        witnessed = max((number for number, _ in self.witnessed(log)), default=0)
+        for number in range(1, max(witnessed, len(self.names(log))) + 1):
+            entry = self.entry(log, number)
+            if entry is None or entry.previous != previous:
+                raise Damaged(entry_key(log, number), "does not follow the entry before it" if entry else "is missing")
+            bodies.append(entry.body)
+            previous = entry.digest
+        return bodies
+
+    def append(self, log: str, after: int, body: bytes) -> bool:
         """Add an entry to a log that holds `after` entries. False if another writer came first."""
-        return self.create(f"{log}/{after + 1:06d}.json", data)
+        before = self.entry(log, after) if after else None
+        entry = Entry(entry_key(log, after + 1), body, before.digest if before else "")
+        if added := self.add(entry):
+            self.witness(entry)
+        return added
+
+    def extend(self, log: str, body: bytes) -> None:
+        """Add an entry to a log, after whatever others add meanwhile."""
+        after = len(self.names(log))
+        while not self.append(log, after, body):
+            after += 1
+
+    def add(self, entry: Entry) -> bool:
+        """Write an entry unless another has its place. A write whose reply was lost and that was sent again counts."""
+        return self.create(entry.key, entry.sealed()) or self.read(entry.key) == entry.sealed()
+
+    def witness(self, entry: Entry) -> None:
+        """Note elsewhere that an entry exists, since a chain cannot show that its end was cut off."""
+        with suppress(OncoflowError, OSError):  # The entry stands either way.
+            self.create(f"witnesses/{entry.key.removesuffix('.jsonl')}-{entry.digest[:16]}", b"")
+
+    def witnessed(self, log: str) -> list[tuple[int, str]]:
+        """The number and the start of the digest of each entry that has a witness."""
+        matches = (re.fullmatch(r"(\d{6})-([0-9a-f]+)", name) for name in self.names(f"witnesses/{log}"))
+        return [(int(match[1]), match[2]) for match in matches if match]

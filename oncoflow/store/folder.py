@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import uuid
 from pathlib import Path
 
-from oncoflow.files import move_folder, scratch_in
+from oncoflow.digests import folder_digests
+from oncoflow.files import move_folder
 from oncoflow.store.base import Store
 
 
@@ -24,15 +26,17 @@ class FolderStore(Store):
 
     def create(self, key: str, data: bytes) -> bool:
         target = self.local / key
-        with scratch_in(target.parent) as scratch:
-            with (scratch / "object").open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            try:
-                os.link(scratch / "object", target)  # Unlike a rename, a link never replaces.
-            except FileExistsError:
-                return False
+        _make_folder(target.parent)
+        partial = target.with_name(f".partial-{uuid.uuid4().hex}")
+        try:
+            partial.write_bytes(data)
+            _sync(partial)
+            os.link(partial, target)  # Unlike a rename, a link never replaces.
+        except FileExistsError:
+            return False
+        finally:
+            partial.unlink(missing_ok=True)
+        _sync(target.parent)
         return True
 
     def names(self, prefix: str) -> list[str]:
@@ -44,5 +48,33 @@ class FolderStore(Store):
     def discard(self, key: str) -> None:
         shutil.rmtree(self.local / "work" / key, ignore_errors=True)
 
+    def read_from(self, key: str, name: str) -> bytes:
+        return self.read(f"{key}/{name}") or b""
+
+    def digests(self, key: str) -> dict[str, str] | None:
+        return folder_digests(self.local / key) if self.find_folder(key) else None
+
     def publish(self, key: str, built: Path) -> None:
-        move_folder(built, self.local / key)
+        target = self.local / key
+        _make_folder(target.parent)
+        if not key.startswith("work/"):
+            for path in (*built.rglob("*"), built):
+                _sync(path)
+        move_folder(built, target)
+        _sync(target.parent)
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(path: Path) -> None:
+    """Wait until a file's bytes, or a folder's names, would survive a loss of power."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

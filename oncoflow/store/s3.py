@@ -1,16 +1,23 @@
 """A store under an S3 prefix."""
 
-import json
+import hashlib
 import uuid
 from pathlib import Path
 
-from oncoflow.digests import digest, file_digest
-from oncoflow.errors import OncoflowError
+from pydantic import BaseModel, Field, ValidationError
+
+from oncoflow.digests import digest, file_digest, folder_digests
 from oncoflow.files import cache_folder, move_folder, scratch_in
 from oncoflow.store.base import Store
 from oncoflow.store.bucket import Bucket
+from oncoflow.store.chain import Damaged
 
 _INDEX = "index.json"
+
+
+class _Index(BaseModel):
+    upload: str = Field(pattern="^[0-9a-f]{32}$")
+    files: dict[str, str]
 
 
 class S3Store(Store):
@@ -31,20 +38,18 @@ class S3Store(Store):
         return sorted(name.rstrip("/") for name in self._bucket.objects(prefix, recursive=False))
 
     def find_folder(self, key: str) -> Path | None:
-        found = self.read(f"{key}/{_INDEX}")
-        if found is None:
+        if (index := self._index(key)) is None:
             return None
-        index = json.loads(found)
-        upload = uuid.UUID(index["upload"]).hex
+        upload = index.upload
         copy = self.local / "folders" / upload
         if not copy.is_dir():
             with scratch_in(copy.parent) as scratch:
-                for name, expected in index["files"].items():
+                for name, expected in index.files.items():
                     file = (scratch / upload / name).resolve()
                     inside = file.is_relative_to(scratch.resolve())
                     fetched = inside and self._bucket.download(f"{key}/{upload}/{name}", file)
                     if not fetched or file_digest(file) != expected:
-                        raise OncoflowError(f"{self.address}/{key} is damaged. Restore it from a backup.")
+                        raise Damaged(f"{key}/{name}", "has changed or is missing")
                 move_folder(scratch / upload, copy)
         return copy
 
@@ -52,11 +57,29 @@ class S3Store(Store):
         for name in self._bucket.objects(f"work/{key}", recursive=True):
             self._bucket.remove(f"work/{key}/{name}")
 
+    def read_from(self, key: str, name: str) -> bytes:
+        index = self._index(key)
+        return (self.read(f"{key}/{index.upload}/{name}") if index else None) or b""
+
+    def digests(self, key: str) -> dict[str, str] | None:
+        if (index := self._index(key)) is None:
+            return None
+        names = self._bucket.objects(prefix := f"{key}/{index.upload}", recursive=True)
+        found = {name: hashlib.sha256(self.read(f"{prefix}/{name}") or b"").hexdigest() for name in names}
+        if differing := sorted(name for name, _ in set(found.items()) ^ set(index.files.items())):
+            raise Damaged(f"{key}/{differing[0]}", f"differs from what {_INDEX} says of it")
+        return found
+
     def publish(self, key: str, built: Path) -> None:
-        upload = uuid.uuid4().hex
-        files = {path.relative_to(built).as_posix(): path for path in built.rglob("*") if path.is_file()}
-        for name, path in files.items():
-            self._bucket.upload(f"{key}/{upload}/{name}", path)
-        index = {"upload": upload, "files": {name: file_digest(path) for name, path in files.items()}}
-        if self.create(f"{key}/{_INDEX}", json.dumps(index).encode()):
-            move_folder(built, self.local / "folders" / upload)
+        index = _Index(upload=uuid.uuid4().hex, files=folder_digests(built))
+        for name in index.files:
+            self._bucket.upload(f"{key}/{index.upload}/{name}", built / name)
+        if self.create(f"{key}/{_INDEX}", index.model_dump_json().encode()):
+            move_folder(built, self.local / "folders" / index.upload)
+
+    def _index(self, key: str) -> _Index | None:
+        found = self.read(f"{key}/{_INDEX}")
+        try:
+            return None if found is None else _Index.model_validate_json(found)
+        except ValidationError:
+            raise Damaged(f"{key}/{_INDEX}", "has changed") from None

@@ -75,6 +75,7 @@ class Steps(Section):
     select: Step = Step()
     evaluate: Step = Step()
     release: Step = Step()
+    monitor: Light = Light()
 
 
 class Images(Section):

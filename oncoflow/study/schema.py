@@ -44,9 +44,19 @@ class Explanations(Section):
 
 
 class Gate(Section):
-    """What a model must reach on held-out groups to go live."""
+    """What a model must reach on held-out groups to go live, and whether a person must approve it on a cluster."""
 
     floors: dict[Floor, Share] = {"balanced_accuracy": 0.7, "sensitivity": 0.7}
+    margin: Share = 0.05
+    approval: bool = True
+
+
+class Monitor(Section):
+    """What a scheduled monitor looks at: the newest `window` images within `days`, and any sheet of diagnoses."""
+
+    window: Annotated[int, Field(ge=30, le=100_000)] = 100
+    days: Annotated[int, Field(ge=1, le=3650)] = 30
+    truth: str | None = None
 
 
 class Study(Section):
@@ -54,6 +64,7 @@ class Study(Section):
 
     name: Name
     description: str = ""
+    intended_use: str = "Research on image classification. It is not for diagnosis or for any decision on a patient."
     modality: str = "images"
     classes: Annotated[list[Annotated[str, Field(pattern=r"^\S(.*\S)?$")]], Field(min_length=2, max_length=50)]
     cancer: Annotated[list[str], Field(min_length=1)]
@@ -70,6 +81,7 @@ class Study(Section):
     evaluation: Analysis = Analysis()
     compare: Compare = Compare()
     gate: Gate = Gate()
+    monitor: Monitor = Monitor()
     cluster: Cluster | None = None
 
     @property

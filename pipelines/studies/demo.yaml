@@ -31,3 +31,6 @@ candidates:
     ensemble: [head, network]
 
 tuning: {trials: 5}
+
+# Phantoms harm nobody, so on a cluster the demo goes live by itself.
+gate: {approval: false}

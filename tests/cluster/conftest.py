@@ -67,13 +67,13 @@ class Bed:
         options = [f"--set={change}" for change in changes]
         return self.oncoflow("run", "small.yaml", "--host", self.api.host, *options, check=check)
 
-    def call(self, verb="predict"):
+    def call(self, verb="predict", keep_id=False):
         secret = self.plane.admin.get(Kind("", "v1", "secrets"), "oncoflow", "oncoflow")
         headers = {"Authorization": f"Bearer {base64.b64decode(secret['data']['ONCOFLOW_TOKEN']).decode()}"}
         url = f"{self.kserve.services['small'].url}/v1/models/small:{verb}"
         reply = httpx.post(url, content=encoded(phantom(1, "malignant")), headers=headers, timeout=90, trust_env=False)
         (answers,) = reply.raise_for_status().json().values()
-        return answers[0] | {"id": ""}
+        return answers[0] | ({} if keep_id else {"id": ""})
 
 
 @pytest.fixture(scope="session")

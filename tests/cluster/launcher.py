@@ -78,7 +78,8 @@ class _Run:
 
     def _loop(self, loop, dag, given):
         with ThreadPoolExecutor() as pool:
-            items = given[loop["items"]["inputParameter"]]
+            source = loop["items"]
+            items = json.loads(source["raw"]) if "raw" in source else given[source["inputParameter"]]
             turns = list(pool.map(lambda item: self.dag(dag, given | {loop["itemInput"]: item}), items))
         return {key: [artifact for turn in turns for artifact in turn[key]] for key in turns[0]}
 
@@ -135,6 +136,7 @@ class _Run:
         written = json.loads((scratch / "kfp_outputs/output_metadata.json").read_text())
         for key, artifact in made.items():
             artifact["metadata"] = written["artifacts"][key]["artifacts"][0]["metadata"]
+            (disk / BUCKET / artifact["name"]).touch()  # Metrics have no file.
             launcher.minio.fput_object(BUCKET, artifact["name"], str(disk / BUCKET / artifact["name"]))
             launcher.artifacts.append(artifact | {"text": (disk / BUCKET / artifact["name"]).read_text()})
         return written.get("parameterValues", {}) | {key: [artifact] for key, artifact in made.items()}

@@ -3,6 +3,7 @@
 import json
 import threading
 
+import httpx
 import pytest
 
 from oncoflow.cluster.images import NAMES, tag
@@ -37,6 +38,9 @@ def first(bed):
 
     bed.kubelet.out_of_memory = out_of_memory
     done = bed.run()
+    assert "small@1 passed the gate and awaits approval" in done.stdout
+    assert named(bed, INFERENCE_SERVICES, "oncoflow") == []
+    done = bed.oncoflow("promote", "small@1", "--reason", "I read the card", "--by", "tester", "--host", bed.api.host)
     return done, bed.call()
 
 
@@ -65,7 +69,7 @@ def test_every_task_runs_in_its_container(bed, first):
     done, answer = first
     assert "small@1 is the champion" in done.stdout
     steps = "ingest audit-and-split preprocess oversample tune train-and-export select evaluate register gate"
-    assert set(bed.launcher.executed) == {*steps.split(), "stage-and-verify", "promote"}
+    assert set(bed.launcher.executed) == {*steps.split(), "roc-of-class", "approve", "stage-and-verify", "promote"}
     assert len(read_csv(bed.folder / "out/small/images.csv")) == 140
     local = bed.oncoflow("predict", "small", next(bed.folder.glob("scans/benign/*[0-9].png")), "--json")
     assert json.loads(local.stdout)["model_version"] == answer["model_version"]
@@ -101,6 +105,23 @@ def test_a_scheduled_run_on_unchanged_data_trains_nothing(bed, first):
     assert named(bed, PODS, "oncoflow") == serving
 
 
+def test_an_answer_outlives_its_pod_and_leads_to_its_approver(bed, first):
+    said = bed.oncoflow("trace", bed.call(keep_id=True)["id"]).stdout
+    assert "champion when it answered, by decision of tester" in said
+    assert "passed by pipeline" in said
+    assert "All is as it was written" in bed.oncoflow("verify").stdout
+    images = {found["metadata"]["image"] for found in bed.launcher.artifacts}
+    assert images == {IMAGES["components"]}
+
+
+def test_a_scheduled_monitor(bed, first):
+    bed.oncoflow(
+        "schedule", "create", "small.yaml", "--monitor", "--now", "--cron", "0 * * * *", "--host", bed.api.host
+    )
+    assert "Too little traffic to tell" in bed.launcher.artifacts[-1]["text"] + bed.launcher.artifacts[-2]["text"]
+    assert "small-monitor" in bed.oncoflow("schedule", "list", "--host", bed.api.host).stdout
+
+
 def test_when_every_trial_fails(bed, first):
     bed.kubelet.out_of_memory = is_trial
     done = bed.run(*ANOTHER_SEARCH, "cluster.steps.tune.retries=0", check=False)
@@ -121,7 +142,7 @@ def test_a_cancelled_search_removes_its_experiment(bed, first):
 
 @pytest.fixture(scope="module")
 def second(bed, first):
-    assert "small@2 is registered" in bed.run("candidates.head=null", "candidates.plain.epochs=8").stdout
+    assert "small@2 is registered" in bed.run("candidates.head=null", "candidates.plain.epochs=12").stdout
     assert bed.call() == first[1]
     return ["promote", "small@2", "--reason", "A test", "--by", "tester", "--host", bed.api.host]
 
@@ -150,9 +171,11 @@ def test_a_store_outage(bed, first, second):
     bed.launcher.before_task = lambda name: name == "stage-and-verify" and bed.minio.stop()
     try:
         said = bed.oncoflow(*second, check=False).stderr
-        assert bed.call() == first[1]
+        with pytest.raises(httpx.HTTPStatusError, match="503"):  # It cannot record an answer, so it gives none.
+            bed.call()
     finally:
         bed.minio.start()
+    assert bed.call() == first[1]
     assert "No S3 service answers" in said
 
 

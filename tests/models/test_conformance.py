@@ -122,9 +122,9 @@ def test_it_is_calibrated(bench, model, name):
 
 
 @pytest.mark.parametrize("name", ["plain", "boosted", "svm"], indirect=True)  # tests/serving serves a frozen head.
-def test_it_is_served(model, name):
+def test_it_is_served(bench, model, name):
     picture = phantom()
-    with local_endpoint(model.folder, "demo") as endpoint:
+    with local_endpoint(model.folder, "demo", bench.store.address) as endpoint:
         wait_for(lambda: endpoint.serves(model.digest))
         expected = Probe(file="a", probabilities=model.answer(model.assess(picture)).probabilities)
         assert endpoint.verify([expected], SimpleNamespace(read=lambda key: encoded(picture))) < 1e-6

@@ -1,0 +1,100 @@
+"""The commands for an auditor, and for whoever watches a live model."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from oncoflow.cli.options import DEFAULT_STORE, ModelName, StoreAddress
+from oncoflow.errors import OncoflowError
+
+
+def trace(
+    identifier: Annotated[str, Argument(metavar="ID", help="A prediction's id, a run's id, NAME or NAME@VERSION.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write the evidence into this folder.")] = None,
+    image: Annotated[Path | None, Option(metavar="FILE", help="Check that this file is the one that was sent.")] = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Print the chain from a prediction to its model, gate decision, run, settings and data."""
+    from oncoflow.cli import tracing
+    from oncoflow.records.trace import trace as follow
+    from oncoflow.store import open_store
+
+    opened = open_store(store)
+    found = follow(opened, identifier)
+    tracing.print_trace(opened, found)
+    if out:
+        tracing.write_evidence(opened, found, out)
+    if image:
+        tracing.check_image(opened, found, image)
+
+
+def verify(store: StoreAddress = DEFAULT_STORE) -> None:
+    """Check every digest and chain in the store, and name what has changed."""
+    from oncoflow.cli.display import displayed
+    from oncoflow.records.verify import Verification
+    from oncoflow.store import open_store
+
+    with displayed():
+        found = Verification(opened := open_store(store))
+    if not found.counts.total():
+        raise OncoflowError(f"The store {opened.address} holds nothing to verify. Check --store.")
+    for finding in found.findings:
+        print(finding)
+    if found.findings:
+        raise OncoflowError(
+            f"The store {opened.address} has {len(found.findings)} fault(s). Restore these from a backup."
+        )
+    print(f"All is as it was written. Checked {', '.join(f'{kind}: {n:,}' for kind, n in found.counts.items() if n)}.")
+
+
+def card(
+    model: Annotated[str, Argument(metavar="MODEL", help="A study's name (its champion), or name@version.")],
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Print a version's model card, in Markdown."""
+    from oncoflow.registry import find_version
+    from oncoflow.reports.card import model_card
+    from oncoflow.store import open_store
+
+    opened = open_store(store)
+    print(model_card(opened, find_version(model, opened)))
+
+
+def monitor(
+    model: ModelName,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A folder for the page and the metrics.")] = None,
+    window: Annotated[int, Option(min=30, max=100_000, metavar="N", help="How many of the newest images.")] = 100,
+    days: Annotated[int, Option(min=1, max=3650, metavar="N", help="How far back to look for them.")] = 30,
+    truth: Annotated[str | None, Option(metavar="SHEET", help="Later diagnoses: columns id and truth.")] = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Compare a model's recent traffic with its reference and, given diagnoses, report its real accuracy."""
+    from prometheus_client import generate_latest
+
+    from oncoflow.cli.display import displayed
+    from oncoflow.files import check_output, output_folder
+    from oncoflow.monitoring.drift import MIN_IMAGES
+    from oncoflow.reports.tables import REPORT
+    from oncoflow.steps import monitor as step
+    from oncoflow.store import open_store
+    from oncoflow.study.schema import Monitor
+
+    if out:
+        check_output(out)
+    with displayed():
+        found = step.monitor(model, open_store(store), Monitor(window=window, days=days, truth=truth))
+    few = f" That is too few to tell drift, which needs {MIN_IMAGES}." if found.images < MIN_IMAGES else ""
+    print(f"{found.name}@{found.digest[:12]} was asked about {found.images:,} distinct images.{few}")
+    for check in found.checks.values():
+        print(
+            f"{'ALERT' if check.alert else 'ok':<5}  {check.title}: {check.recent}; the reference is {check.reference}"
+        )
+    if found.truth and found.truth["images"]:
+        print(f"On {found.truth['images']:,} images with a diagnosis, accuracy is {found.truth['accuracy']:.3f}.")
+    if out:
+        with output_folder(out) as staged:
+            (staged / REPORT).write_text(step.page(found), encoding="utf-8")
+            (staged / "metrics.json").write_text(found.model_dump_json(indent=2), encoding="utf-8")
+            (staged / "metrics.prom").write_bytes(generate_latest(found))
+        print(f"Report: {out / REPORT}")

@@ -1,0 +1,1 @@
+"""A live model's recent traffic against its reference."""

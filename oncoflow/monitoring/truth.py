@@ -1,0 +1,92 @@
+"""Later diagnoses, joined to the predictions that they belong to."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oncoflow.bundle.manifest import Manifest
+from oncoflow.data.labels import find_column, squeezed
+from oncoflow.data.sheets import read_table
+from oncoflow.errors import OncoflowError
+from oncoflow.evaluation.metrics import Outcomes, summarise
+from oncoflow.monitoring.drift import MIN_IMAGES
+from oncoflow.monitoring.result import Check
+from oncoflow.parallel import thread_map
+from oncoflow.progress import track
+from oncoflow.records.predictions import Logged, find_prediction
+from oncoflow.store import Store
+from oncoflow.study.base import label_key
+
+_ID_HEADINGS, _TRUTH_HEADINGS = ("predictionid", "id"), ("truth", "groundtruth", "truelabel", "diagnosis", "pathology")
+
+
+def real_figures(sheet: Path, store: Store, manifest: Manifest, digest: str) -> dict[str, Any]:
+    """The figures of one model's answers that a sheet gives the truth for. An image counts once."""
+    truths, counts = _read(sheet, manifest.classes), Counter[str]()
+    kept: dict[str, tuple[int, Logged]] = {}
+    found = track(thread_map(lambda key: find_prediction(store, key), truths, 8), "Finding predictions", len(truths))
+    for (number, truth), place in zip(truths.values(), found, strict=True):
+        if place is None:
+            raise OncoflowError(
+                f"Row {number} of the truth sheet has an id that is not in this store's log. Correct it."
+            )
+        line = place[0]
+        if line.model != digest or line.probabilities is None:
+            counts["of_other_versions" if line.model != digest else "refused_answers"] += 1
+        elif kept.setdefault(line.image, (truth, line))[0] != truth:
+            raise OncoflowError(f"Row {number} of the truth sheet gives an image another class than an earlier row.")
+    left_out = {name: counts[name] for name in ("of_other_versions", "refused_answers")}
+    if not kept:
+        return {"images": 0, **left_out}
+    labels, lines = zip(*kept.values(), strict=True)
+    chances = np.array([[line.probabilities[name] for name in manifest.classes] for line in lines])
+    statuses = np.array([line.status for line in lines])
+    outcomes = Outcomes(manifest.classes, manifest.cancer, np.array(labels), chances, statuses, np.arange(len(kept)))
+    return summarise(outcomes) | left_out
+
+
+def shortfall_checks(real: dict[str, Any], evaluated: dict[str, Any]) -> dict[str, Check]:
+    """Accuracy and sensitivity alert when their whole interval lies below the evaluation's."""
+    return {
+        name: Check(
+            title=f"Real {name}",
+            reference=f"{evaluated[name]:.1%}",
+            recent=f"{real[name]:.1%}",
+            change=real[name] - evaluated[name],
+            p=None,
+            alert=real["images"] >= MIN_IMAGES and real["intervals"][name][1] < evaluated["intervals"][name][0],
+        )
+        for name in ("accuracy", "sensitivity")
+        if real.get(name) is not None and evaluated.get(name) is not None
+    }
+
+
+def _read(sheet: Path, classes: list[str]) -> dict[str, tuple[int, int]]:
+    """The row number and the class of each id. A row with no diagnosis yet is passed over."""
+
+    def columns(header: list[str]) -> tuple[int | None, int | None]:
+        headings = [squeezed(cell) for cell in header]
+        key, truth = (
+            next((headings.index(n) for n in names if n in headings), None) for names in (_ID_HEADINGS, _TRUTH_HEADINGS)
+        )
+        return key, find_column(header, None, "label") if truth is None else truth
+
+    table = read_table(sheet, lambda row: None not in columns(row))
+    if table is None:
+        raise OncoflowError("The truth sheet needs a column `id`, of prediction ids, and a column `truth`, of classes.")
+    known, truths = [label_key(name) for name in classes], dict[str, tuple[int, int]]()
+    places = [at for at in columns(table.header) if at is not None]
+    for number, row in table.rows:
+        key, label = (row[at] if at < len(row) else "" for at in places)
+        if not (key and label):
+            continue
+        if label_key(label) not in known:
+            raise OncoflowError(
+                f"Row {number} of the truth sheet is none of the classes ({', '.join(classes)}). Correct it."
+            )
+        truth = known.index(label_key(label))
+        if truths.setdefault(key.lower(), (number, truth))[1] != truth:
+            raise OncoflowError(f"Row {number} of the truth sheet contradicts an earlier row with its id. Remove one.")
+    return truths

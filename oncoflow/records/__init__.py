@@ -1,0 +1,1 @@
+"""What an auditor reads: the prediction log, the lineage of runs, and the checks on both."""

@@ -1,0 +1,64 @@
+"""From a prediction, a version or a run, back to the data."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+from oncoflow import runs
+from oncoflow.errors import OncoflowError
+from oncoflow.records.predictions import ID, Logged, find_prediction
+from oncoflow.registry import Decision, Registry, Version, find_version, standing
+from oncoflow.reports.tables import LEARNT
+from oncoflow.store import Store
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`versions` holds the model and, if it is a recalibration, those that it came from. It is empty for a
+    prediction by a bundle that this store never registered."""
+
+    prediction: Logged | None
+    versions: list[Version]
+    decisions: list[Decision]
+    lineage: str
+
+    @property
+    def in_force(self) -> Decision | None:
+        """The decision by which the model was champion: when it gave the prediction, or else now."""
+        earlier = [found for found in self.decisions if not self.prediction or found.time <= self.prediction.time]
+        last = next(reversed(standing(earlier)), None)
+        return last if last and self.versions and last.digest == self.versions[0].digest else None
+
+
+def trace(store: Store, identifier: str) -> Trace:
+    """Follow a prediction's id, a run's id, a study's name or `name@version`."""
+    identifier, prediction, lineage = identifier.strip(), None, ""
+    if match := ID.fullmatch(identifier.lower()):
+        if (found := find_prediction(store, identifier)) is None:
+            raise OncoflowError(f"The store {store.address} has no prediction with this id. Check the id, and --store.")
+        prediction = found[0]
+        name, digest = match[1], prediction.model
+    elif (outcome := runs.find_outcome(store, identifier)) and outcome.decision:
+        name, digest, lineage = outcome.study, outcome.decision.digest, outcome.lineage
+    elif identifier.partition("@")[0] in store.names("models"):
+        named = find_version(identifier, store)
+        name, digest = named.name, named.digest
+    else:
+        raise OncoflowError(
+            f"The store {store.address} has no such prediction, finished run or model. Check the id, and --store."
+        )
+    registry = Registry(store, name)
+    by_digest, versions = {version.digest: version for version in registry.versions()}, []
+    while version := by_digest.pop(digest, None):
+        versions.append(version)
+        digest = version.parent
+    if versions and not lineage:
+        ended = runs.find_outcome(store, versions[-1].run)
+        lineage = ended.lineage if ended else versions[-1].lineage
+    return Trace(prediction, versions, registry.decisions(), lineage)
+
+
+def learnt_images(evaluation: Path) -> list[dict[str, str]]:
+    """The images that a version was fitted, tuned or calibrated on."""
+    with (evaluation / LEARNT).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,31 @@
+"""The page on which a run's lineage can be browsed."""
+
+from collections import defaultdict
+
+from oncoflow.records.lineage import ancestry
+from oncoflow.reports.pages import render
+from oncoflow.store import Store
+
+LINEAGE = "lineage.html"
+
+_WIDTH, _HEIGHT = 250, 58
+
+
+def lineage_page(store: Store, name: str, last: str) -> str:
+    """The graph of the step at `last` and of all before it, then each step with its inputs and outputs."""
+    steps = ancestry(store, last)
+    depths: dict[str, int] = {}
+    levels = defaultdict(list)
+    for address, step in steps.items():
+        depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=-1)
+        levels[depths[address]].append(address)
+    width = _WIDTH * max(3, *map(len, levels.values()))
+    places = {
+        address: (width / 2 + _WIDTH * (at - (len(level) - 1) / 2), _HEIGHT * (depth + 0.5))
+        for depth, level in levels.items()
+        for at, address in enumerate(level)
+    }
+    size = (width, _HEIGHT * len(levels))
+    return render(
+        "lineage.html", name=name, steps=steps, places=places, depths=depths, size=size, table=None, reveal=True
+    )

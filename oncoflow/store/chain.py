@@ -1,0 +1,58 @@
+"""The seals that make a change to a stored record visible."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from oncoflow.errors import OncoflowError
+
+FOLDER_SEAL = "digests.json"
+
+
+class Damaged(OncoflowError):
+    """Something in the store is no longer what was written."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        self.finding = f"{key} {problem}."
+        super().__init__(f"The store's {self.finding} Restore it from a backup; `oncoflow verify` lists all damage.")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entry of a log. It is stored as its body and one more line, with its digest and that of the entry before."""
+
+    key: str
+    body: bytes
+    previous: str
+
+    @property
+    def digest(self) -> str:
+        """It covers the key, so an entry is valid only at its own place in its own log."""
+        return hashlib.sha256(f"{self.key}\n{self.previous}\n".encode() + self.body).hexdigest()
+
+    def sealed(self) -> bytes:
+        """The bytes to store."""
+        return self.body + f'\n{{"previous":"{self.previous}","sha256":"{self.digest}"}}\n'.encode()
+
+    @classmethod
+    def unsealed(cls, key: str, stored: bytes) -> Self:
+        """The entry in stored bytes, if every one of them is as it was written."""
+        body, _, last = stored[:-1].rpartition(b"\n")
+        entry = cls(key, body, last.removeprefix(b'{"previous":"').partition(b'"')[0].decode(errors="replace"))
+        if entry.sealed() != stored:
+            raise Damaged(key, "has changed, or was moved here from another place")
+        return entry
+
+
+def entry_key(log: str, number: int) -> str:
+    """Where a log's entry lies. The first has the number 1."""
+    return f"{log}/{number:06d}.jsonl"
+
+
+def folder_seal(digests: Mapping[str, str]) -> bytes:
+    """The list of a folder's files and their SHA-256, in the one spelling that counts."""
+    return json.dumps(
+        {n: found for n, found in sorted(digests.items()) if n != FOLDER_SEAL}, separators=(",", ":")
+    ).encode()

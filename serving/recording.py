@@ -1,0 +1,44 @@
+"""No answer leaves a server before it is in the prediction log."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from starlette.datastructures import Headers
+from starlette.types import Scope
+
+from oncoflow.bundle.answers import Prediction
+from oncoflow.records.predictions import CALLER_HEADER, Caller, PredictionLog, Unrecorded, Verb
+from oncoflow.serving.protocol import Rejection
+
+# The guard sets it, whatever the request held, and the predictor hands it on to its sidecar.
+IDENTITY_HEADER = "x-oncoflow-identity"
+
+# What Kubeflow's gateway and oauth2-proxy set comes before what callers say of themselves.
+_NAME_HEADERS = ("kubeflow-userid", "x-forwarded-user", CALLER_HEADER)
+_MAX_NAME = 128
+
+
+def identity(scope: Scope) -> str:
+    """The value of `IDENTITY_HEADER` for a request from outside."""
+    headers = Headers(scope=scope)
+    name = next((headers[header] for header in _NAME_HEADERS if headers.get(header)), "")
+    caller = Caller(
+        name=name.encode("latin-1").decode(errors="replace")[:_MAX_NAME], address=(scope.get("client") or [""])[0]
+    )
+    return caller.model_dump_json(ensure_ascii=True)
+
+
+def record(
+    log: PredictionLog,
+    answers: Sequence[Prediction],
+    files: Sequence[bytes | None],
+    headers: Mapping[str, str],
+    verb: Verb,
+) -> None:
+    """Record a request's answers, or fail the request."""
+    caller = Caller.model_validate_json(headers.get(IDENTITY_HEADER, "{}"))
+    try:
+        log.record(list(zip(answers, map(log.hash_of, files), strict=True)), caller, verb)
+    except Unrecorded as error:
+        logging.getLogger("oncoflow.serving").error("%s", error)
+        raise Rejection(503, "The answer could not be recorded in the store, so none is given. Try again.") from None
