@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,6 +26,13 @@ def move_folder(built: Path, target: Path) -> None:
     except OSError:
         if not target.is_dir():
             raise
+
+
+def copy_folder(source: Path, target: Path, copy: Callable[[Path, Path], object] = shutil.copyfile) -> None:
+    """Copy a folder's files. Unlike `shutil.copytree`, it stops at the first failure and keeps its cause."""
+    for path in (path for path in source.rglob("*") if path.is_file()):
+        (place := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        copy(path, place)
 
 
 def check_output(out: Path) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from pydantic import BaseModel, Field
 from oncoflow.bundle.manifest import MANIFEST, link_or_copy, read_bundle
 from oncoflow.cluster.images import tag
 from oncoflow.errors import OncoflowError
+from oncoflow.files import copy_folder
 from oncoflow.store import Store, open_store
 from oncoflow.store.chain import FOLDER_SEAL
 
@@ -123,9 +123,7 @@ class Registry:
     def register(self, bundle: Path, evaluation: str, settings: dict[str, Any], **origin: str) -> Version:
         """Keep a bundle for good, and give it the next number. A bundle that is already here keeps its own."""
         _, digest = read_bundle(bundle)
-        self.store.build(
-            f"bundles/{digest}", partial(shutil.copytree, bundle, copy_function=link_or_copy, dirs_exist_ok=True)
-        )
+        self.store.build(f"bundles/{digest}", partial(copy_folder, bundle, copy=link_or_copy))
         seal = hashlib.sha256(self.store.read_from(evaluation, FOLDER_SEAL)).hexdigest()
         fields = {"name": self.name, "digest": digest, "evaluation": evaluation, "evaluation_digest": seal}
         fields |= {"code_version": tag(), **origin}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from oncoflow.cli.options import DEFAULT_STORE
 from oncoflow.evaluation.metrics import HEADLINES, named
-from oncoflow.files import output_folder
+from oncoflow.files import copy_folder, output_folder
 from oncoflow.registry import Decision, Version
 from oncoflow.reports.card import CARD, model_card
 from oncoflow.reports.tables import PROBES, REPORT, SHARED_REPORT, read_metrics
@@ -22,7 +22,7 @@ def deliver(out: Path, files: Mapping[str, Path | str]) -> None:
             if isinstance(source, str):
                 (staged / name).write_text(source, encoding="utf-8")
             else:
-                (shutil.copytree if source.is_dir() else shutil.copyfile)(source, staged / name)
+                (copy_folder if source.is_dir() else shutil.copyfile)(source, staged / name)
     print(f"Report: {out / REPORT}")
 
 

@@ -49,12 +49,14 @@ candidates:
       {flip: 1, zoom: [0.7, 1.16], zoom_height: [0.64, 1.16], keep_top: true,
        brightness: [0.55, 1.15], contrast: [0.8, 1], gamma: [0.8, 1.6]}
     search:
-      learning_rate: {min: 4e-4, max: 3e-3, scale: log}
+      learning_rate: {min: 2e-4, max: 2e-3, scale: log}
       dropout: {min: 0.1, max: 0.5}
   convnext:
     <<: *head
     backbone: convnext_tiny.fb_in22k_ft_in1k
     size: 256
     blocks: [2]
+    learning_rate: 3e-4
+    dropout: 0.4
   both:
     ensemble: [dino, convnext]

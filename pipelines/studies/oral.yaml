@@ -32,9 +32,10 @@ candidates:
     blocks: [5, 8, 11]
     epochs: 8
     batch_size: 16
-    learning_rate: 1e-3
+    learning_rate: 3e-4
+    dropout: 0.4
     search:
-      learning_rate: {min: 4e-4, max: 3e-3, scale: log}
+      learning_rate: {min: 1e-4, max: 2e-3, scale: log}
       dropout: {min: 0.1, max: 0.5}
   convnext:
     <<: *head

@@ -38,7 +38,11 @@ candidates:
     blocks: [5, 8, 11]
     epochs: 12
     batch_size: 16
-    learning_rate: 1e-3
+    learning_rate: 3e-4
+    dropout: 0.4
+    # Tissue has no up, and each patient's slides take the stain a little differently.
+    views: 4
+    augment: {flip: 0.5, flip_vertical: 0.5, brightness: [0.85, 1.15], saturation: [0.6, 1.4], hue: 0.05}
   convnext:
     <<: *head
     backbone: convnext_tiny.fb_in22k_ft_in1k

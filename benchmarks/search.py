@@ -1,0 +1,61 @@
+"""Bayesian against random search at equal cost, on BUSI's validation images.
+
+    python benchmarks/search.py DATA [--seeds 6] [--trials 20]
+
+Both tune a head on small cached feature maps, over a wide space, from the same first three points, with the same
+number of epochs. The figure is the validation log loss of the best trial so far. No test image is used.
+"""
+
+import argparse
+import tempfile
+
+import numpy as np
+from scipy import stats
+
+from oncoflow.steps import data
+from oncoflow.store import open_store
+from oncoflow.study.load import load_study
+from oncoflow.study.schema import Tuning
+from oncoflow.tuning.optuna_search import search
+from oncoflow.tuning.trial import Job
+
+HEAD = """{
+  family: frozen-head, backbone: resnet18.a1_in1k, blocks: [3], size: 128, width: 32, epochs: 3, learning_rate: 1e-5,
+  search: {
+    learning_rate: {min: 1e-5, max: 1, scale: log}, weight_decay: {min: 1e-4, max: 10, scale: log},
+    dropout: {min: 0, max: 0.8}, mask_weight: {min: 0.1, max: 100, scale: log}, batch_size: [16, 32, 64]
+  }
+}"""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--trials", type=int, default=20)
+    arguments = parser.parse_args()
+    study = load_study("busi", data=arguments.data, changes=[f"candidates.head={HEAD}"])
+    study = study.model_copy(update={"candidates": {"head": study.candidates["head"]}})
+    best = {"bayesian": [], "random": []}
+    with tempfile.TemporaryDirectory() as folder:
+        store = open_store(folder)
+        plan = data.audit_and_split(study, store, "run", data.ingest(study, store, "run", "", "")).key
+        job = Job.get(
+            store, data.oversample(study, store, plan, data.preprocess(study, store, plan).key, "final/head").key
+        )
+        for seed in range(arguments.seeds):
+            for method, found in best.items():
+                settings = Tuning(method=method, trials=arguments.trials, short_run=1, patience=arguments.trials)
+                trials = search(job.model_copy(update={"seed": seed}), settings, store).trials
+                found.append(np.minimum.accumulate([t.losses[-1] if t.state == "finished" else np.inf for t in trials]))
+            print(f"seed {seed}:", *(f"{method} {found[-1][-1]:.3f}" for method, found in best.items()), flush=True)
+    for count in (arguments.trials // 2, arguments.trials):
+        ours, theirs = (np.array(found)[:, count - 1] for found in best.values())
+        print(
+            f"after {count} trials: Bayesian {ours.mean():.3f}, random {theirs.mean():.3f}; Bayesian wins "
+            f"{(ours < theirs).sum()} of {len(ours)} seeds, paired p {stats.ttest_rel(ours, theirs).pvalue:.3f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
