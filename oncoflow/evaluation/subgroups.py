@@ -13,6 +13,7 @@ from oncoflow.evaluation.metrics import HEADLINES, Outcomes, estimate
 from oncoflow.study.base import label_key
 
 MAX_VALUES = 12
+MIN_IMAGES = 10
 
 _MISSING, _OTHER = "not given", "all others"
 
@@ -41,7 +42,7 @@ def _figures(part: Outcomes) -> dict[str, Any]:
 
 def _commonest(cells: Sequence[str]) -> tuple[list[str], list[str]]:
     keys = [label_key(cell) for cell in cells]
-    names = [key for key, _ in Counter(filter(None, keys)).most_common(MAX_VALUES)]
+    names = [key for key, count in Counter(filter(None, keys)).most_common(MAX_VALUES) if count >= MIN_IMAGES]
     return sorted(names), [key if key in names else _OTHER if key else _MISSING for key in keys]
 
 

@@ -24,6 +24,8 @@ from oncoflow.store import Store
 from oncoflow.study.schema import Study
 from oncoflow.tuning.trial import Job
 
+SHORTCUTS = "shortcuts.json"
+
 # What decides a trained member. Reports, explanations and serving can change without a new fit.
 _TRAINING_CODE = ("bundle/*.py", "data/oversample.py", "models/*.py", "steps/training.py", "study/*.py", "tuning/*.py")
 
@@ -81,6 +83,7 @@ def audit_and_split(study: Study, store: Store, mode: str, inputs_key: str) -> R
     def build(folder: Path) -> None:
         plan.save(folder / "plan.json")
         findings = audit(plan.table.rows, copies, ingested.sketches, study.split.test)
+        (folder / SHORTCUTS).write_text(json.dumps([found.clue for found in findings.shortcuts if found.strong]))
         write_data_report(folder, study, plan, findings, ingested.sketches)
 
     key = f"work/plans/{digest(plan, study.name, study.classes, study.split, code_digest())[:32]}"

@@ -1,5 +1,6 @@
 """Evaluate each round's bundle on its held-out rows."""
 
+import json
 from pathlib import Path
 
 from oncoflow.bundle.model import Model
@@ -10,7 +11,7 @@ from oncoflow.evaluation.scoring import Scored, analyse, explanation_scores, out
 from oncoflow.reports.evaluation import Evaluation, write_evaluation
 from oncoflow.reports.tables import read_metrics
 from oncoflow.steps import Result
-from oncoflow.steps.data import load_plan
+from oncoflow.steps.data import SHORTCUTS, load_plan
 from oncoflow.steps.selection import Selection
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -36,6 +37,7 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> R
         metrics |= {
             "scheme": plan.scheme,
             "models": {name: choice.digest for name, choice in selection.rounds.items()},
+            "shortcuts": json.loads((store.folder(plan_key) / SHORTCUTS).read_bytes()),
             "floors": study.gate.floors,
             "shortfalls": shortfalls(metrics, study.gate),
             "explanations": explanations.summary() if explanations else {},

@@ -31,23 +31,29 @@ candidates:
     size: 224
     blocks: [5, 8, 11]
     width: 64
-    epochs: 10
+    epochs: 8
     batch_size: 16
     learning_rate: 1e-3
     augment:
       # Other scanners show the same breast darker, flatter and smaller, with the skin at the top.
       {flip: 1, zoom: [0.7, 1.16], zoom_height: [0.64, 1.16], keep_top: true,
        brightness: [0.55, 1.15], contrast: [0.8, 1], gamma: [0.8, 1.6]}
-    search:
-      learning_rate: {min: 4e-4, max: 2e-3, scale: log}
-      dropout: {min: 0.1, max: 0.4}
+  # Unlike backbones make unlike mistakes. Only the cheapest head is searched, to keep a run short.
   convnext:
     <<: *head
     backbone: convnext_tiny.fb_in22k_ft_in1k
     size: 256
     blocks: [2]
-  both:
-    ensemble: [dino, convnext]
+    search:
+      learning_rate: {min: 4e-4, max: 2e-3, scale: log}
+      dropout: {min: 0.1, max: 0.4}
+  densenet:
+    <<: *head
+    backbone: densenet121.ra_in1k
+    size: 256
+    blocks: [3]
+  all:
+    ensemble: [dino, convnext, densenet]
 
 tuning: {trials: 5}
 answers: {sensitivity: 0.95, min_confidence: 0.55}

@@ -18,10 +18,7 @@ def test_a_star_changes_every_recipe_and_a_name_overrules_it():
     found = load_study(
         "busi", changes=["candidates.dino.epochs=3", "candidates.*={epochs: 2, search: {dropout: null}}"]
     )
-    assert [(r.epochs, list(r.search)) for r in found.recipes.values()] == [
-        (3, ["learning_rate"]),
-        (2, ["learning_rate"]),
-    ]
+    assert [(r.epochs, list(r.search)) for r in found.recipes.values()] == [(3, []), (2, ["learning_rate"]), (2, [])]
 
 
 def test_mapping_a_class_takes_its_other_spellings_along():
@@ -40,7 +37,7 @@ def test_the_papers_arms():
     assert {c.size for recipe in arms["low-resolution"][0].recipes.values() for c in recipe.corners()} == {128}
     assert len(arms_of(load_study("paper-vgg16-xgboost"))) == 9
     both = arms_of(load_study("busi"))[-1].studies[0]
-    assert (both.winner, list(both.candidates)) == ("both", ["dino", "convnext", "both"])
+    assert (both.winner, list(both.candidates)) == ("all", ["dino", "convnext", "densenet", "all"])
 
 
 @pytest.mark.parametrize(
