@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kfp import compiler, dsl
 
-from oncoflow.components import data, monitoring, release, training
+from oncoflow.components import data, monitoring, release, slides, training
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.placement import Placer
 from oncoflow.registry import Decision
@@ -91,6 +91,23 @@ def build_monitor(settings: Study, address: str) -> Any:
         place("monitor", monitoring.monitor(study=study, store=store))
 
     return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-monitor")
+
+
+def build_cases(settings: Study, address: str, model: str, sheet: str, tile_microns: float | None) -> Any:
+    """The pipeline that assesses each case in a sheet. One machine takes two at a time, which is KFP's limit there."""
+    default_study, place = argument(settings.model_dump_json()), Placer(settings.cluster)
+
+    def pipeline(study: str = default_study, store: str = address, cases: str = sheet) -> None:
+        common = {"study": study, "store": store}
+        listed = place(
+            "ingest", slides.list_cases(**common, model=model, sheet=cases, tile_microns=tile_microns or 0.0)
+        )
+        parallelism = settings.cluster.parallel_cases if settings.cluster else 2
+        with dsl.ParallelFor(listed.output, name="cases", parallelism=parallelism) as index:
+            assessed = place("cases", slides.assess_case(**common, index=index))
+        place("monitor", slides.tabulate_cases(**common)).after(assessed)
+
+    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-cases")
 
 
 def _go_live(place: Placer, common: dict[str, str], verdict: Any) -> Any:

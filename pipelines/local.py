@@ -8,12 +8,13 @@ import os
 import re
 import secrets
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Protocol, TextIO
+from typing import Any, Protocol, TextIO
 
 from kfp import local
 
@@ -51,20 +52,10 @@ class Watcher(Protocol):
 
 def run_locally(study: Study, store: Store, watcher: Watcher, mode: str = "run", folds: str = "") -> Outcome:
     """Run a study. Steps that an earlier run finished on the same data, settings and code are reused."""
-    root = store.local / "work" / "pipelines"
-    root.mkdir(parents=True, exist_ok=True)
-    run = f"{study.name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
-    log, study = root / f"{run}.log", study.model_copy(update={"cluster": None})
-    with log.open("w", buffering=1, encoding="utf-8") as file, _contained(_Output(file, watcher)) as output:
-        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=_without_python3(root), enable_caching=True)
-        os.environ[RUN_VARIABLE] = run
-        try:
-            outputs = build_pipeline(study, _without_python3(store.address), mode, _without_python3(folds))().outputs
-        except RuntimeError as error:
-            file.write(f"{error}\n")
-            raise output.error or OncoflowError(
-                f"The step “{output.step}” stopped without a reason; it may have run out of memory. See {log}."
-            ) from None
+    pipeline = build_pipeline(
+        study.model_copy(update={"cluster": None}), safe_path(store.address), mode, safe_path(folds)
+    )
+    outputs = run_pipeline(pipeline, new_run(study.name), store, watcher)
     return Outcome(
         plan=key(outputs["split"]),
         evaluation=key(outputs["evaluation"]) if "evaluation" in outputs else None,
@@ -73,18 +64,40 @@ def run_locally(study: Study, store: Store, watcher: Watcher, mode: str = "run",
     )
 
 
-def _without_python3(path: Path | str) -> str:
+def new_run(name: str) -> str:
+    """An id for a run on this machine."""
+    return f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
+
+
+def run_pipeline(pipeline: Any, run: str, store: Store, watcher: Watcher) -> dict[str, Any]:
+    """Run a pipeline, and return its outputs. A failed step's own message becomes ours."""
+    root = store.local / "work" / "pipelines"
+    root.mkdir(parents=True, exist_ok=True)
+    log = root / f"{run}.log"
+    with log.open("w", buffering=1, encoding="utf-8") as file, _contained(_Output(file, watcher)) as output:
+        local.init(local.SubprocessRunner(use_venv=False), pipeline_root=safe_path(root), enable_caching=True)
+        os.environ[RUN_VARIABLE] = run
+        try:
+            return pipeline().outputs
+        except RuntimeError as error:
+            file.write(f"{error}\n")
+            raise output.error or OncoflowError(
+                f"The step “{output.step}” stopped without a reason; it may have run out of memory. See {log}."
+            ) from None
+
+
+def safe_path(path: Path | str) -> str:
     """The runner puts the interpreter's path in place of `python3` in every argument, so such a path goes by a link."""
     if "python3" not in str(path) or "://" in str(path):
         return str(path)
-    link = cache_folder() / "links" / f"{digest(path)[:24]}{Path(path).suffix}"
+    link = cache_folder() / "links" / f"{digest(Path(path).absolute())[:24]}{Path(path).suffix}"
     if "python3" in str(link):
         raise OncoflowError(
             "KFP cannot run where both the store and the cache have `python3` in their paths. Move one."
         )
     link.parent.mkdir(exist_ok=True)
     with suppress(FileExistsError):
-        link.symlink_to(path)
+        link.symlink_to(Path(path).absolute())
     return str(link)
 
 
@@ -93,12 +106,13 @@ class _Output(io.TextIOBase):
 
     def __init__(self, log: TextIO, watcher: Watcher) -> None:
         self._log, self._watcher = log, watcher
-        self._pending = ""
+        self._pending: dict[int, str] = {}  # Parallel tasks print from threads of their own.
         self.step = "Ingest"
         self.error: OncoflowError | None = None
 
     def write(self, text: str) -> int:
-        *lines, self._pending = (self._pending + text).split("\n")
+        thread = threading.get_ident()
+        *lines, self._pending[thread] = (self._pending.get(thread, "") + text).split("\n")
         for line in filter(None, map(str.strip, lines)):
             if line.startswith(MARKER):
                 self._handle(json.loads(line.removeprefix(MARKER)))

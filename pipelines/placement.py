@@ -8,7 +8,7 @@ from oncoflow.runs import RUN_VARIABLE
 from oncoflow.study.cluster import Cluster
 
 # These read or change the world outside the pipeline.
-_NEVER_CACHED = ("ingest", "release", "monitor")
+_NEVER_CACHED = ("ingest", "release", "monitor", "cases")
 
 
 class Placer:

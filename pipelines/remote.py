@@ -25,7 +25,7 @@ TOKEN_FILE_VARIABLE = "KF_PIPELINES_SA_TOKEN_PATH"
 _EXPERIMENT = "oncoflow"
 _POLL_SECONDS = 2
 _PATIENCE_SECONDS = 300
-_PLUMBING = re.compile(r"-driver$|^(root|executor|oncoflow-|for-loop|iteration-item|candidates|classes)|\(\d")
+_PLUMBING = re.compile(r"-driver$|^(root|executor|oncoflow-|for-loop|iteration-item|candidates|classes|cases)|\(\d")
 _TIMEOUT = {"_request_timeout": (10, 60)}
 
 

@@ -9,7 +9,8 @@ from scipy.special import log_softmax
 
 from oncoflow.bundle.answers import judge, probabilities
 from oncoflow.bundle.manifest import Calibration, Manifest, Thresholds
-from oncoflow.bundle.reference import Reference
+from oncoflow.bundle.reference import Reference, effective_errors
+from oncoflow.data.table import Row
 from oncoflow.study.schema import Answers
 
 
@@ -62,8 +63,13 @@ def fit_thresholds(
     )
 
 
-def reference_of(manifest: Manifest, logits: np.ndarray, signals: Sequence[Mapping[str, float]]) -> Reference:
+def reference_of(
+    manifest: Manifest, logits: np.ndarray, signals: Sequence[Mapping[str, float]], rows: Sequence[Row]
+) -> Reference:
     """What a model makes of rows that it did not learn from, given their logits and signals."""
     chances = probabilities(logits, manifest.calibration)
     statuses = [judge(own, found["novelty"], "", manifest)[0] for own, found in zip(chances, signals, strict=True)]
-    return Reference.of(statuses, [manifest.classes[at] for at in chances.argmax(axis=1)], signals)
+    calls, labels = chances.argmax(axis=1), np.array([manifest.classes.index(row.label) for row in rows])
+    reference = Reference.of(statuses, [manifest.classes[at] for at in calls], signals)
+    reference.errors = effective_errors(labels, calls, np.array([row.group for row in rows]), len(manifest.classes))
+    return reference

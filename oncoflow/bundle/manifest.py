@@ -15,7 +15,7 @@ from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.parallel import thread_map
 from oncoflow.study.base import Name
-from oncoflow.study.inputs import Preprocess
+from oncoflow.study.inputs import Preprocess, Tiles
 
 FORMAT = 1
 MANIFEST = "bundle.json"
@@ -86,6 +86,7 @@ class Manifest(BaseModel):
     classes: list[str]
     cancer: list[str]
     preprocess: Preprocess
+    tiles: Tiles | None = None
     members: list[Member]
     calibration: Calibration
     thresholds: Thresholds

@@ -10,12 +10,13 @@ LEVELS = np.linspace(0, 1, 51)
 
 
 class Reference(BaseModel):
-    """Counts of statuses and of answered labels, and each signal's quantiles at `LEVELS`."""
+    """Counts of statuses and of answered labels, and each signal's quantiles at `LEVELS`, and `effective_errors`."""
 
     images: int = 0
     statuses: dict[str, int] = {}
     labels: dict[str, int] = {}
     signals: dict[str, list[float]] = {}
+    errors: list[list[float]] = []
 
     @classmethod
     def of(cls, statuses: Sequence[str], labels: Sequence[str], signals: Sequence[Mapping[str, float]]) -> "Reference":
@@ -26,6 +27,24 @@ class Reference(BaseModel):
             labels=Counter(label for label, status in zip(labels, statuses, strict=True) if status != "refused"),
             signals={name: np.quantile([s[name] for s in signals], LEVELS).round(4).tolist() for name in signals[0]},
         )
+
+
+def effective_errors(labels: np.ndarray, calls: np.ndarray, groups: np.ndarray, classes: int) -> list[list[float]]:
+    """A confusion matrix whose rows count independent observations: a patient's images tend to fail together.
+
+    Each row is scaled by the design effect of its recall, to between its number of groups and its number of images.
+    """
+    table = np.zeros((classes, classes))
+    for label in np.unique(labels):
+        own = labels == label
+        right, group = calls[own] == label, np.unique(groups[own], return_inverse=True)[1]
+        count, patients = len(right), group.max() + 1
+        variance = (
+            np.square(np.bincount(group, right - right.mean())).sum() / count**2 * patients / max(patients - 1, 1)
+        )
+        effective = np.clip(right.var() / variance, patients, count) if variance > 1e-12 else patients
+        table[label] = np.bincount(calls[own], minlength=classes) * effective / count
+    return table.round(3).tolist()
 
 
 def tone(image: np.ndarray) -> dict[str, float]:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from oncoflow.cli import audit, cluster, comparison, models, predict, studies
+from oncoflow.cli import audit, cluster, comparison, models, predict, slides, studies
 from oncoflow.errors import OncoflowError, explained
 
 app = typer.Typer(
@@ -25,6 +25,8 @@ for command in (
     predict.predict,
     predict.explain,
     predict.serve,
+    slides.slide,
+    slides.cases,
     models.models,
     models.promote,
     models.rollback,

@@ -42,7 +42,7 @@ def predictions(model: Model, log: PredictionLog, files: Sequence[Path], unreada
 
     answered = thread_map(answer, files)
     while batch := list(islice(answered, _RECORDED_TOGETHER)):
-        log.record(batch, _user(), "predict")
+        log.record(batch, this_user(), "predict")
         yield from (found for found, _ in batch)
 
 
@@ -85,7 +85,7 @@ def write_explanations(
                 (unreadable if error.is_fault else lines).append(f"{_name(path)}: {error}")
                 continue
             answer = found.prediction
-            log.record([(answer, log.hash_of(data))], _user(), "explain")
+            log.record([(answer, log.hash_of(data))], this_user(), "explain")
             if found.map is None or found.overlay is None or answer.probabilities is None:
                 lines.append(f"{_name(path)}: refused, so there is nothing to explain. {answer.reason}")
                 continue
@@ -98,7 +98,8 @@ def write_explanations(
     return unreadable
 
 
-def _user() -> Caller:
+def this_user() -> Caller:
+    """Whoever runs this command."""
     try:
         return Caller(name=getpass.getuser())
     except (KeyError, OSError):  # A container may run under a number that has no name.

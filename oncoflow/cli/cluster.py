@@ -133,10 +133,14 @@ def connect(study: "Study", store: str, host: str) -> tuple["Study", "Store", "K
 
 
 def run_to_end(kubeflow: "Kubeflow", pipeline: Any, store: "Store") -> "Outcome":
-    """Submit a pipeline and follow it. A failed step's own message becomes ours."""
+    """Submit a pipeline and follow it."""
+    return follow(kubeflow, kubeflow.submit(pipeline), store)
+
+
+def follow(kubeflow: "Kubeflow", run: str, store: "Store") -> "Outcome":
+    """Follow a run to its end. A failed step's own message becomes ours."""
     from oncoflow import runs
 
-    run = kubeflow.submit(pipeline)
     print(f"Run: {kubeflow.link(run)}", file=sys.stderr)
     try:
         failure = kubeflow.follow(run, lambda line: print(line, file=sys.stderr))

@@ -18,10 +18,11 @@ class Display:
     def __init__(self, bars: Progress) -> None:
         self._bars = bars
         self._tasks: dict[str, TaskID] = {}
-        self._started = self._last_line = time.monotonic()
+        self._started: dict[str, float] = {}
+        self._last_line = time.monotonic()
 
     def started(self, step: str) -> None:
-        self._started = time.monotonic()
+        self._started[step] = time.monotonic()
         self._tasks[step] = self._bars.add_task(step, total=None)
 
     def progressed(self, event: progress.Event) -> None:
@@ -35,7 +36,7 @@ class Display:
 
     def finished(self, step: str) -> None:
         self._bars.remove_task(self._tasks.pop(step))
-        self._say(f"{step}: done in {time.monotonic() - self._started:.0f} s")
+        self._say(f"{step}: done in {time.monotonic() - self._started.pop(step):.0f} s")
 
     def reused(self, step: str) -> None:
         self._say(f"{step}: reused from an earlier run")

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from oncoflow.cli.cluster import connect, run_to_end
+from oncoflow.cli.cluster import connect, follow, run_to_end
 from oncoflow.cli.display import displayed
+from oncoflow.errors import OncoflowError
 from oncoflow.files import check_output
-from oncoflow.pipelines.definition import build_pipeline
-from oncoflow.pipelines.local import run_locally
+from oncoflow.pipelines.definition import build_cases, build_pipeline
+from oncoflow.pipelines.local import new_run, run_locally, run_pipeline, safe_path
 from oncoflow.runs import Outcome
 from oncoflow.store import Store, open_store
 from oncoflow.study.schema import Study
@@ -30,3 +31,26 @@ def evaluated(study: Study, store: str, out: Path, mode: str, folds: str = "") -
     opened, outcome = execute(study, store, out, mode, folds)
     assert outcome.evaluation
     return opened.folder(outcome.evaluation)
+
+
+def run_cases(
+    study: Study, store: str, model: str, sheet: str, tile_microns: float | None, host: str | None
+) -> tuple[str, OncoflowError | None]:
+    """Run the pipeline of cases. Returns the run's id and any failure: the cases that finished stand either way."""
+    if host is not None and ("://" not in sheet or Path(model).exists()):
+        raise OncoflowError("A cluster cannot read local files. Give the sheet's s3:// address, and the model's name.")
+    run = new_run(study.name)
+    try:
+        if host is None:
+            opened, local = open_store(store), study.model_copy(update={"cluster": None})
+            sheet = sheet if "://" in sheet else safe_path(Path(sheet).absolute().parent) + f"/{Path(sheet).name}"
+            pipeline = build_cases(local, safe_path(opened.address), safe_path(model), sheet, tile_microns)
+            with displayed() as display:
+                run_pipeline(pipeline, run, opened, display)
+        else:
+            study, opened, kubeflow = connect(study, store, host)
+            run = kubeflow.submit(build_cases(study, store, model, sheet, tile_microns))
+            follow(kubeflow, run, opened)
+    except OncoflowError as error:
+        return run, error
+    return run, None

@@ -66,8 +66,8 @@ def check_image(store: Store, found: Trace, image: Path) -> None:
     """Say whether a file is, byte for byte, the one that a prediction was made from."""
     from oncoflow.images.decode import read_file
 
-    if found.prediction is None:
-        raise OncoflowError("--image goes with a prediction's id.")
+    if found.prediction is None or found.prediction.verb == "slide":
+        raise OncoflowError("--image goes with the id of one image's prediction.")
     if image_key(store).of_file(read_file(image)) != found.prediction.image:
         raise OncoflowError("That is not the file that this prediction was made from.")
     print("That is the file that this prediction was made from.")
@@ -78,7 +78,12 @@ def _print_prediction(line: Logged) -> None:
     caller = " at ".join(filter(None, (line.caller.name, line.caller.address))) or "an unknown caller"
     _line("Prediction", line.id)
     _line("", f"{line.time:%Y-%m-%d %H:%M:%S} UTC, :{line.verb} for {caller}, of {line.image or 'no readable file'}")
-    _line("", f"{line.status}, {line.label} ({chances})" if line.label else f"{line.status}: {line.reason}")
+    _line(
+        "",
+        f"{line.status}, {line.label} ({chances})"
+        if line.label and line.verb != "slide"
+        else f"{line.status}: {line.reason}",
+    )
 
 
 def _print_origin(store: Store, version: Version) -> None:

@@ -17,7 +17,7 @@ _EPOCHS_BEFORE_STOPPING = 3
 
 def experiment(job: Job, tuning: Tuning, cluster: Cluster, namespace: str, store: str, run: str) -> Object:
     """The Experiment of one job in one run. A retry of the step gives the same name."""
-    bayesian = {"base_estimator": "GP", "acq_func": "EI", "n_initial_points": tuning.random_trials}
+    bayesian = {"base_estimator": "GP", "acq_func": "EI", "n_initial_points": tuning.start(len(job.recipe.search))}
     algorithm, settings = ("bayesianoptimization", bayesian) if tuning.method == "bayesian" else ("random", {})
     spec = V1beta1ExperimentSpec.from_dict(
         {

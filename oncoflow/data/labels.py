@@ -45,11 +45,13 @@ def find_column(header: Sequence[str], wanted: int | str | None, role: str = "")
     """The index of the column with a given number or heading or, with neither, of the usual one for a role."""
     if isinstance(wanted, int):
         return wanted - 1
+    return first_column(header, [squeezed(wanted)] if wanted else HEADINGS.get(role, "").split())
+
+
+def first_column(header: Sequence[str], names: Sequence[str]) -> int | None:
+    """The index of the column with the first of these squeezed headings that the header has."""
     headings = [squeezed(cell) for cell in header]
-    for name in [squeezed(wanted)] if wanted else HEADINGS.get(role, "").split():
-        if name in headings:
-            return headings.index(name)
-    return None
+    return next((headings.index(name) for name in names if name in headings), None)
 
 
 def read_entries(path: Path, sheet: Sheet, classes: Sequence[str], *, by_patient: bool = False) -> list[Entry] | None:

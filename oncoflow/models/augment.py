@@ -17,6 +17,7 @@ class Changes:
 
     transforms: torch.Tensor
     tones: torch.Tensor
+    stains: torch.Tensor | None
 
     @classmethod
     def draw(cls, settings: Augment, count: int, generator: torch.Generator | None = None) -> "Changes":
@@ -39,10 +40,14 @@ class Changes:
         cos, sin = angle.cos(), angle.sin()
         transforms = torch.stack([across * cos, -down * sin, shift_x, across * sin, down * cos, shift_y], 1)
         factors = map(factor, (settings.gamma, settings.contrast, settings.brightness, settings.saturation))
-        return cls(transforms.view(count, 2, 3), torch.stack([*factors, between(-settings.hue, settings.hue)], 1))
+        tones = torch.stack([*factors, between(-settings.hue, settings.hue)], 1)
+        amounts = [between(1 - settings.stain, 1 + settings.stain) for _ in range(3)] if settings.stain else []
+        return cls(transforms.view(count, 2, 3), tones, torch.stack(amounts, 1) if amounts else None)
 
     def __getitem__(self, chosen: np.ndarray) -> "Changes":
-        return Changes(self.transforms[chosen], self.tones[chosen])
+        return Changes(
+            self.transforms[chosen], self.tones[chosen], None if self.stains is None else self.stains[chosen]
+        )
 
     def moved(self, batch: torch.Tensor) -> torch.Tensor:
         """Batch × channels × height × width, flipped, turned and zoomed. What comes into view is black."""
@@ -53,9 +58,19 @@ class Changes:
     def to_images(self, images: torch.Tensor) -> torch.Tensor:
         """Changed copies of batch × size × size × 3 images, from 0 to 255."""
         gamma, contrast, brightness, saturation, _ = self.tones.to(images.device).T[..., None, None, None]
-        batch = (images.permute(0, 3, 1, 2) / 255) ** gamma
+        batch = self._restained(images / 255).permute(0, 3, 1, 2) ** gamma
         batch = batch.mean((1, 2, 3), keepdim=True).lerp(batch, contrast) * brightness
         batch = batch.mean(1, keepdim=True).lerp(batch, saturation).clamp(0, 1)
         if any(hues := self.tones[:, -1].tolist()):
             batch = torch.stack([adjust_hue(image, hue) for image, hue in zip(batch, hues, strict=True)])
         return (255 * self.moved(batch)).permute(0, 2, 3, 1).contiguous()
+
+    def _restained(self, images: torch.Tensor) -> torch.Tensor:
+        """More or less of haematoxylin, eosin and the rest, after scikit-image's colour deconvolution."""
+        if self.stains is None:
+            return images
+        from skimage.color import hed_from_rgb, rgb_from_hed
+
+        mixing = torch.tensor(hed_from_rgb * self.stains.numpy()[:, None] @ rgb_from_hed, dtype=images.dtype)
+        with torch.autocast(images.device.type, enabled=False):
+            return (images.clamp(min=1 / 255).log() @ mixing.to(images.device)[:, None]).exp().clamp(max=1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oncoflow.bundle.manifest import Manifest
-from oncoflow.data.labels import find_column, squeezed
+from oncoflow.data.labels import HEADINGS, first_column
 from oncoflow.data.sheets import read_table
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import Outcomes, summarise
@@ -33,6 +33,8 @@ def real_figures(sheet: Path, store: Store, manifest: Manifest, digest: str) -> 
                 f"Row {number} of the truth sheet has an id that is not in this store's log. Correct it."
             )
         line = place[0]
+        if line.verb == "slide":
+            raise OncoflowError(f"Row {number} of the truth sheet has the id of a case of slides, not of an image.")
         if line.model != digest or line.probabilities is None:
             counts["of_other_versions" if line.model != digest else "refused_answers"] += 1
         elif kept.setdefault(line.image, (truth, line))[0] != truth:
@@ -67,11 +69,7 @@ def _read(sheet: Path, classes: list[str]) -> dict[str, tuple[int, int]]:
     """The row number and the class of each id. A row with no diagnosis yet is passed over."""
 
     def columns(header: list[str]) -> tuple[int | None, int | None]:
-        headings = [squeezed(cell) for cell in header]
-        key, truth = (
-            next((headings.index(n) for n in names if n in headings), None) for names in (_ID_HEADINGS, _TRUTH_HEADINGS)
-        )
-        return key, find_column(header, None, "label") if truth is None else truth
+        return first_column(header, _ID_HEADINGS), first_column(header, [*_TRUTH_HEADINGS, *HEADINGS["label"].split()])
 
     table = read_table(sheet, lambda row: None not in columns(row))
     if table is None:

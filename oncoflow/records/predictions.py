@@ -30,7 +30,7 @@ STAGING = "oncoflow-staging"
 _STREAM_ENTRIES, _STREAM_SECONDS = 10_000, 86_400
 _SECONDS_BEFORE_WITNESS = 1
 
-Verb = Literal["predict", "explain"]
+Verb = Literal["predict", "explain", "slide"]
 
 
 class Caller(BaseModel):

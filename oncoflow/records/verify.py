@@ -30,7 +30,7 @@ class Verification:
         self.findings: list[str] = []
         self._each("images", store.names("images"), self._image)
         self._each("bundles", store.names("bundles"), self._bundle)
-        for area in ("evaluations", "weights"):
+        for area in ("evaluations", "weights", "cases"):
             self._each(area, store.names(area), partial(self._folder, area))
         self._each("lineage records", store.names("lineage"), self._step)
         self._each("keys", sorted({name.partition(".")[0] for name in store.names("secrets")}), self._key)

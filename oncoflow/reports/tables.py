@@ -60,12 +60,12 @@ def read_outcomes(folder: Path) -> tuple[Outcomes, np.ndarray]:
     with (folder / PREDICTIONS).open(newline="", encoding="utf-8") as file:
         cells = np.array(list(csv.reader(file))[1:])
     metrics = read_metrics(folder)
-    written = [_as_text(name) for name in metrics["classes"]]
+    written = [as_text(name) for name in metrics["classes"]]
     labels, chances = np.array([written.index(label) for label in cells[:, 1]]), cells[:, 6:].astype(float)
     return Outcomes(metrics["classes"], metrics["cancer"], labels, chances, cells[:, 4], cells[:, 2]), cells[:, :4]
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A cell that a spreadsheet will not run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) else cell
 
@@ -79,4 +79,4 @@ def _write(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(header)
-        writer.writerows(map(_as_text, line) for line in lines)
+        writer.writerows(map(as_text, line) for line in lines)

@@ -68,7 +68,9 @@ def recalibrate(model: Model, study: Study, store: Store) -> Version:
     _check_enough([item.row for item in scored if item.status != "refused"], manifest)
     refitted = _refitted(manifest, scored, study.answers)
     answered = [item for item in scored if item.status != "refused"]
-    refitted.reference = reference_of(refitted, np.array([i.logits for i in answered]), [i.signals for i in answered])
+    refitted.reference = reference_of(
+        refitted, np.array([i.logits for i in answered]), [i.signals for i in answered], [i.row for i in answered]
+    )
     refitted.provenance = manifest.provenance | {
         "recalibrated": {"from": model.digest, "data_digest": table.fingerprint, "images": len(rows)}
     }

@@ -60,7 +60,18 @@ def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]
         Selection(rounds=rounds).save(folder / "selection.json")
 
     used = study.model_dump(
-        include={"name", "modality", "classes", "cancer", "seed", "preprocess", "candidates", "winner", "answers"}
+        include={
+            "name",
+            "modality",
+            "classes",
+            "cancer",
+            "seed",
+            "preprocess",
+            "tiles",
+            "candidates",
+            "winner",
+            "answers",
+        }
     )
     key = f"work/selections/{digest(used, plan, members, code_digest('bundle/*.py', 'steps/selection.py'))[:32]}"
     last = Selection.load(store.build(key, build) / "selection.json").last
@@ -105,6 +116,7 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
         classes=study.classes,
         cancer=study.cancer,
         preprocess=study.preprocess,
+        tiles=study.bundled_tiles,
         members=[trainings[name].member for name in names],
         calibration=calibration,
         thresholds=fit_thresholds(logits, labels, calibration, cancer, study.answers, novelty),
@@ -117,7 +129,9 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
             "recipes": {name: trainings[name].recipe.model_dump(exclude={"weights", "search"}) for name in names},
         },
     )
-    manifest.reference = reference_of(manifest, logits, [signals[row] for row in shared(names)])
+    manifest.reference = reference_of(
+        manifest, logits, [signals[row] for row in shared(names)], [plan.table.rows[row] for row in shared(names)]
+    )
     files = {f"{name}/{path.name}": path for name in names for path in (folders[name] / MEMBER).iterdir()}
     seen = {mark for row in found.development for mark in plan.table.rows[row].marks}
     written = write_bundle(bundle, manifest, files, seen)

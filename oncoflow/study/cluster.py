@@ -76,6 +76,7 @@ class Steps(Section):
     evaluate: Step = Step()
     release: Step = Step()
     monitor: Light = Light()
+    cases: Train = Train()
 
 
 class Images(Section):
@@ -117,6 +118,7 @@ class Cluster(Section):
     pull_secret: Label | None = None
     gpu_resource: str = "nvidia.com/gpu"
     parallel_trials: PositiveInt = 2
+    parallel_cases: PositiveInt = 8
     steps: Steps = Steps()
     serving: Serving = Serving()
 

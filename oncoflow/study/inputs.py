@@ -1,8 +1,8 @@
 """What a model is shown: preprocessing, oversampling and augmentation."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from oncoflow.study.base import Section, Share
 
@@ -21,6 +21,21 @@ class Preprocess(Section):
     centre_share: Annotated[float, Field(ge=0.1, le=1)] = 0.875
     contour_edges: Edges = "canny"
     filters: Annotated[list[Filter], Field(max_length=16)] = []
+
+
+class Tiles(Section):
+    """How much tissue each of a histology study's images shows, and which classes percent necrosis is made of."""
+
+    pixels: PositiveInt
+    microns_per_pixel: PositiveFloat
+    necrotic: str | None = None
+    viable: str | None = None
+
+    @model_validator(mode="after")
+    def _has_both_or_neither(self) -> Self:
+        if (self.necrotic is None) != (self.viable is None) or (self.viable and self.viable == self.necrotic):
+            raise ValueError("name two different classes as necrotic and viable, or neither")
+        return self
 
 
 class Oversample(Section):
@@ -50,3 +65,4 @@ class Augment(Section):
     gamma: Factors = (1, 1)
     saturation: Factors = (1, 1)
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0
+    stain: Annotated[float, Field(ge=0, lt=1)] = 0

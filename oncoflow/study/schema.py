@@ -9,7 +9,7 @@ from oncoflow.study.analysis import Analysis, Compare
 from oncoflow.study.base import Name, Section, Share, label_key, without_nulls
 from oncoflow.study.cluster import Cluster
 from oncoflow.study.data import Data, Split
-from oncoflow.study.inputs import Oversample, Preprocess
+from oncoflow.study.inputs import Oversample, Preprocess, Tiles
 from oncoflow.study.recipe import Candidate, Ensemble, Recipe, Shallow, Single
 
 Method = Literal["gradcam", "shap", "lime"]
@@ -26,6 +26,10 @@ class Tuning(Section):
     continued: Annotated[float, Field(gt=0, le=1)] = 0.25
     patience: PositiveInt = 12
     min_gain: NonNegativeFloat = 0.001
+
+    def start(self, dimensions: int) -> int:
+        """How many points are drawn at random. With no more points than dimensions, a model only tries corners."""
+        return max(self.random_trials, dimensions + 1)
 
 
 class Answers(Section):
@@ -72,6 +76,7 @@ class Study(Section):
     data: Data = Data()
     split: Split = Split()
     preprocess: Preprocess = Preprocess()
+    tiles: Tiles | None = None
     oversample: Oversample = Oversample()
     candidates: Annotated[dict[Name, Candidate], BeforeValidator(without_nulls)] = {}
     winner: Name | None = None
@@ -93,6 +98,13 @@ class Study(Section):
         """The recipes that a candidate is made of."""
         found = self.candidates[candidate]
         return found.ensemble if isinstance(found, Ensemble) else [candidate]
+
+    @property
+    def bundled_tiles(self) -> Tiles | None:
+        """The `tiles` section, less its two classes if a class mapping has merged either away."""
+        if self.tiles and not {self.tiles.necrotic, self.tiles.viable} <= set(self.classes):
+            return self.tiles.model_copy(update={"necrotic": None, "viable": None})
+        return self.tiles
 
     def oversample_of(self, recipe: Recipe) -> Oversample:
         """A recipe's own oversampling, or else the study's."""
@@ -124,6 +136,9 @@ class Study(Section):
             for label, target in mapping.items():
                 if target is not None and target not in self.classes:
                     raise ValueError(f"{where}.{label}: {target!r} is not one of the classes ({classes})")
+        for role in ("necrotic", "viable"):
+            if (name := getattr(self.tiles, role, None)) and name not in (*self.classes, *self.data.labels):
+                raise ValueError(f"tiles.{role}: {name!r} is not one of the classes ({classes})")
         if self.winner and self.winner not in self.candidates:
             raise ValueError(f"winner: name one of the candidates ({', '.join(self.candidates)})")
         for name in self.candidates:

@@ -67,7 +67,7 @@ def search(job: Job, settings: Tuning, store: Store) -> Search:
 def _next(trials: list[Trial], space: dict[str, BaseDistribution], settings: Tuning, job: Job) -> dict[str, Value]:
     """The next point. It depends on the trials so far alone, not on restarts."""
     seed = job.seed * 1000 % 2**31 + len(trials)
-    random_trials = settings.random_trials if settings.method == "bayesian" else settings.trials
+    random_trials = settings.start(len(space)) if settings.method == "bayesian" else settings.trials
     study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=seed, n_startup_trials=random_trials))
     losses = [trial.losses[-1] for trial in trials if trial.state != "failed"]
     for trial in trials:

@@ -28,6 +28,9 @@ data:
           - {files: ML_Features*.csv, path: image.name, label: classification}
           - {files: PathologistValidation*.csv, path: 1, label: 2}
 
+# The scale is nominal: the tiles were cut at 10×.
+tiles: {pixels: 1024, microns_per_pixel: 1.0, necrotic: non-viable-tumor, viable: viable}
+
 preprocess: {size: 256}
 
 candidates:

@@ -4,12 +4,14 @@ import json
 import threading
 
 import httpx
+import numpy as np
 import pytest
 
 from oncoflow.cluster.images import NAMES, tag
 from oncoflow.cluster.kube import EXPERIMENTS, INFERENCE_SERVICES, PODS
 from tests.cluster.kubelet import podman
 from tests.platform.control_plane import CONTEXT
+from tests.slides.mosaics import write_slide
 from tests.support import read_csv, wait_for
 
 IMAGES = {name: f"localhost/oncoflow/{name}:{tag()}" for name in NAMES}
@@ -120,6 +122,33 @@ def test_a_scheduled_monitor(bed, first):
     )
     assert "Too little traffic to tell" in bed.launcher.artifacts[-1]["text"] + bed.launcher.artifacts[-2]["text"]
     assert "small-monitor" in bed.oncoflow("schedule", "list", "--host", bed.api.host).stdout
+
+
+def test_cases_run_in_parallel_from_the_store(bed, first):
+    write_slide(
+        bed.folder / "slide.tif",
+        [[np.full((64, 64, 3), (200, 100, 150), np.uint8), None]],
+        2,
+        256,
+        tile=False,
+        pyramid=False,
+    )
+    (bed.folder / "cases.csv").write_text("case,slide\nRoe,slide.tif\nDoe,absent.tif\n")
+    for name in ("slide.tif", "cases.csv"):
+        bed.minio.client.fput_object("hospital", f"slides/{name}", str(bed.folder / name))
+    arguments = [
+        "small",
+        "s3://hospital/slides/cases.csv",
+        "--tile-microns",
+        "256",
+        "--out",
+        "cases",
+        "--host",
+        bed.api.host,
+    ]
+    assert "1 case(s) failed" in bed.oncoflow("cases", *arguments, check=False).stderr
+    assert [row["status"] for row in read_csv(bed.folder / "cases/cases.csv")] == ["done", "failed"]
+    assert bed.launcher.executed[-4:] == ["list-cases", "assess-case", "assess-case", "tabulate-cases"]
 
 
 def test_when_every_trial_fails(bed, first):

@@ -1,0 +1,55 @@
+"""Whether stain augmentation helps on unseen patients, under their own stains and under shifted ones.
+
+    python benchmarks/stain.py OSTEOSARCOMA
+
+It fits the study's DINOv2 head with one patient left out, under three seeds. The shifts act on the optical density of
+the red, green and blue channels, which is not how the augmentation works.
+"""
+
+import sys
+import tempfile
+
+import numpy as np
+import torch
+
+from oncoflow.bundle.calibration import log_loss
+from oncoflow.data.prepared import Prepared
+from oncoflow.models.family import Task, family_of
+from oncoflow.models.trunk import Trunk
+from oncoflow.steps import data
+from oncoflow.store import open_store
+from oncoflow.study.load import load_study
+
+SHIFTS = {"none": (1, 1, 1), "faded": (0.6, 0.6, 0.6), "bluer": (1.6, 1, 0.7), "redder": (0.6, 1.2, 1.3)}
+
+
+def main(source):
+    study = load_study("osteosarcoma", data=source, changes=["data.partial=true"])
+    with tempfile.TemporaryDirectory() as folder:
+        store, recipe = open_store(folder), study.recipes["dino"]
+        plan = data.audit_and_split(study, store, "run", data.ingest(study, store, "run", "", "")).key
+        prepared = Prepared(store, data.preprocess(study, store, plan).key)
+        rounds = [found for found in data.load_plan(store, plan).rounds if found.held_out]
+        trunk, images = Trunk.of(recipe, prepared), torch.tensor(prepared.images) / 255
+        with torch.no_grad():
+            shifted = {
+                name: torch.cat([trunk(255 * batch ** torch.tensor(powers)) for batch in images.split(4)])
+                for name, powers in SHIFTS.items()
+            }
+        for stain in (0, 0.3):
+            varied = recipe.model_copy(update={"augment": recipe.augment.model_copy(update={"stain": stain})})
+            family, logits = family_of(varied, prepared), np.zeros((len(SHIFTS), 3, len(images), prepared.classes))
+            for seed in range(3):
+                for found in rounds:
+                    train, held_out = prepared.positions(found.development), prepared.positions(found.held_out)
+                    head = family.fit(Task(train, held_out, study.oversample, seed)).model
+                    with torch.no_grad():
+                        logits[:, seed, held_out] = [head(maps[held_out]).numpy() for maps in shifted.values()]
+            for name, each in zip(SHIFTS, logits, strict=True):
+                accuracy = (each.argmax(-1) == prepared.labels).mean()
+                loss = np.mean([log_loss(own, prepared.labels) for own in each])
+                print(f"stain {stain}, shift {name}: accuracy {accuracy:.3f}, log loss {loss:.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,42 @@
+"""The components from a sheet of cases to one table. Names of cases and slides stay in the store."""
+
+from kfp.dsl import Dataset, Output
+
+from oncoflow.components.base import component
+
+
+@component
+def list_cases(study: str, store: str, model: str, sheet: str, tile_microns: float) -> list:
+    """Read the sheet, and fix the model. Returns the cases' numbers."""
+    from oncoflow.components.runtime import running
+    from oncoflow.steps import cases
+
+    with running("List cases", locals()) as step:
+        return list(range(cases.list_cases(step.store, model, sheet, tile_microns or None)))
+
+
+@component
+def assess_case(study: str, store: str, index: int) -> None:
+    """Assess one case. If it fails, the table says why."""
+    from oncoflow.components.runtime import running
+    from oncoflow.steps import cases
+
+    with running(f"Case {int(index) + 1}", locals()) as step:
+        cases.assess(step.store, int(index))
+
+
+@component
+def tabulate_cases(study: str, store: str, table: Output[Dataset]) -> None:
+    """Write one table of all cases into the store."""
+    from oncoflow import runs
+    from oncoflow.components.lineage import step_of
+    from oncoflow.components.runtime import emit, running
+    from oncoflow.steps import Result, cases
+
+    with running("Tabulate cases", locals()) as step:
+        batch = cases.Batch.get(step.store, run := runs.current())
+        assert batch
+        text, failures = cases.table(step.store, run, batch)
+        step.store.build(f"cases/{run}", lambda folder: (folder / cases.TABLE).write_bytes(text.encode()))
+        emit(table, Result(f"cases/{run}", {"cases": len(batch.cases), "failed": failures, "model": batch.model}))
+    runs.record_outcome(step.store, runs.Outcome(study=step.study.name, lineage=step_of(table)))

@@ -1,0 +1,85 @@
+"""The commands for whole slides."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Out, StoreAddress
+from oncoflow.errors import OncoflowError
+
+TileMicrons = Annotated[
+    float | None,
+    Option(min=1, metavar="µM", help="The side of the model's training images, if its study does not say."),
+]
+
+
+def slide(
+    model: ModelName,
+    slides: Annotated[list[Path], Argument(metavar="SLIDE...", help="All slides of one case.")],
+    out: Out,
+    mpp: Annotated[
+        float | None, Option(min=0.05, max=20, metavar="µM", help="A pixel's side, in place of the files' own.")
+    ] = None,
+    tile_microns: TileMicrons = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Measure each class's area on a case's slides, and its percent tumour necrosis."""
+    from oncoflow.bundle.model import Model
+    from oncoflow.cli.answers import this_user
+    from oncoflow.cli.display import displayed
+    from oncoflow.files import check_output, output_folder
+    from oncoflow.registry import find_bundle
+    from oncoflow.reports.tables import REPORT
+    from oncoflow.steps.slides import assess_case
+    from oncoflow.store import open_store
+
+    check_output(out)
+    loaded, files = Model(find_bundle(model, store), throughput=True), [(path, mpp) for path in slides]
+    with displayed(), output_folder(out) as staged:
+        case = assess_case(loaded, files, tile_microns, open_store(store), this_user(), staged)
+    for stale in out.glob("slide-*.*"):  # An earlier case's map must not pass for one of this case.
+        number = stale.stem.removeprefix("slide-")
+        if number.isdecimal() and stale.suffix in (".png", ".geojson"):
+            own = case["slides"][int(number) - 1 : int(number)]
+            if not own or own[0]["problem"]:
+                stale.unlink()
+    print(case["reason"])
+    for name, area in case["areas_mm2"].items():
+        print(f"  {name:<18} {area:.2f} mm²")
+    print(f"Report: {out / REPORT}")
+
+
+def cases(
+    model: ModelName,
+    sheet: Annotated[str, Argument(metavar="SHEET", help="A file or s3:// address, with columns case, slide and mpp.")],
+    out: Out,
+    tile_microns: TileMicrons = None,
+    host: MaybeHost = None,
+    changes: Changes = None,
+    store: StoreAddress = DEFAULT_STORE,
+) -> None:
+    """Assess many cases in parallel, and write one table. A failed case makes the exit status 1."""
+    from oncoflow.bundle.manifest import read_bundle
+    from oncoflow.cli.execution import run_cases
+    from oncoflow.files import check_output, copy_folder, output_folder
+    from oncoflow.registry import find_bundle
+    from oncoflow.steps import cases as step
+    from oncoflow.store import open_store
+    from oncoflow.study.load import load_study
+
+    check_output(out)
+    manifest, _ = read_bundle(find_bundle(model, store))
+    study = load_study(manifest.model_dump(include={"name", "classes", "cancer"}), changes=changes or ())
+    opened, (run, failure) = open_store(store), run_cases(study, store, model, sheet, tile_microns, host)
+    if (batch := step.Batch.get(opened, run)) is None:
+        raise failure or OncoflowError("The run left no list of cases in the store.")
+    text, failures = step.table(opened, run, batch)
+    with output_folder(out) as staged:
+        (staged / step.TABLE).write_bytes(text.encode())
+        for index in range(len(batch.cases)):
+            if folder := opened.find_folder(step.case_key(run, index)):
+                copy_folder(folder, staged / f"case-{index + 1}")
+    print(f"{len(batch.cases) - failures:,} of {len(batch.cases):,} cases are done. Table: {out / step.TABLE}")
+    if failures:
+        raise OncoflowError(f"{failures:,} case(s) failed. The table says why.")

@@ -1,0 +1,130 @@
+"""One patient's slides, pooled."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oncoflow import NOTICE
+from oncoflow.bundle.answers import Prediction
+from oncoflow.bundle.manifest import Manifest
+from oncoflow.digests import file_digest
+from oncoflow.errors import OncoflowError
+from oncoflow.parallel import thread_map
+from oncoflow.slides.necrosis import class_areas, necrosis
+from oncoflow.slides.reader import Unreadable, open_slide
+from oncoflow.slides.survey import Classify, Scale, Survey, Tile
+
+
+@dataclass(frozen=True)
+class Part:
+    """One slide of a case: its survey or, if it cannot be opened, why not."""
+
+    name: str
+    digest: str
+    survey: Survey | None = None
+    problem: str = ""
+
+
+def scale_of(manifest: Manifest, tile_microns: float | None) -> Scale:
+    """The scale at which a model sees tiles, from its study or from the user."""
+    microns = tile_microns or (manifest.tiles and manifest.tiles.pixels * manifest.tiles.microns_per_pixel)
+    if not microns:
+        raise OncoflowError(
+            "The model's study does not say how much tissue its images show. Give their side with --tile-microns, or "
+            "add a `tiles` section to the study."
+        )
+    crop = manifest.preprocess.centre_share if manifest.preprocess.crop == "centre" else 1
+    return Scale(microns, round(manifest.preprocess.size / crop))
+
+
+@contextmanager
+def surveyed(files: Sequence[tuple[Path, float | None]], scale: Scale, classify: Classify) -> Iterator[list[Part]]:
+    """Survey each file, given with its scale if it has none of its own. The slides stay open inside the block."""
+    if missing := [path for path, _ in files if not path.is_file()]:
+        raise OncoflowError("A slide's file does not exist. Check its path.", private=f"It is {missing[0]}.")
+    digests = list(thread_map(file_digest, [path for path, _ in files]))
+    if len(set(digests)) < len(digests):
+        raise OncoflowError("One slide is given twice, and would count twice. Give each once.")
+    with ExitStack() as stack:
+        opened: list[Any] = []
+        for path, mpp in files:  # All first, so that a missing scale stops the case before the long work.
+            try:
+                opened.append(stack.enter_context(open_slide(path, mpp)))
+            except Unreadable as error:
+                opened.append(error)
+            except OncoflowError as error:
+                raise OncoflowError(str(error), private=f"The slide is {path}.") from None
+        if all(isinstance(slide, Unreadable) for slide in opened):
+            raise OncoflowError(f"No slide could be read. {opened[0]}")
+        yield [
+            Part(path.name, digest, problem=str(slide))
+            if isinstance(slide, Unreadable)
+            else Part(path.name, digest, Survey(slide, scale, classify, f"Slide {number} of {len(files)}"))
+            for number, ((path, _), digest, slide) in enumerate(zip(files, digests, opened, strict=True), 1)
+        ]
+
+
+def summarise_case(parts: Sequence[Part], manifest: Manifest) -> dict[str, Any]:
+    """The content of `case.json`, less its id and model."""
+    tiles = [tile for part in parts if part.survey for tile in part.survey.tiles]
+    slides = [
+        {"file": part.name, "sha256": part.digest, "problem": part.problem or None}
+        | ({"size": part.survey.slide.size, "mpp": part.survey.slide.mpp} if part.survey else {})
+        | (_figures(part.survey.tiles, manifest) if part.survey else {})
+        for part in parts
+    ]
+    found = _figures(tiles, manifest)
+    if found["grade"] and any(part.problem for part in parts):
+        found["grade"] = "indeterminate"
+    return found | {"reason": _reason(found, parts, manifest), "slides": slides, "notice": NOTICE}
+
+
+def as_prediction(case: dict[str, Any], model_version: str) -> Prediction:
+    """What the log keeps of a case: the grade as its label, and each class's share of the area as its probabilities."""
+    total = sum(case["areas_mm2"].values())
+    return Prediction(
+        status="refused" if not total else "uncertain" if case["grade"] == "indeterminate" else "ok",
+        label=case["grade"],
+        probabilities={name: area / total for name, area in case["areas_mm2"].items()} if total else None,
+        reason=case["reason"],
+        model_version=model_version,
+    )
+
+
+def _figures(tiles: Sequence[Tile], manifest: Manifest) -> dict[str, Any]:
+    classes, roles, found = manifest.classes, manifest.tiles, None
+    if roles and roles.necrotic and roles.viable:
+        errors = np.array(manifest.reference.errors)
+        found = necrosis(tiles, classes.index(roles.necrotic), classes.index(roles.viable), errors)
+    statuses, counts = ("ok", "uncertain", "refused", "damaged"), Counter(tile.status for tile in tiles)
+    return {
+        "necrosis_percent": found and found.percent,
+        "interval": found and [found.low, found.high],
+        "grade": found and found.grade,
+        "areas_mm2": dict(zip(classes, class_areas(tiles, len(classes)).tolist(), strict=True)),
+        "tiles": {status: counts[status] for status in statuses},
+        "status_mm2": {status: sum(tile.area for tile in tiles if tile.status == status) for status in statuses},
+    }
+
+
+def _reason(found: dict[str, Any], parts: Sequence[Part], manifest: Manifest) -> str:
+    tiles = found["tiles"]
+    if not any(found["areas_mm2"].values()):
+        said = "The model refused every tile of tissue." if tiles["refused"] else "No stained tissue was found."
+    elif not (manifest.tiles and manifest.tiles.necrotic):
+        said = "This model has no classes for necrotic and viable tumour, so it gives areas and no percentage."
+    elif found["grade"] is None:
+        said = "No tumour was found, so there is no percentage."
+    else:
+        percent, (low, high) = found["necrosis_percent"], found["interval"]
+        said = f"Necrosis is {percent:.1f}% ({low:.1f}% to {high:.1f}%): the response is {found['grade']}."
+    if tiles["damaged"]:
+        said += f" {tiles['damaged']:,} tile(s) are damaged, and are not counted as tissue."
+    if lost := sum(bool(part.problem) for part in parts):
+        said += f" {lost} slide(s) could not be read, so the case is incomplete."
+    return said

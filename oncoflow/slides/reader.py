@@ -1,0 +1,120 @@
+"""A slide as a grid of tiles of one physical size. Its label and macro images are never opened."""
+
+import logging
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+import openslide
+
+from oncoflow.errors import OncoflowError
+from oncoflow.files import cache_folder, scratch_in
+
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom, in pixels of level 0."""
+
+# A TIFF that was never calibrated claims 72 or 300 dots an inch, which is 85 µm a pixel or more.
+MIN_MPP, MAX_MPP = 0.05, 20
+MAX_TILES = 250_000
+_MAX_READ_SIDE = 8192
+
+
+class Unreadable(OncoflowError):
+    """A slide, or a region of one, is damaged."""
+
+
+class Slide:
+    """An open slide, which any number of threads may read."""
+
+    def __init__(self, path: Path, mpp: float | None = None) -> None:
+        self._path, self._local = path, threading.local()
+        opened = self._handle()
+        found = opened.properties
+        stated = [float(found.get(f"openslide.mpp-{axis}") or 0) for axis in "xy"]
+        self.mpp = (mpp, mpp) if mpp else (stated[0], stated[1])
+        if not all(MIN_MPP <= value <= MAX_MPP for value in self.mpp):
+            raise OncoflowError(
+                f"A slide's scale is unknown, or not between {MIN_MPP} and {MAX_MPP} µm a pixel. Give it with --mpp: "
+                "it is in the scanner's software."
+            )
+        self.size: tuple[int, int] = opened.dimensions
+        self._downsamples: tuple[float, ...] = opened.level_downsamples
+        left, top = (int(found.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        width, height = (
+            int(found.get(f"openslide.bounds-{n}", at)) for n, at in zip(("width", "height"), self.size, strict=True)
+        )
+        self.bounds: Box = (left, top, left + width, top + height)
+
+    def tiles(self, microns: float) -> list[Box]:
+        """The scanned area in squares of this side, row by row. Those at the right and the bottom are cut short."""
+
+        def edges(start: int, end: int, mpp: float) -> list[tuple[int, int]]:
+            cuts = sorted(
+                {
+                    min(end, start + round(at * microns / mpp))
+                    for at in range(math.ceil((end - start) * mpp / microns) + 1)
+                }
+            )
+            return list(pairwise(cuts))
+
+        left, top, right, bottom = self.bounds
+        if self.square_millimetres(self.bounds) * 1e6 / microns**2 > MAX_TILES:
+            raise OncoflowError(f"At this scale, a slide would have over {MAX_TILES:,} tiles. Check --mpp.")
+        across, down = edges(left, right, self.mpp[0]), edges(top, bottom, self.mpp[1])
+        return [(x, y, x_end, y_end) for y, y_end in down for x, x_end in across]
+
+    def square_millimetres(self, box: Box) -> float:
+        """The area of a box."""
+        return (box[2] - box[0]) * self.mpp[0] * (box[3] - box[1]) * self.mpp[1] / 1e6
+
+    def level_for(self, mpp: float) -> int:
+        """The coarsest level that is at least as fine as a scale, within 2%: scanners' levels are seldom exact."""
+        return max((at for at, step in enumerate(self._downsamples) if step * max(self.mpp) <= 1.02 * mpp), default=0)
+
+    def read(self, box: Box, mpp: float) -> np.ndarray:
+        """A box as RGB at a scale. What was not scanned is white."""
+        level, extent = self.level_for(mpp), (box[2] - box[0], box[3] - box[1])
+        stored = [max(1, round(side / self._downsamples[level])) for side in extent]
+        if max(stored) > _MAX_READ_SIDE:
+            raise OncoflowError("A slide has no level near the model's scale. Check --mpp, or save it as a pyramid.")
+        try:
+            rgba = np.array(self._handle().read_region(box[:2], level, (stored[0], stored[1])))
+        except openslide.OpenSlideError:
+            del self._local.slide  # After one error, a handle refuses every read.
+            raise Unreadable("A region of the slide is damaged.") from None
+        pixels = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
+        if rgba[..., 3].min() < 128:
+            pixels[rgba[..., 3] < 128] = 255
+        wanted = [max(1, round(side * own / mpp)) for side, own in zip(extent, self.mpp, strict=True)]
+        return cv2.resize(pixels, wanted, interpolation=cv2.INTER_AREA if wanted[0] <= stored[0] else cv2.INTER_LINEAR)
+
+    def _handle(self) -> openslide.OpenSlide:
+        if not hasattr(self._local, "slide"):
+            try:
+                self._local.slide = openslide.OpenSlide(self._path)
+            except openslide.OpenSlideError:
+                raise Unreadable("The file is damaged, or is no slide that OpenSlide reads. Copy it again.") from None
+        return self._local.slide
+
+
+@contextmanager
+def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
+    """A slide in any of OpenSlide's formats or, through a tiled copy in the cache, a plain TIFF."""
+    if openslide.OpenSlide.detect_format(path) or path.suffix.lower() not in (".tif", ".tiff"):
+        yield Slide(path, mpp)
+        return
+    import pyvips
+
+    logging.getLogger("pyvips").disabled = True  # It quotes the file's name.
+    with scratch_in(cache_folder()) as scratch:
+        try:
+            image = pyvips.Image.tiffload(str(path), access="sequential", fail_on="warning").colourspace("srgb")
+            image.tiffsave(str(scratch / "tiled.tif"), tile=True, pyramid=True, bigtiff=True, compression="deflate")
+        except pyvips.Error:
+            raise Unreadable("The TIFF is damaged, or the cache has no room for a tiled copy of it.") from None
+        yield Slide(scratch / "tiled.tif", mpp)

@@ -1,0 +1,64 @@
+"""A sheet of cases and their slides."""
+
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel
+
+from oncoflow.data import sheets
+from oncoflow.data.fetch import fetch_file
+from oncoflow.data.labels import first_column
+from oncoflow.errors import OncoflowError
+from oncoflow.study.base import label_key
+
+MAX_CASES = 10_000
+
+_HEADINGS = (
+    ("case", "caseid", "patient", "patientid"),
+    ("slide", "slidepath", "path", "file", "filename"),
+    ("mpp", "micronsperpixel"),
+)
+
+
+class Case(BaseModel):
+    """A case's name, and the address of each of its slides, with the slide's scale if the sheet gives it."""
+
+    name: str
+    slides: list[tuple[str, float | None]] = []
+
+
+def read_cases(address: str) -> list[Case]:
+    """The cases in a sheet with one row for each slide. A slide's path is relative to the sheet."""
+
+    def columns(header: list[str]) -> list[int | None]:
+        return [first_column(header, names) for names in _HEADINGS]
+
+    table = sheets.read_table(fetch_file(address, sheets.MAX_BYTES), lambda row: None not in columns(row)[:2])
+    if table is None:
+        raise OncoflowError(
+            "The sheet of cases needs a column `case` and a column `slide`, with one row for each slide."
+        )
+    cases: dict[str, Case] = {}
+    places = columns(table.header)
+    for number, row in table.rows:
+        name, slide, scale = (row[at] if at is not None and at < len(row) else "" for at in places)
+        if not (name and slide):
+            raise OncoflowError(
+                f"Row {number} of the sheet of cases lacks its case or its slide. Fill it in, or remove it."
+            )
+        try:
+            mpp = float(scale.replace(",", ".")) if scale else None
+        except ValueError:
+            raise OncoflowError(
+                f"Row {number} of the sheet of cases has an mpp that is no number. Correct it."
+            ) from None
+        cases.setdefault(label_key(name), Case(name=name)).slides.append((_beside(address, slide), mpp))
+    if not 0 < len(cases) <= MAX_CASES:
+        raise OncoflowError(f"The sheet has {len(cases):,} cases. Give from 1 to {MAX_CASES:,}.")
+    return list(cases.values())
+
+
+def _beside(sheet: str, slide: str) -> str:
+    if "://" in slide:
+        return slide
+    path = PurePosixPath(slide.replace("\\", "/"))
+    return f"{sheet.rpartition('/')[0]}/{path}" if "://" in sheet else str(Path(sheet).parent / path)

@@ -1,0 +1,116 @@
+"""Many cases: list them, assess each apart from the others, and gather one table.
+
+    python -m oncoflow.steps.cases STORE BATCH INDEX
+
+A case runs in a process of its own, since a damaged slide can crash the library that reads it.
+"""
+
+import csv
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from oncoflow import runs
+from oncoflow.bundle.manifest import read_bundle
+from oncoflow.data.fetch import fetch_file
+from oncoflow.errors import OncoflowError, explained
+from oncoflow.records.predictions import Caller
+from oncoflow.registry import find_bundle
+from oncoflow.reports.tables import as_text
+from oncoflow.slides.sheet import Case, read_cases
+from oncoflow.store import Store, open_store
+
+TABLE = "cases.csv"
+
+_MAX_SLIDE_BYTES = 100 * 10**9
+
+
+class Batch(BaseModel):
+    """One run's cases, and the model that they all get, whatever is promoted meanwhile."""
+
+    format: int = 1
+    model: str
+    classes: list[str]
+    tile_microns: float | None
+    cases: list[Case]
+
+    @classmethod
+    def get(cls, store: Store, run: str) -> "Batch | None":
+        """The batch of a run, once its first step has finished."""
+        entry = store.entry(f"runs/{run}/batch", 1)
+        return cls.model_validate_json(entry.body) if entry else None
+
+
+def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None) -> int:
+    """Keep the current run's batch, and say how many cases it has."""
+    from oncoflow.slides.case import scale_of
+
+    manifest, digest = read_bundle(folder := find_bundle(model, store.address))
+    scale_of(manifest, tile_microns)
+    pinned = f"{manifest.name}@{digest}" if store.find_folder(f"bundles/{digest}") == folder else model
+    batch = Batch(model=pinned, classes=manifest.classes, tile_microns=tile_microns, cases=read_cases(sheet))
+    store.append(f"runs/{runs.current()}/batch", 0, batch.model_dump_json().encode())
+    return len(batch.cases)
+
+
+def case_key(run: str, index: int) -> str:
+    """Where a case's files lie in the store."""
+    return f"cases/{run}-{index + 1}"
+
+
+def assess(store: Store, index: int) -> bool:
+    """Assess one case of the current run. A failure is kept for the table, and fails nothing else."""
+    command = [sys.executable, "-P", "-m", __name__, store.address, runs.current(), str(index)]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        said = done.stdout.strip() or "The case stopped without a reason. It may have run out of memory."
+        runs.record_error(store, said, case_key(runs.current(), index))
+    return not done.returncode
+
+
+def table(store: Store, run: str, batch: Batch) -> tuple[str, int]:
+    """The CSV with one row for each case, and how many failed."""
+    header = ["case", "folder", "status", "necrosis_percent", "low", "high", "grade"]
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow([*header, *(f"mm2_{name}" for name in batch.classes), "id", "model_version", "note"])
+    failures = 0
+    for index, case in enumerate(batch.cases):
+        if stored := store.read_from(key := case_key(run, index), "case.json"):
+            found = json.loads(stored)
+            numbers = [found["necrosis_percent"], *(found["interval"] or [None] * 2), found["grade"]]
+            cells = [f"case-{index + 1}", "done", *numbers, *found["areas_mm2"].values()]
+            cells += [found["id"], found["model_version"], found["reason"]]
+        else:
+            failures += 1
+            why = runs.errors(store, run, key) or ["Its step did not finish."]
+            cells = ["", "failed", *[""] * (len(batch.classes) + 6), why[-1]]
+        writer.writerow([as_text(case.name), *(round(cell, 3) if isinstance(cell, float) else cell for cell in cells)])
+    return text.getvalue(), failures
+
+
+def main(address: str, run: str, index: str) -> None:
+    """Assess one case into the store. A failure's message goes to standard output, which reaches no log."""
+    from oncoflow.bundle.model import Model
+    from oncoflow.steps.slides import assess_case
+
+    def build(folder: Path) -> None:
+        assert batch
+        files = [(fetch_file(slide, _MAX_SLIDE_BYTES), mpp) for slide, mpp in batch.cases[int(index)].slides]
+        model = Model(find_bundle(batch.model, address), throughput=True)
+        assess_case(model, files, batch.tile_microns, store, Caller(name=f"run {run}"), folder)
+
+    try:
+        with explained():
+            batch = Batch.get(store := open_store(address), run)
+            store.build(case_key(run, int(index)), build)
+    except OncoflowError as error:
+        print(error, error.private)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
