@@ -19,7 +19,7 @@ def log_loss(logits: np.ndarray, labels: np.ndarray) -> float:
     return float(-log_softmax(logits, axis=1)[np.arange(len(labels)), labels].mean())
 
 
-def fit_calibration(logits: np.ndarray, labels: np.ndarray) -> Calibration:
+def fit_calibration(logits: np.ndarray, labels: np.ndarray, *, bias: bool = True) -> Calibration:
     """A temperature, and a bias for each class that undoes oversampling or follows a site's case mix.
 
     A unit normal prior on each keeps them finite when rows are few, separable or lack a class.
@@ -29,13 +29,14 @@ def fit_calibration(logits: np.ndarray, labels: np.ndarray) -> Calibration:
     def cost(values: np.ndarray) -> float:
         return log_loss(logits / np.exp(values[0]) + values[1:], labels) + float(values @ values) / (2 * len(labels))
 
-    best = minimize(cost, np.zeros(1 + logits.shape[1]), method="L-BFGS-B").x
+    bounds = [(None, None), *[(None, None) if bias else (0, 0)] * logits.shape[1]]
+    best = minimize(cost, np.zeros(len(bounds)), method="L-BFGS-B", bounds=bounds).x
     return Calibration(temperature=float(np.exp(best[0])), bias=best[1:].tolist())
 
 
-def calibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def calibrated(logits: np.ndarray, labels: np.ndarray, *, bias: bool = True) -> np.ndarray:
     """Logits after a calibration to their own labels, so that models of unlike scales can be compared."""
-    fitted = fit_calibration(logits, labels)
+    fitted = fit_calibration(logits, labels, bias=bias)
     return logits / fitted.temperature + fitted.bias
 
 

@@ -113,15 +113,16 @@ def preprocess(study: Study, store: Store, plan_key: str) -> Result:
 def oversample(study: Study, store: Store, plan_key: str, prepared_key: str, job_name: str) -> Result:
     """Write the job `<round>/<candidate>`. It holds the plan for oversampling; each fit resamples its own rows."""
     round_name, _, candidate = job_name.rpartition("/")
-    recipe, data = study.recipes[candidate], Prepared(store, prepared_key)
+    recipe, data, plan = study.recipes[candidate], Prepared(store, prepared_key), load_plan(store, plan_key)
     job = Job(
         name=candidate,
         recipe=recipe,
         prepared=prepared_key,
-        folds=load_plan(store, plan_key).round(round_name).folds,
+        folds=plan.round(round_name).folds,
         oversample=study.oversample_of(recipe),
         seed=study.seed,
         code=digest(code_digest(*_TRAINING_CODE), weights_digests(recipe, store)),
+        refit=plan.scheme == "patients",
     )
     before = np.bincount(data.labels[job.task(data, 0, "").train], minlength=data.classes)
     after = target_counts(before, job.oversample)

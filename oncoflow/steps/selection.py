@@ -89,10 +89,12 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
         logits = np.mean([[trainings[name].logits[row] for row in rows] for name in names], axis=0)
         return logits, np.array([study.classes.index(plan.table.rows[row].label) for row in rows])
 
+    # Leaving out one of few patients tilts the training mix against that patient's classes. A bias would learn that.
+    bias = plan.scheme != "patients"
     standings = []
     for candidate in study.candidates:
         logits, labels = predictions(study.members(candidate), list(trainings))
-        logits = calibrated(logits, labels)
+        logits = calibrated(logits, labels, bias=bias)
         accuracy = float((logits.argmax(1) == labels).mean())
         standings.append(
             Standing(candidate=candidate, images=len(labels), log_loss=log_loss(logits, labels), accuracy=accuracy)
@@ -101,7 +103,7 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
 
     names = study.members(standings[0].candidate)
     logits, labels = predictions(names, names)
-    calibration = fit_calibration(logits, labels)
+    calibration = fit_calibration(logits, labels, bias=bias)
     signals = {
         row: own | {"novelty": float(np.mean([trainings[name].signals[row]["novelty"] for name in names]))}
         for row, own in trainings[names[0]].signals.items()

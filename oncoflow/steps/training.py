@@ -81,18 +81,21 @@ def train(store: Store, job_key: str, search_key: str) -> Result:
             task = job.task(data, fold, f"Training {job.name}, fit {fold + 1} of {len(folds)}")
             return family.fit(replace(task, checkpoints=job.checkpoints(store, recipe, fold)))
 
+        rows = [row for fold in job.folds for row in fold]
         try:
-            fits = [fitted(fold) for fold in range(len(folds))]
+            kept = fits = [fitted(fold) for fold in range(len(folds))]
+            if job.refit:
+                task = replace(job.task(data, 0, f"Refitting {job.name} on all"), train=data.positions(rows))
+                kept = [family.fit(replace(task, checkpoints=job.checkpoints(store, recipe, len(job.folds))))]
         except Diverged:
             raise OncoflowError(f"Training {job.name} diverged. Lower its learning_rate.") from None
-        rows = [row for fold in job.folds for row in fold]
         ends = np.cumsum([len(fold) for fold in job.folds])
-        embeddings = family.embeddings(fits, data.positions(rows))
+        embeddings = family.embeddings(kept, data.positions(rows))
         novelty, distances = fit_novelty(embeddings, np.split(np.arange(len(rows)), ends[:-1]))
         (folder / MEMBER).mkdir()
         novelty.save(folder / MEMBER)
         Training(
-            member=family.export(job.name, fits, folder / MEMBER),
+            member=family.export(job.name, kept, folder / MEMBER),
             recipe=recipe,
             search=search,
             curves=[fit.curve for fit in fits],
@@ -101,7 +104,7 @@ def train(store: Store, job_key: str, search_key: str) -> Result:
                 row: tone(data.images[at]) | {"novelty": distance}
                 for row, at, distance in zip(rows, data.positions(rows), distances.tolist(), strict=True)
             },
-            importances=family.importances(fits, data.positions(rows)),
+            importances=family.importances(kept, data.positions(rows)),
         ).save(folder / "training.json")
 
     key = f"work/members/{digest(job, search)[:32]}"

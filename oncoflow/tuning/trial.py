@@ -34,7 +34,10 @@ DIVERGED = "diverged"
 
 
 class Job(Record):
-    """All that fitting one candidate in one round needs. `folds` holds table rows; the first is validation."""
+    """All that fitting one candidate in one round needs. `folds` holds table rows; the first is validation.
+
+    With `refit`, the model to keep is one more fit, on all folds: among few patients, none can be spared.
+    """
 
     name: str
     recipe: Single
@@ -43,6 +46,7 @@ class Job(Record):
     oversample: Oversample
     seed: int
     code: str
+    refit: bool = False
 
     @property
     def key(self) -> str:

@@ -10,6 +10,7 @@ import torch
 
 from oncoflow.bundle.answers import probabilities
 from oncoflow.bundle.calibration import log_loss
+from oncoflow.bundle.classifiers import Classifier
 from oncoflow.bundle.members import load_member
 from oncoflow.bundle.model import Model
 from oncoflow.bundle.novelty import embed
@@ -141,6 +142,20 @@ def test_gradients_come_from_the_same_network_or_are_refused(model, name):
         network(torch.from_numpy(case.image[None]))[0][0].detach(), case.forward.logits, atol=1e-3
     )
     assert case.probabilities.sum() == pytest.approx(1)
+
+
+def test_a_refit_learns_from_every_fold_and_is_judged_by_the_fits_that_did_not(bench):
+    study = study_with(bench, "svm")
+    job = Job.get(bench.store, bench.job(study, "svm"))
+    search = training.tune(study, bench.store, job.key).key
+    bagged, refitted = (
+        bench.store.folder(
+            training.train(bench.store, job.model_copy(update={"refit": refit}).put(bench.store), search).key
+        )
+        for refit in (False, True)
+    )
+    assert [len(Classifier.load(folder / "member").fits) for folder in (bagged, refitted)] == [3, 1]
+    assert Training.load(bagged / "training.json").logits == Training.load(refitted / "training.json").logits
 
 
 def test_no_file_is_a_pickle(model):
