@@ -191,7 +191,8 @@ def test_limits_answer_before_the_body_is_read(strict):
     with ExitStack() as uploads:
         for _ in range(2):
             uploads.enter_context(started_upload(strict, 99))
-        wait_for(lambda: strict.post("predict", content=PNG).status_code == 429, 10)
+        wait_for(lambda: 'in_flight{verb="predict"} 2' in strict.client.get("/metrics").text)
+        assert strict.post("predict", content=PNG).status_code == 429
         assert strict.client.get("/v2/health/ready").status_code == 200
     wait_for(lambda: strict.post("predict", content=PNG).status_code == 200, 10)
 

@@ -53,6 +53,7 @@ def test_several_files_on_a_tablet(page, server):
 
 
 def test_by_keyboard_with_a_token(page, strict):
+    page.on("filechooser", lambda _: None)  # The browser takes a moment to start passing them on.
     page.goto(strict.url)
     expect(page.locator("#token")).to_be_visible()
     page.keyboard.press("Tab")
