@@ -1,6 +1,7 @@
 """KServe's model server, with its open doors shut, on a socket of our choosing."""
 
 import logging
+import warnings
 from collections.abc import Callable
 from socket import socket
 from typing import Any
@@ -49,6 +50,7 @@ def create_app(
     """KServe's V1 and V2 routes for one model, behind the guard."""
     for name in ("kserve", "kserve.trace"):
         logging.getLogger(name).disabled = True  # They log paths and exception text.
+    warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # KServe's to mend, and said on every request.
     repository = ModelRepository()
     repository.update(model)
     app = FastAPI(

@@ -30,20 +30,18 @@ def slide(
     from oncoflow.cli.display import displayed
     from oncoflow.files import check_output, output_folder
     from oncoflow.registry import find_bundle
+    from oncoflow.reports.case import maps_in
     from oncoflow.reports.tables import REPORT
     from oncoflow.steps.slides import assess_case
     from oncoflow.store import open_store
 
     check_output(out)
     loaded, files = Model(find_bundle(model, store), throughput=True), [(path, mpp) for path in slides]
+    earlier = maps_in(out)
     with displayed(), output_folder(out) as staged:
         case = assess_case(loaded, files, tile_microns, open_store(store), this_user(), staged)
-    for stale in out.glob("slide-*.*"):  # An earlier case's map must not pass for one of this case.
-        number = stale.stem.removeprefix("slide-")
-        if number.isdecimal() and stale.suffix in (".png", ".geojson"):
-            own = case["slides"][int(number) - 1 : int(number)]
-            if not own or own[0]["problem"]:
-                stale.unlink()
+    for stale in earlier - maps_in(out):  # An earlier case's map must not pass for one of this case.
+        stale.unlink(missing_ok=True)
     print(case["reason"])
     for name, area in case["areas_mm2"].items():
         print(f"  {name:<18} {area:.2f} mm²")

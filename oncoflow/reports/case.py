@@ -48,6 +48,19 @@ def write_case(folder: Path, case: dict[str, Any], parts: Sequence[Part], model:
     (folder / REPORT).write_text(page, encoding="utf-8")
 
 
+def maps_in(folder: Path) -> set[Path]:
+    """The maps that belong to the case in a folder, if there is one."""
+    try:
+        read = [
+            number
+            for number, slide in enumerate(json.loads((folder / CASE).read_bytes())["slides"], 1)
+            if "size" in slide
+        ]
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
+    return {folder / f"slide-{number}.{kind}" for number in read for kind in ("png", "geojson")}
+
+
 def _examples(parts: Sequence[Part], model: Model, scale: Scale, method: str) -> dict[str, list[dict[str, Any]]]:
     answered = [
         (number, part.survey.slide, tile, tile.probabilities)
