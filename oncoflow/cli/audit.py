@@ -92,6 +92,8 @@ def monitor(
         )
     if found.truth and found.truth["images"]:
         print(f"On {found.truth['images']:,} images with a diagnosis, accuracy is {found.truth['accuracy']:.3f}.")
+    elif found.truth:
+        print("The truth sheet has no row with both a class and the id of an image that this version answered.")
     if out:
         with output_folder(out) as staged:
             (staged / REPORT).write_text(step.page(found), encoding="utf-8")

@@ -12,6 +12,7 @@ from oncoflow.study.base import label_key
 
 MAX_CASES = 10_000
 
+_NO_VALUE = ("", "na", "n/a", "nan")
 _HEADINGS = (
     ("case", "caseid", "patient", "patientid"),
     ("slide", "slidepath", "path", "file", "filename"),
@@ -46,7 +47,7 @@ def read_cases(address: str) -> list[Case]:
                 f"Row {number} of the sheet of cases lacks its case or its slide. Fill it in, or remove it."
             )
         try:
-            mpp = float(scale.replace(",", ".")) if scale else None
+            mpp = float(scale.replace(",", ".")) if scale.lower() not in _NO_VALUE else None
         except ValueError:
             raise OncoflowError(
                 f"Row {number} of the sheet of cases has an mpp that is no number. Correct it."
