@@ -48,7 +48,7 @@ package: install
 
 # Every dependency as a file, for builds with no network: make wheels images PIP_OPTIONS=--no-index
 wheels: package
-	$(BIN)/pip download --quiet --dest build/wheels --constraint constraints.txt --requirement build/requirements.txt
+	$(BIN)/pip wheel --quiet --wheel-dir build/wheels --constraint constraints.txt --requirement build/requirements.txt
 
 # With ONCOFLOW_REGISTRY set, the images are pushed too.
 images: package
