@@ -9,8 +9,10 @@ from oncoflow.evaluation.metrics import Outcomes
 from oncoflow.evaluation.readers import beside_reader
 from oncoflow.evaluation.significance import anova, holm, paired_p
 from oncoflow.evaluation.subgroups import by_subgroup
+from oncoflow.reports.pages import render
 from oncoflow.study.analysis import Reader
 from oncoflow.study.arms import Arm
+from oncoflow.study.load import load_study
 
 CLASSES = ["benign", "malignant", "normal"]
 LABELS = np.random.default_rng(0).integers(3, size=150)
@@ -75,6 +77,15 @@ def test_a_comparison_finds_a_real_gap_and_copies_add_no_evidence():
     }
     assert found["anova"]["p"] < 0.01
     assert compared(4)["pairs"] == found["pairs"]
+    page = render(
+        "comparison.html",
+        found=found | {"includes_test_groups": True},
+        study=load_study("demo"),
+        table=None,
+        reveal=True,
+        chart="",
+    )
+    assert all(text in page for text in ("2 of 3 difference(s)", "ANOVA across the 3 candidates", "too hopeful"))
 
 
 def test_a_graded_reader():
