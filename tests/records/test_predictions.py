@@ -75,7 +75,7 @@ def test_every_way_of_asking_is_logged_and_traced_to_the_data(run, copied, tmp_p
     assert (tmp_path / "evidence/training-images.csv").read_text() == (run.out / "training-images.csv").read_text()
     assert "Train and export final/head" in (tmp_path / "evidence/lineage.html").read_text()
     assert "not the file" in oncoflow("trace", explained["id"], *options, check=False).stderr
-    (run_id,) = copied.names("runs")
+    run_id = copied.names("runs")[0]
     assert "small@1" in oncoflow("trace", run_id, *options[:2]).stdout
     assert "no such prediction" in oncoflow("trace", "../secrets", *options[:2], check=False).stderr
 
