@@ -65,9 +65,9 @@ def recalibrate(model: Model, study: Study, store: Store) -> Version:
     _check_classes(manifest.classes, study, "")
     table, rows = _unseen(model, study, store)
     scored = score_rows(model, rows, store)
-    _check_enough([item.row for item in scored if item.status != "refused"], manifest)
-    refitted = _refitted(manifest, scored, study.answers)
     answered = [item for item in scored if item.status != "refused"]
+    _check_enough([item.row for item in answered], manifest)
+    refitted = _refitted(manifest, scored, study.answers)
     refitted.reference = reference_of(
         refitted, np.array([i.logits for i in answered]), [i.signals for i in answered], [i.row for i in answered]
     )

@@ -131,8 +131,9 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
             "recipes": {name: trainings[name].recipe.model_dump(exclude={"weights", "search"}) for name in names},
         },
     )
+    rows = shared(names)
     manifest.reference = reference_of(
-        manifest, logits, [signals[row] for row in shared(names)], [plan.table.rows[row] for row in shared(names)]
+        manifest, logits, [signals[at] for at in rows], [plan.table.rows[at] for at in rows]
     )
     files = {f"{name}/{path.name}": path for name in names for path in (folders[name] / MEMBER).iterdir()}
     seen = {mark for row in found.development for mark in plan.table.rows[row].marks}
