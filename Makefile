@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+SCRATCH ?= build/bench
 BIN := $(VENV)/bin
 TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
@@ -10,7 +11,7 @@ PREFIX = $(or $(ONCOFLOW_REGISTRY:/=),localhost/oncoflow)
 TAG = $(shell $(PYTHON) -m oncoflow.cluster.images)
 BUILD = $(ENGINE) build $(BUILD_OPTIONS) --build-arg PIP_OPTIONS="$(PIP_OPTIONS)"
 
-.PHONY: install demo test lint tools package wheels images deploy test-cluster clean
+.PHONY: install demo test fuzz bench soak lint tools package wheels images deploy test-cluster clean
 
 install: $(VENV)/installed
 
@@ -25,6 +26,16 @@ demo: install
 
 test: install tools
 	$(TOOLS) $(BIN)/pytest $(PYTEST_ARGS)
+
+fuzz: install
+	$(BIN)/pytest tests/fuzz tests/serving/test_fuzz.py --hypothesis-profile long $(PYTEST_ARGS)
+
+# These two need GNU time and the real datasets. SUITES names some of the suites in benchmarks/.
+bench: install
+	$(BIN)/python -m benchmarks "$(or $(ONCOFLOW_TEST_DATA),$(error Set ONCOFLOW_TEST_DATA))" "$(SCRATCH)" $(SUITES)
+
+soak: SUITES = soak
+soak: bench
 
 # The real servers that the tests start. A test whose server is missing is skipped, except under CI.
 tools:

@@ -18,6 +18,8 @@ from oncoflow.store import Store
 
 # Far above the rounding differences between processors, and far below any change of model or preprocessing.
 TOLERANCE = 1e-3
+# The evaluation may have run in bfloat16 and the server in float32, or the reverse.
+BFLOAT16_TOLERANCE = 0.1
 
 
 class Probe(BaseModel):
@@ -25,6 +27,7 @@ class Probe(BaseModel):
 
     file: str
     probabilities: dict[str, float] | None
+    tolerance: float = TOLERANCE
 
 
 class Endpoint:
@@ -54,7 +57,7 @@ class Endpoint:
             served = self._call("predict", image)["predictions"][0]["probabilities"] or {}
             expected = probe.probabilities or {}
             gap = max((abs(served.get(name, 2) - expected.get(name, 2)) for name in served | expected), default=0)
-            if not gap <= TOLERANCE:
+            if not gap <= probe.tolerance:
                 raise OncoflowError(
                     "The staged model's predictions differ from the evaluated ones, so nothing was promoted. "
                     "Build all three images from the same source with `make images`."

@@ -29,7 +29,7 @@ from oncoflow.runs import RUN_VARIABLE, Outcome
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
-_STEP_ENVIRONMENT = {
+STEP_ENVIRONMENT = {
     EVENTS_VARIABLE: "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "PYTHONUTF8": "1",
@@ -138,7 +138,7 @@ class _Output(io.TextIOBase):
 def _contained(output: _Output) -> Iterator[_Output]:
     """Catch what the runner prints, and undo what it changes in this process."""
     original_print, environment = builtins.print, dict(os.environ)
-    os.environ |= _STEP_ENVIRONMENT
+    os.environ |= STEP_ENVIRONMENT
     logger, handler = logging.getLogger(), logging.StreamHandler(output)  # The runner tells of cache hits there.
     level = logger.level
     logger.addHandler(handler)

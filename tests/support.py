@@ -27,7 +27,7 @@ modality: phantoms
 classes: [benign, malignant, normal]
 cancer: [malignant]
 split: {folds: 3, validation: 0.25}
-preprocess: {size: 128, grey: true}
+preprocess: {size: 128, grey: true, pad: true}
 candidates:
   head:
     family: frozen-head
@@ -36,6 +36,7 @@ candidates:
     width: 24
     epochs: 12
     batch_size: 16
+    close_up: {backbone: resnet18.a1_in1k, blocks: [2], size: 64}
     search:
       learning_rate: {min: 2e-3, max: 1e-2, scale: log}
 tuning: {trials: 2}

@@ -9,17 +9,23 @@ import openvino
 FILE = "graph.xml"
 
 
+def has_bfloat16() -> bool:
+    """Whether this processor has bfloat16 instructions."""
+    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 class Graph:
     """A compiled network that takes one picture at a time, so that no answer depends on its batch.
 
-    With `throughput`, each calling thread gets its own cores; without, one call uses them all.
+    With `throughput`, each calling thread gets its own cores; without, one call uses them all. `bfloat16` takes
+    effect where the processor has it.
     """
 
-    def __init__(self, folder: Path, *, throughput: bool = False) -> None:
+    def __init__(self, folder: Path, *, throughput: bool = False, bfloat16: bool = False) -> None:
         settings = {
             "PERFORMANCE_HINT": "THROUGHPUT" if throughput else "LATENCY",
-            # Left alone, OpenVINO picks a precision by processor, and answers would differ between machines.
-            "INFERENCE_PRECISION_HINT": "f32",
+            # Left alone, OpenVINO picks a precision by processor, whether or not the network can bear it.
+            "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 and has_bfloat16() else "f32",
             "ENABLE_CPU_PINNING": False,
         }
         self._compiled = openvino.Core().compile_model(folder / FILE, "CPU", settings)

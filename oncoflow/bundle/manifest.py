@@ -17,9 +17,10 @@ from oncoflow.parallel import thread_map
 from oncoflow.study.base import Name
 from oncoflow.study.inputs import Preprocess, Tiles
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "bundle.json"
 SEEN = "seen.txt"
+CLOSE_UP = "close-up"
 
 
 class Calibration(BaseModel):
@@ -40,7 +41,7 @@ class Thresholds(BaseModel):
 
 
 class Architecture(BaseModel):
-    """Enough to rebuild a member as a torch module, with no network."""
+    """Enough to rebuild a network as a torch module, offline. `bfloat16` says that it passed its parity check."""
 
     backbone: str
     blocks: list[int]
@@ -50,6 +51,8 @@ class Architecture(BaseModel):
     width: int = 0
     batch_norm: bool = False
     copies: int = 1
+    tuned_blocks: int = 0
+    bfloat16: bool = False
 
 
 class Vector(BaseModel):
@@ -62,13 +65,18 @@ class Vector(BaseModel):
 
 
 class Member(BaseModel):
-    """One exported model, in the bundle's folder of this name: a network, or a classifier on a vector."""
+    """One exported model, in the bundle's folder of this name: a network, or a classifier on a vector.
+
+    The network of a `close_up` lies in a folder inside it.
+    """
 
     name: Name
     family: str
     architecture: Architecture | None = None
     vector: Vector | None = None
     weights_licence: str = ""
+    close_up: Architecture | None = None
+    close_up_licence: str = ""
 
     @property
     def backbone(self) -> str:
@@ -93,6 +101,11 @@ class Manifest(BaseModel):
     reference: Reference = Reference()
     provenance: dict[str, Any]
     files: dict[str, str] = {}
+
+    @property
+    def allows_bfloat16(self) -> bool:
+        """Whether its answers can differ a little between processors."""
+        return any(found and found.bfloat16 for m in self.members for found in (m.architecture, m.close_up))
 
 
 def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, Path], seen: Iterable[str]) -> str:

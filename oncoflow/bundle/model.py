@@ -8,19 +8,10 @@ import numpy as np
 
 from oncoflow.bundle.answers import Prediction, Status, defect, judge, probabilities
 from oncoflow.bundle.manifest import SEEN, read_bundle
-from oncoflow.bundle.members import load_member
+from oncoflow.bundle.members import Pass, load_member, run_parts
 from oncoflow.bundle.novelty import Novelty, embed
-from oncoflow.bundle.reference import tone
 from oncoflow.data.table import Row
 from oncoflow.images.preprocess import Window, prepare
-
-
-@dataclass(frozen=True)
-class Pass:
-    """What the members make of one prepared image: their mean logits, and each one's feature maps."""
-
-    logits: np.ndarray
-    features: list[np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -34,11 +25,7 @@ class Assessment:
     novelty: float
     status: Status
     reason: str
-
-    @property
-    def signals(self) -> dict[str, float]:
-        """What monitoring compares."""
-        return tone(self.image) | ({"novelty": round(self.novelty, 4)} if np.isfinite(self.novelty) else {})
+    signals: dict[str, float]
 
 
 class Model:
@@ -48,13 +35,12 @@ class Model:
         self.folder = folder
         self.manifest, self.digest = read_bundle(folder)
         self.version = f"{self.manifest.name}@{self.digest[:12]}"
-        self.members = [load_member(folder / found.name, found, throughput) for found in self.manifest.members]
-        self._novelties = [Novelty.load(folder / found.name) for found in self.manifest.members]
+        self.parts = [part for m in self.manifest.members for part in load_member(folder / m.name, m, throughput)]
+        self._novelties = {at: Novelty.load(part.folder) for at, part in enumerate(self.parts) if not part.is_close_up}
 
-    def forward(self, image: np.ndarray) -> Pass:
-        """Run every member on a prepared image."""
-        logits, features = zip(*(member(image) for member in self.members), strict=True)
-        return Pass(np.mean(logits, axis=0), list(features))
+    def forward(self, image: np.ndarray, aimed_as: Pass | None = None) -> Pass:
+        """Run every member on a prepared image. With `aimed_as`, close-ups show the same boxes as in that pass."""
+        return run_parts(self.parts, image, aimed_as)
 
     def chances(self, image: np.ndarray) -> np.ndarray:
         """The calibrated probabilities of a prepared image."""
@@ -62,13 +48,15 @@ class Model:
 
     def assess(self, pixels: np.ndarray) -> Assessment:
         """Assess a decoded picture."""
-        image, window = prepare(pixels, self.manifest.preprocess)
+        image, window, tone = prepare(pixels, self.manifest.preprocess)
         forward = self.forward(image)
         chances = probabilities(forward.logits, self.manifest.calibration)
-        pairs = zip(self._novelties, forward.features, strict=True)
-        novelty = float(np.mean([statistics.distance(embed(features)) for statistics, features in pairs]))
+        novelty = float(
+            np.mean([own.distance(embed(forward.looks[at].features)) for at, own in self._novelties.items()])
+        )
         status, reason = judge(chances, novelty, defect(pixels), self.manifest)
-        return Assessment(image, window, forward, chances, novelty, status, reason)
+        signals = tone | ({"novelty": round(novelty, 4)} if np.isfinite(novelty) else {})
+        return Assessment(image, window, forward, chances, novelty, status, reason, signals)
 
     def answer(self, assessment: Assessment) -> Prediction:
         """An assessment as users see it."""

@@ -45,9 +45,3 @@ def effective_errors(labels: np.ndarray, calls: np.ndarray, groups: np.ndarray, 
         effective = np.clip(right.var() / variance, patients, count) if variance > 1e-12 else patients
         table[label] = np.bincount(calls[own], minlength=classes) * effective / count
     return table.round(3).tolist()
-
-
-def tone(image: np.ndarray) -> dict[str, float]:
-    """The brightness and the contrast of a prepared image, from 0 to 1."""
-    sample = image[::2, ::2] / np.float32(255)
-    return {"brightness": round(float(sample.mean()), 4), "contrast": round(float(sample.std()), 4)}

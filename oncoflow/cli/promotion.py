@@ -1,8 +1,7 @@
 """A person's change of champion, on this machine or through the cluster that serves the study."""
 
-import getpass
-
 from oncoflow.bundle.manifest import read_bundle
+from oncoflow.cli.answers import this_user
 from oncoflow.cli.results import print_decision
 from oncoflow.errors import OncoflowError
 from oncoflow.registry import PIPELINE, Decision, Registry, Version
@@ -15,7 +14,7 @@ def change_champion(
     store: Store, version: Version, restored: Decision | None, reason: str, by: str | None, host: str | None, share: int
 ) -> None:
     """Promote a version or, given its earlier promotion, restore it."""
-    reason, by = " ".join(reason.split()), " ".join((getpass.getuser() if by is None else by).split())
+    reason, by = " ".join(reason.split()), " ".join((this_user().name if by is None else by).split())
     if not reason or by in ("", PIPELINE):
         raise OncoflowError("A change of champion needs a --reason, and a person's name in --by.")
     registry = Registry(store, version.name)

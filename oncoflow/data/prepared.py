@@ -1,5 +1,6 @@
 """Preprocessed images, ready to fit on. Rows that are only ever held out are not among them."""
 
+import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from oncoflow.data.ingest import stored_pixels
 from oncoflow.data.plan import Plan
 from oncoflow.data.table import Row
 from oncoflow.digests import code_digest, digest, file_digest
-from oncoflow.images.preprocess import merge_masks, prepare, resize_map
+from oncoflow.images.preprocess import Input, merge_masks, prepare
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
@@ -26,12 +27,13 @@ class Prepared:
         self.store = store
         self.key = key
         self._folder = store.folder(key)
-        self.images: np.ndarray = np.load(self._folder / "images.npy", mmap_mode="r")
+        self.images: np.ndarray = np.load(self._folder / "images.npy", mmap_mode="c")  # As torch needs it.
         with np.load(self._folder / "targets.npz") as targets:
             self.rows: np.ndarray = targets["rows"]
             self.labels: np.ndarray = targets["labels"]
             self.masks: np.ndarray = targets["masks"]
             self.has_mask: np.ndarray = targets["has_mask"]
+            self.tones: list[dict[str, float]] = json.loads(str(targets["tones"]))
             self.classes = int(targets["classes"])
 
     @cached_property
@@ -56,17 +58,17 @@ def prepare_images(plan: Plan, study: Study, store: Store) -> str:
     rows = [plan.table.rows[index] for index in indices]
     size = study.preprocess.size
 
-    def load(row: Row) -> tuple[np.ndarray, np.ndarray]:
-        image, window = prepare(stored_pixels(store, row.file), study.preprocess)
-        mask = lesion_mask(store, row)
-        small = resize_map(np.zeros((1, 1)) if mask is None else window.cut(mask), (MASK_SIDE, MASK_SIDE))
-        return image, np.rint(small * 255)
+    def load(row: Row) -> tuple[Input, np.ndarray | int]:
+        found, mask = prepare(stored_pixels(store, row.file), study.preprocess), lesion_mask(store, row)
+        return found, 0 if mask is None else np.rint(255 * found.window.shown(mask, MASK_SIDE))
 
     def build(folder: Path) -> None:
         images = np.lib.format.open_memmap(folder / "images.npy", "w+", np.uint8, (len(rows), size, size, 3))
         masks = np.zeros((len(rows), MASK_SIDE, MASK_SIDE), np.uint8)
-        for position, loaded in enumerate(track(thread_map(load, rows), "Preprocessing", len(rows))):
-            images[position], masks[position] = loaded
+        tones = []
+        for position, (found, mask) in enumerate(track(thread_map(load, rows), "Preprocessing", len(rows))):
+            images[position], masks[position] = found.image, mask
+            tones.append(found.tone)
         images.flush()
         labels = [study.classes.index(row.label) for row in rows]
         has_mask = [bool(row.masks) for row in rows]
@@ -76,6 +78,7 @@ def prepare_images(plan: Plan, study: Study, store: Store) -> str:
             labels=labels,
             masks=masks,
             has_mask=has_mask,
+            tones=json.dumps(tones),
             classes=len(study.classes),
         )
 

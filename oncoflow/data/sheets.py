@@ -2,14 +2,14 @@
 
 import codecs
 import csv
-import io
 import itertools
-import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 from oncoflow.errors import OncoflowError
 
@@ -17,6 +17,8 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 MAX_BYTES = 256 * 2**20
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 1_000
+MAX_CELLS = 30_000_000
+MAX_ROW_CHARACTERS = 1_000_000
 
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 30
@@ -55,41 +57,60 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], *, keep_first
 
 
 def _too_large() -> OncoflowError:
-    return OncoflowError(f"A label sheet is above {MAX_BYTES >> 20} MiB or {MAX_ROWS:,} rows. Split the data.")
+    return OncoflowError(
+        f"A sheet is above {MAX_BYTES >> 20} MiB, {MAX_ROWS:,} rows, {MAX_CELLS:,} cells or "
+        f"{MAX_ROW_CHARACTERS:,} characters in a row. Remove unused columns, or split the data."
+    )
 
 
-def _cleaned(rows: Iterable[Iterable[object]]) -> Iterable[list[str]]:
+def _cleaned(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
+    count = 0
     for number, row in enumerate(rows, 1):
-        cells = [_text(cell) for cell in itertools.islice(row, MAX_COLUMNS)]
-        if number > MAX_ROWS and any(cells):
+        cells, count = [_text(cell) for cell in row[:MAX_COLUMNS]], count + len(row)
+        # Excel may save all 1,048,576 rows of a worksheet, most of them empty.
+        if count > MAX_CELLS or number > MAX_ROWS * (1 if any(cells) else 2):
             raise _too_large()
         yield cells
 
 
 def _text(cell: object) -> str:
     text = "" if cell is None else str(cell).replace("\xa0", " ").strip().strip("\u200b\ufeff")
-    return re.sub(r"^(\d+)\.0$", r"\1", text)  # Spreadsheets and pandas save the id 7 as 7.0.
+    # Spreadsheets and pandas save the id 7 as 7.0.
+    return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 def _separated(path: Path) -> Iterable[Iterable[list[str]]]:
-    data = path.read_bytes()
     # Excel's "Unicode text" is marked UTF-16. Its plain CSV is in a code page that the file does not
     # name: such bytes become U+FFFD, and labels.py stops if a cell that it needs has one.
-    marked = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if marked else "utf-8-sig", errors="replace")
+    with path.open("rb") as file:
+        encoding = "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    opened = partial(path.open, encoding=encoding, errors="replace", newline="")
+    with opened() as text:
+        quotes = sum(part.count('"') for part in iter(partial(text.read, 2**20), ""))
 
-    def rows(separator: str) -> Iterable[list[str]]:
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-        try:
-            for row in reader:
-                # An open quote swallows every later row into one cell.
-                if row and row[-1].count("\n") > 1 and text.count('"') % 2:
-                    raise csv.Error
-                yield row
-        except csv.Error:
-            raise OncoflowError(
-                f"A label sheet has a quote left open before line {reader.line_num}. Close it."
-            ) from None
+    def rows(separator: str) -> Iterator[list[str]]:
+        room = MAX_ROW_CHARACTERS
+
+        def lines(text: IO[str]) -> Iterator[str]:
+            nonlocal room
+            while line := text.readline(room + 1):
+                if (room := room - len(line)) < 0:
+                    raise _too_large()
+                yield line
+
+        with opened() as text:
+            reader = csv.reader(lines(text), delimiter=separator, skipinitialspace=True)
+            try:
+                for row in reader:
+                    # An open quote swallows every later row into one cell.
+                    if quotes % 2 and row and row[-1].count("\n") > 1:
+                        raise csv.Error
+                    room = MAX_ROW_CHARACTERS
+                    yield row
+            except csv.Error:
+                raise OncoflowError(
+                    f"A label sheet has a quote left open before line {reader.line_num}. Close it."
+                ) from None
 
     return (_cleaned(rows(separator)) for separator in _SEPARATORS)
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from oncoflow.bundle.model import Assessment, Model, Pass
+from oncoflow.bundle.members import Pass
+from oncoflow.bundle.model import Assessment, Model
 from oncoflow.data.table import Row
 from oncoflow.explain import measures
 from oncoflow.explain.explainer import method_function
@@ -70,7 +71,7 @@ class ExplanationScores:
         for method, values in maps.items():
             tally = self.tallies[method]
             if lesion is not None:
-                tally.hits.append(measures.peak_in_lesion(values, case.window.cut(lesion)))
+                tally.hits.append(measures.peak_in_lesion(case.window.paste(values), lesion))
                 tally.centre_hits.append(measures.centre_in_lesion(lesion))
             if sampled:
                 curves = measures.deletion_and_insertion(case.image, values, lambda image: model.chances(image)[target])
@@ -118,11 +119,13 @@ class ExplanationScores:
             self.examples.append(Example(row.label, predicted, case.probabilities.max(), thumbnail(pixels), overlays))
 
 
-def _remembered(model: Model, passes: dict[bytes, Pass], image: np.ndarray) -> Pass:
+def _remembered(
+    model: Model, passes: dict[tuple[bytes, bool], Pass], image: np.ndarray, aimed_as: Pass | None = None
+) -> Pass:
     """The randomised heads meet the same perturbed images as the trained ones, so the trunks run once for both."""
-    key = image.tobytes()
+    key = image.tobytes(), aimed_as is None
     if key not in passes:
-        passes[key] = model.forward(image)
+        passes[key] = model.forward(image, aimed_as)
     return passes[key]
 
 

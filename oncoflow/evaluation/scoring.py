@@ -13,7 +13,7 @@ from oncoflow.bundle.model import Model
 from oncoflow.data.ingest import stored_pixels
 from oncoflow.data.prepared import lesion_mask
 from oncoflow.data.table import Row
-from oncoflow.endpoint import Probe
+from oncoflow.endpoint import BFLOAT16_TOLERANCE, TOLERANCE, Probe
 from oncoflow.evaluation.metrics import Outcomes, summarise
 from oncoflow.evaluation.readers import beside_reader
 from oncoflow.evaluation.subgroups import by_subgroup
@@ -69,7 +69,11 @@ def write_probes(folder: Path, model: Model, rows: Sequence[Row], store: Store) 
     by_class = [[row for row in by_size if row.label == label] for label in model.manifest.classes]
     files = [row.file for turn in zip_longest(*by_class) for row in turn if row][:_PROBES]
     answers = (model.answer(model.assess(stored_pixels(store, file))) for file in files)
-    probes = [Probe(file=file, probabilities=found.probabilities) for file, found in zip(files, answers, strict=True)]
+    tolerance = BFLOAT16_TOLERANCE if model.manifest.allows_bfloat16 else TOLERANCE
+    probes = [
+        Probe(file=file, probabilities=found.probabilities, tolerance=tolerance)
+        for file, found in zip(files, answers, strict=True)
+    ]
     (folder / PROBES).write_bytes(to_json(probes))
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from oncoflow.explain.subject import blurred
-from oncoflow.images.preprocess import resize_map
 
 # Finer at the start: a lesion is a small part of a picture.
 SHARES = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1)
@@ -15,10 +14,9 @@ SHARES = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1)
 
 def peak_in_lesion(values: np.ndarray, lesion: np.ndarray) -> bool:
     """Whether the map's highest point lies in the lesion. A flat top counts by its middle; a flat map misses."""
-    full = resize_map(values, lesion.shape)
-    if full.max() <= max(full.min(), 0):
+    if values.max() <= max(values.min(), 0):
         return False
-    top = np.argwhere(full >= full.max() * (1 - 1e-6))
+    top = np.argwhere(values >= values.max() * (1 - 1e-6))
     return bool(lesion[tuple(top[np.square(top - top.mean(0)).sum(1).argmin()])])
 
 

@@ -2,7 +2,7 @@
 
 A region is absent when its cells hold the features of the blurred picture. The trunks therefore
 run twice, and shap's hundreds of evaluations cost only the heads. Hand-made features have no
-maps, so for them the region's pixels are blurred.
+maps, so for them the region's pixels are blurred. A close-up stays aimed where it was.
 """
 
 import numpy as np
@@ -22,17 +22,18 @@ EVALUATIONS = 200
 def shapley(subject: Subject, case: Assessment, target: int) -> np.ndarray:
     """Each pixel's share of the class's probability. The map sums to its rise over the blurred picture's."""
     background = blurred(case.image)
-    present, absent = as_batch(case.forward), as_batch(subject.forward(background))
+    present, absent = as_batch(case.forward), as_batch(subject.forward(background, case.forward))
 
     def probability(switches: np.ndarray) -> np.ndarray:
         grid = torch.tensor(switches, dtype=torch.float32).view(-1, 1, GRID, GRID)
         features = []
-        for head, on, off in zip(subject.heads, present, absent, strict=True):
+        for head, look, on, off in zip(subject.heads, case.forward.looks, present, absent, strict=True):
             if isinstance(head, FeatureModel) and not head.spatial:
                 kept = functional.interpolate(grid, case.image.shape[:2]).permute(0, 2, 3, 1).numpy() > 0
                 features.append(torch.tensor(np.stack([*map(head.extract, np.where(kept, case.image, background))])))
             else:
-                share = functional.adaptive_avg_pool2d(grid, (on.shape[2], on.shape[3])).permute(0, 2, 3, 1)
+                down, across = (_overlaps(start, look.box.side, on.shape[2]) for start in (look.box.top, look.box.left))
+                share = (down @ grid @ across.T).permute(0, 2, 3, 1)
                 features.append(off.permute(0, 2, 3, 1).lerp(on.permute(0, 2, 3, 1), share).permute(0, 3, 1, 2))
         return subject.chances(features)[:, target]
 
@@ -40,3 +41,11 @@ def shapley(subject: Subject, case: Assessment, target: int) -> np.ndarray:
     values = explainer(np.ones((1, GRID, GRID, 1)), max_evals=EVALUATIONS, batch_size=8, silent=True).values
     cells = values.reshape(GRID, GRID)
     return resize_map(cells, case.image.shape[:2]) * (cells.size / case.image[..., 0].size)
+
+
+def _overlaps(start: float, length: float, cells: int) -> torch.Tensor:
+    """Cells × regions: along one side of a box, the share of each cell that lies in each region."""
+    edges, regions = torch.linspace(start, start + length, cells + 1)[:, None], torch.linspace(0, 1, GRID + 1)
+    regions[0], regions[-1] = -1, 2  # A cell beyond the image goes with the nearest region.
+    shared = (edges[1:].minimum(regions[1:]) - edges[:-1].maximum(regions[:-1])).clamp(min=0)
+    return shared / shared.sum(1, keepdim=True)

@@ -1,11 +1,13 @@
 """A picture to a model's input, and a map over that input back to the picture."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from oncoflow.images.harmonise import harmonised
 from oncoflow.study.inputs import Preprocess
 
 
@@ -16,6 +18,7 @@ class Window:
     shape: tuple[int, int]
     rows: slice
     columns: slice
+    padded: bool = False
 
     @classmethod
     def of(cls, pixels: np.ndarray, top: float, bottom: float, left: float, right: float) -> "Window":
@@ -32,35 +35,71 @@ class Window:
         """This part of the picture, or of its mask."""
         return pixels[self.rows, self.columns]
 
+    def place(self, side: int) -> tuple[slice, slice]:
+        """Its rows and columns in a model's square input. With padding, it lies at the top and in the middle."""
+        height, width = (part.stop - part.start for part in (self.rows, self.columns))
+        down, across = (
+            max(1, round(side * own / max(height, width))) if self.padded else side for own in (height, width)
+        )
+        return slice(0, down), slice((side - across) // 2, (side - across) // 2 + across)
+
+    def shown(self, mask: np.ndarray, side: int) -> np.ndarray:
+        """A picture's mask as it lies over the model's input."""
+        square = np.zeros((side, side), np.float32)
+        inside = square[self.place(side)]
+        inside[:] = resize_map(self.cut(mask), inside.shape)
+        return square
+
     def paste(self, values: np.ndarray, *, keep_sum: bool = False) -> np.ndarray:
-        """A map over the model's input, at its place in the picture. What the model never saw is zero."""
-        full = np.zeros(self.shape, np.float32)
+        """A map over the model's input, at its place in the picture. What the model never saw is zero.
+
+        With `keep_sum`, whatever lies on the padding is spread evenly.
+        """
+        full, unpadded = np.zeros(self.shape, np.float32), values[self.place(len(values))]
         inside = self.cut(full)
-        inside[:] = resize_map(values, inside.shape) * (values.size / inside.size if keep_sum else 1)
+        inside[:] = resize_map(unpadded, inside.shape)
+        if keep_sum:
+            inside[:] = (inside * unpadded.size + values.sum() - unpadded.sum()) / inside.size
         return full
 
 
-def prepare(pixels: np.ndarray, settings: Preprocess) -> tuple[np.ndarray, Window]:
-    """A picture's window, stretched to a square and filtered, as size × size × 3 bytes."""
-    margin = (1 - settings.centre_share) / 2 if settings.crop == "centre" else 0
+class Input(NamedTuple):
+    """A model's input as size × size × 3 bytes, and the brightness and contrast that it had before harmonising."""
+
+    image: np.ndarray
+    window: Window
+    tone: dict[str, float]
+
+
+def prepare(pixels: np.ndarray, settings: Preprocess) -> Input:
+    """A picture's window, resized, filtered, harmonised and padded as the settings ask."""
+    size, margin = settings.size, (1 - settings.centre_share) / 2 if settings.crop == "centre" else 0
     window = Window.of(pixels, margin, 1 - margin, margin, 1 - margin)
     if settings.crop == "contour":
         from oncoflow.images.filters import largest_contour
 
-        window = Window.of(pixels, *largest_contour(_square(pixels, settings), settings.contour_edges))
-    return _square(window.cut(pixels), settings), window
+        square = np.asarray(_resized(pixels, (size, size), settings).convert("RGB"))
+        window = Window.of(pixels, *largest_contour(square, settings.contour_edges))
+    window = replace(window, padded=settings.pad)
+    rows, columns = window.place(size)
+    image = _resized(window.cut(pixels), (columns.stop - columns.start, rows.stop), settings)
+    sample = np.asarray(image)[::2, ::2] / np.float32(255)
+    tone = {"brightness": round(float(sample.mean()), 4), "contrast": round(float(sample.std()), 4)}
+    canvas = Image.new(image.mode, (size, size))
+    canvas.paste(harmonised(image) if settings.harmonise else image, (columns.start, 0))
+    return Input(np.array(canvas.convert("RGB")), window, tone)
 
 
-def _square(pixels: np.ndarray, settings: Preprocess) -> np.ndarray:
+def _resized(pixels: np.ndarray, size: tuple[int, int], settings: Preprocess) -> Image.Image:
     image = Image.fromarray(pixels)
     if settings.grey:
         image = image.convert("L")
-    image = image.resize((settings.size,) * 2, Image.Resampling.BILINEAR)
+    image = image.resize(size, Image.Resampling.BILINEAR)
     if settings.filters:
         from oncoflow.images.filters import filtered  # scipy loads only for the models that need it.
 
         image = Image.fromarray(filtered(np.asarray(image), settings.filters))
-    return np.array(image.convert("RGB"))
+    return image
 
 
 def merge_masks(masks: Sequence[np.ndarray]) -> np.ndarray:

@@ -20,8 +20,7 @@ class DeepFeaturesFamily(ShallowFamily[DeepFeatures]):
     """No label reaches the trunk, so every fold and candidate shares its features and its exported graph."""
 
     def extract(self) -> np.ndarray:
-        # Exact, since a rounded feature can fall on the other side of a tree's threshold.
-        return np.moveaxis(feature_maps(self.recipe, self.data, exact=True), -1, 2)
+        return np.moveaxis(feature_maps(self.recipe, self.data), -1, 2)
 
     def feature_names(self) -> list[str]:
         channels = self.maps.shape[2]

@@ -60,7 +60,7 @@ def descend(
             torch.manual_seed(rng.integers(2**31))
             batches, total = np.array_split(rng.permutation(len(rows)), steps), torch.zeros((), device=device)
             model.train()
-        with mixed_precision(device, on_cpu=isinstance(recipe, FineTune)):
+        with mixed_precision(device, on_cpu=isinstance(recipe, FineTune) and recipe.bfloat16):
             loss = loss_of(rows[batches[step % steps]], altered[batches[step % steps]])
         learner.step(loss)
         total += loss.detach()

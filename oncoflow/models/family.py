@@ -36,7 +36,10 @@ class Epoch(BaseModel):
 
 @dataclass(frozen=True)
 class Task:
-    """One fit: positions in the prepared data. `report` hears of each epoch. The fit pauses after `share` of them."""
+    """One fit: positions in the prepared data. `report` hears of each epoch. The fit pauses after `share` of them.
+
+    `common_seed` is the same for all fits of a job.
+    """
 
     train: np.ndarray
     validation: np.ndarray
@@ -46,6 +49,7 @@ class Task:
     report: Callable[[Epoch], None] = lambda epoch: None
     checkpoints: Checkpoints | None = None
     share: float = 1
+    common_seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,10 @@ class Family(Generic[R]):
     def fit(self, task: Task) -> Fit:
         """Fit on `task.train` alone."""
         raise NotImplementedError
+
+    def finish(self, tasks: list[Task], fits: list[Fit]) -> list[Fit]:
+        """Add to a job's fits whatever builds on their out-of-fold answers. A search does without it."""
+        return fits
 
     def embeddings(self, fits: list[Fit], positions: np.ndarray) -> np.ndarray:
         """What the exported model's refusal check would see of these images."""

@@ -1,5 +1,6 @@
 """Fine-tuning a network, whole or in its last layers."""
 
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,10 @@ from oncoflow.bundle.manifest import Architecture, Member
 from oncoflow.bundle.novelty import embed
 from oncoflow.models.augment import Changes
 from oncoflow.models.descent import criterion, descend, in_batches
-from oncoflow.models.device import best_device
+from oncoflow.models.device import best_device, resident
 from oncoflow.models.family import Family, Fit, Task
 from oncoflow.models.heads import Bag, PooledHead
-from oncoflow.models.network import Network, export_network
+from oncoflow.models.network import Network, export_network, parity_sample
 from oncoflow.models.trunk import Trunk
 from oncoflow.study.recipe import FineTune
 
@@ -46,8 +47,7 @@ class FineTuneFamily(Family[FineTune]):
 
     def export(self, name: str, fits: list[Fit], folder: Path) -> Member:
         network = fits[0].model
-        export_network(network, self.data.images[:2], folder)
-        trunk = network.trunk
+        trunk, samples = network.trunk, self.data.images[parity_sample(self.data.images)]
         architecture = Architecture(
             backbone=self.recipe.backbone,
             blocks=trunk.blocks,
@@ -56,8 +56,13 @@ class FineTuneFamily(Family[FineTune]):
             channels=trunk.shape()[0],
             width=self.recipe.dense,
             batch_norm=self.recipe.batch_norm,
+            bfloat16=export_network(network, samples, folder, self.recipe.bfloat16),
         )
         return Member(name=name, family=self.recipe.family, architecture=architecture, weights_licence=trunk.licence)
 
+    @cached_property
+    def _pixels(self) -> torch.Tensor:
+        return resident(self.data.images)
+
     def _images(self, batch: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(self.data.images[batch]).to(best_device())
+        return self._pixels[batch].to(best_device())

@@ -85,8 +85,15 @@ class Bag(nn.Module):
         self.last_maps = nn.Identity()  # The layer that Grad-CAM reads.
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        maps = self.last_maps(torch.cat([head.maps(features) for head in self.members], 1))
-        parts = zip(self.members, maps.chunk(len(self.heads), 1), strict=True)
+        return self.classify(self.maps(features))
+
+    def maps(self, features: torch.Tensor) -> torch.Tensor:
+        """Each head's last maps, side by side."""
+        return torch.cat([head.maps(features) for head in self.members], 1)
+
+    def classify(self, maps: torch.Tensor) -> torch.Tensor:
+        """The logits of those maps."""
+        parts = zip(self.members, self.last_maps(maps).chunk(len(self.heads), 1), strict=True)
         logits = torch.stack([head.classify(part) for head, part in parts]).mean(0)
         return logits - logits.mean(1, keepdim=True)
 

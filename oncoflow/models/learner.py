@@ -10,7 +10,7 @@ from torch.optim import lr_scheduler
 
 from oncoflow.models.device import best_device, half_type
 from oncoflow.models.family import Epoch
-from oncoflow.study.recipe import Gradient
+from oncoflow.study.recipe import FrozenHead, Gradient
 
 Tensors = dict[str, torch.Tensor]
 
@@ -20,7 +20,7 @@ class Learner:
 
     def __init__(self, model: nn.Module, recipe: Gradient, steps: int) -> None:
         self._model, self._recipe, self._steps = model, recipe, steps
-        self.optimiser = _optimiser([weight for weight in model.parameters() if weight.requires_grad], recipe)
+        self.optimiser = _optimiser(_groups(model, recipe), recipe)
         self._schedule = _schedule(self.optimiser, recipe, steps)
         device = best_device()
         self._scaler = torch.amp.GradScaler(device.type, enabled=half_type(device) == torch.float16)
@@ -91,7 +91,19 @@ def _copied(tensors: Tensors) -> Tensors:
     return {name: value.to("cpu", copy=True).contiguous() for name, value in tensors.items()}
 
 
-def _optimiser(weights: list[nn.Parameter], recipe: Gradient) -> torch.optim.Optimizer:
+def _groups(model: nn.Module, recipe: Gradient) -> list[dict[str, Any]]:
+    """The weights that learn, by learning rate. Pretrained blocks under a new head take smaller steps than it does."""
+    groups: dict[float, list[nn.Parameter]] = {}
+    for name, weight in model.named_parameters():
+        is_tuned = isinstance(recipe, FrozenHead) and name.startswith("tuned.")
+        if weight.requires_grad:
+            groups.setdefault(getattr(recipe, "tuned_learning_rate" if is_tuned else "learning_rate"), []).append(
+                weight
+            )
+    return [{"params": weights, "lr": rate} for rate, weights in groups.items()]
+
+
+def _optimiser(weights: list[dict[str, Any]], recipe: Gradient) -> torch.optim.Optimizer:
     if recipe.optimiser == "adamax":
         return torch.optim.Adamax(weights, recipe.learning_rate, weight_decay=recipe.weight_decay)
     kind = torch.optim.AdamW if recipe.optimiser == "adamw" else torch.optim.Adam
@@ -102,7 +114,8 @@ def _schedule(optimiser: torch.optim.Optimizer, recipe: Gradient, steps: int) ->
     """`plateau` advances by the epoch, and every other schedule by the batch."""
     match recipe.schedule:
         case "one-cycle":
-            return lr_scheduler.OneCycleLR(optimiser, recipe.learning_rate, max(4, recipe.epochs * steps))
+            peaks = [group["lr"] for group in optimiser.param_groups]
+            return lr_scheduler.OneCycleLR(optimiser, peaks, max(4, recipe.epochs * steps))
         case "cosine":
             return lr_scheduler.CosineAnnealingLR(optimiser, recipe.epochs * steps)
         case "step":

@@ -1,26 +1,31 @@
 """A timm backbone that takes prepared images and gives feature maps."""
 
 import math
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import timm
 import torch
+from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 from torch.nn import functional
 
 from oncoflow.data.prepared import Prepared
-from oncoflow.digests import code_digest, digest
+from oncoflow.digests import code_digest, digest, file_digest
 from oncoflow.errors import OncoflowError
-from oncoflow.models.weights import weights_digests, weights_file
-from oncoflow.study.recipe import Backbone
+from oncoflow.images.preprocess import resize_map
+from oncoflow.models.tuned_blocks import TunedBlocks
+from oncoflow.models.weights import weights_file
+from oncoflow.study.recipe import Pretrained
 
 
 class Trunk(nn.Module):
     """Batch × size × size × 3, from 0 to 255, to batch × channels × height × width.
 
-    The maps are the network's last or, given `blocks`, those stages' side by side.
+    The maps are the network's last or, given `blocks`, those stages' side by side, and then any tuned blocks'.
     """
 
     mean: torch.Tensor
@@ -31,13 +36,14 @@ class Trunk(nn.Module):
         self.size, self.blocks = size, blocks
         self._frozen: list[nn.Module] = []
         self.network = _create(backbone, blocks, size, weights)
+        self.tuned = TunedBlocks()
         settings = self.network.pretrained_cfg
         self.licence = str(settings.get("license") or "not stated") if weights else ""
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(settings[name]).view(1, 3, 1, 1))
 
     @classmethod
-    def of(cls, recipe: Backbone, data: Prepared) -> "Trunk":
+    def of(cls, recipe: Pretrained, data: Prepared) -> "Trunk":
         """The trunk that a recipe starts from. Random weights are the same each time."""
         weights = weights_file(recipe, data.store)
         with torch.random.fork_rng(devices=[]):
@@ -70,14 +76,16 @@ class Trunk(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         batch = images.permute(0, 3, 1, 2).float()
-        if batch.shape[-1] != self.size:
-            batch = functional.interpolate(batch, (self.size, self.size), mode="bilinear", antialias=True)
+        if (side := int(batch.shape[-1])) != self.size:
+            resizing = _resizing(side, self.size).to(batch.device)
+            batch = (resizing @ batch @ resizing.T).contiguous(memory_format=torch.channels_last)
         batch = (batch - self.mean) / self.std
         if not self.blocks:
             return self._as_maps(self.network.forward_features(batch))
         maps = [self._as_maps(found) for found in self.network(batch)]
         grid = maps[-1].shape[2], maps[-1].shape[3]
-        return torch.cat([m if m.shape[2:] == grid else functional.adaptive_avg_pool2d(m, grid) for m in maps], 1)
+        maps = [m if m.shape[2:] == grid else functional.adaptive_avg_pool2d(m, grid) for m in maps]
+        return self.tuned(torch.cat(maps, 1))
 
     def _as_maps(self, features: torch.Tensor) -> torch.Tensor:
         if features.ndim == 3:  # A transformer's tokens, after its class and register tokens.
@@ -100,10 +108,31 @@ class PlainCnn(nn.Sequential):
     forward_features = nn.Sequential.forward
 
 
-def trunk_digest(recipe: Backbone, data: Prepared) -> str:
+def following_blocks(backbone: str, blocks: list[int], size: int, weights: Path | None, count: int) -> TunedBlocks:
+    """The `count` blocks of a vision transformer after the last of `blocks`. Random weights are the same each time."""
+    if not count:
+        return TunedBlocks()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = getattr(_create(backbone, [blocks[-1] + count], size, weights), "model", None)
+    if not isinstance(network, VisionTransformer):
+        raise OncoflowError(f"tuned_blocks needs a plain vision transformer, and {backbone} is none. Set it to 0.")
+    return TunedBlocks(network.blocks[blocks[-1] + 1 :], network.embed_dim)
+
+
+def trunk_digest(recipe: Pretrained, data: Prepared) -> str:
     """A digest of all that decides the trunk that a recipe starts from."""
-    size, weights = recipe.size or data.images.shape[1], weights_digests(recipe, data.store)
-    return digest(recipe.backbone, recipe.blocks, size, weights, code_digest("models/trunk.py"))
+    size, weights = recipe.size or data.images.shape[1], weights_file(recipe, data.store)
+    return digest(
+        recipe.backbone, recipe.blocks, size, weights and file_digest(weights), code_digest("models/trunk.py")
+    )
+
+
+@cache
+def _resizing(side: int, size: int) -> torch.Tensor:
+    """Bilinear resizing with antialiasing as a matrix, which OpenVINO applies ten times as fast as its own."""
+    with torch.inference_mode(False):
+        return torch.from_numpy(resize_map(np.eye(side), (size, side)))
 
 
 def _create(backbone: str, blocks: list[int], size: int, weights: Path | None) -> Any:
@@ -122,7 +151,7 @@ def _create(backbone: str, blocks: list[int], size: int, weights: Path | None) -
         network = timm.create_model(backbone, **options)
     except Exception:  # Each of timm's architectures, and safetensors, fails in its own way.
         raise OncoflowError(
-            f"timm cannot build {backbone} with these settings. Check the candidate's blocks, size and weights."
+            f"timm cannot build {backbone} so. Check the candidate's blocks, tuned_blocks, size and weights."
         ) from None
     if hasattr(network, "pre_logits"):  # VGG keeps nine tenths of its weights there, after the maps.
         network.pre_logits = nn.Identity()

@@ -9,13 +9,13 @@ from oncoflow.data.fetch import fetch_file
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.store import Store
-from oncoflow.study.recipe import Backbone, Recipe
+from oncoflow.study.recipe import Pretrained, Recipe
 
 _MAX_BYTES = 20 * 10**9
 _FILE = "model.safetensors"
 
 
-def weights_file(recipe: Backbone, store: Store) -> Path | None:
+def weights_file(recipe: Pretrained, store: Store) -> Path | None:
     """The recipe's weights on this machine, or None if it asks to start from random ones."""
     if not recipe.pretrained:
         return None
@@ -29,14 +29,13 @@ def weights_file(recipe: Backbone, store: Store) -> Path | None:
 
 def weights_digests(recipe: Recipe, store: Store) -> list[str]:
     """The digest of every weights file that the recipe or its search can start from."""
-    files = {weights_file(corner, store) for corner in recipe.corners() if isinstance(corner, Backbone)}
+    files = {weights_file(found, store) for found in recipe.backbones()}
     return sorted(file_digest(file) for file in files if file)
 
 
 def keep_weights(recipe: Recipe, store: Store) -> list[str]:
     """Copy the hub's weights for a recipe and its search into the store, and return the backbones' names."""
-    corners = [corner for corner in recipe.corners() if isinstance(corner, Backbone)]
-    names = sorted({corner.backbone for corner in corners if corner.pretrained and not corner.weights})
+    names = sorted({found.backbone for found in recipe.backbones() if found.pretrained and not found.weights})
     for name in names:
         store.build(f"weights/{name}", partial(_copy_from_hub, name))
     return names

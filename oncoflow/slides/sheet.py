@@ -1,8 +1,9 @@
 """A sheet of cases and their slides."""
 
 from pathlib import Path, PurePosixPath
+from typing import Annotated
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, TypeAdapter
 
 from oncoflow.data import sheets
 from oncoflow.data.fetch import fetch_file
@@ -12,6 +13,7 @@ from oncoflow.study.base import label_key
 
 MAX_CASES = 10_000
 
+_SCALE = TypeAdapter[float](Annotated[float, Field(gt=0, allow_inf_nan=False)])
 _NO_VALUE = ("", "na", "n/a", "nan")
 _HEADINGS = (
     ("case", "caseid", "patient", "patientid"),
@@ -47,10 +49,10 @@ def read_cases(address: str) -> list[Case]:
                 f"Row {number} of the sheet of cases lacks its case or its slide. Fill it in, or remove it."
             )
         try:
-            mpp = float(scale.replace(",", ".")) if scale.lower() not in _NO_VALUE else None
+            mpp = _SCALE.validate_python(scale.replace(",", ".")) if scale.lower() not in _NO_VALUE else None
         except ValueError:
             raise OncoflowError(
-                f"Row {number} of the sheet of cases has an mpp that is no number. Correct it."
+                f"Row {number} of the sheet of cases has an mpp that is no number above 0. Correct it."
             ) from None
         cases.setdefault(label_key(name), Case(name=name)).slides.append((_beside(address, slide), mpp))
     if not 0 < len(cases) <= MAX_CASES:

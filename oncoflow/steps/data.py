@@ -27,7 +27,15 @@ from oncoflow.tuning.trial import Job
 SHORTCUTS = "shortcuts.json"
 
 # What decides a trained member. Reports, explanations and serving can change without a new fit.
-_TRAINING_CODE = ("bundle/*.py", "data/oversample.py", "models/*.py", "steps/training.py", "study/*.py", "tuning/*.py")
+_TRAINING_CODE = (
+    "bundle/*.py",
+    "data/oversample.py",
+    "images/*.py",
+    "models/*.py",
+    "steps/training.py",
+    "study/*.py",
+    "tuning/*.py",
+)
 
 
 class Inputs(BaseModel):

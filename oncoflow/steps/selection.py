@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -17,6 +18,8 @@ from oncoflow.steps.data import load_plan
 from oncoflow.steps.training import MEMBER, Training
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
+
+_NOT_PROVENANCE: Any = {"weights": True, "search": True, "close_up": {"weights"}}
 
 
 class Standing(BaseModel):
@@ -59,20 +62,7 @@ def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]
             rounds[found.name] = _choose(study, plan, found, folders, folder / found.name)
         Selection(rounds=rounds).save(folder / "selection.json")
 
-    used = study.model_dump(
-        include={
-            "name",
-            "modality",
-            "classes",
-            "cancer",
-            "seed",
-            "preprocess",
-            "tiles",
-            "candidates",
-            "winner",
-            "answers",
-        }
-    )
+    used = study.model_dump(exclude={"data", "gate", "monitor", "cluster", "explanations", "evaluation", "compare"})
     key = f"work/selections/{digest(used, plan, members, code_digest('bundle/*.py', 'steps/selection.py'))[:32]}"
     last = Selection.load(store.build(key, build) / "selection.json").last
     return Result(key, {"winner": last.standings[0].candidate, "digest": last.digest})
@@ -128,14 +118,18 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
             "images": len(found.development),
             "seed": study.seed,
             "candidate": standings[0].candidate,
-            "recipes": {name: trainings[name].recipe.model_dump(exclude={"weights", "search"}) for name in names},
+            "recipes": {name: trainings[name].recipe.model_dump(exclude=_NOT_PROVENANCE) for name in names},
         },
     )
     rows = shared(names)
     manifest.reference = reference_of(
         manifest, logits, [signals[at] for at in rows], [plan.table.rows[at] for at in rows]
     )
-    files = {f"{name}/{path.name}": path for name in names for path in (folders[name] / MEMBER).iterdir()}
+    files = {
+        f"{name}/{path.relative_to(folders[name] / MEMBER).as_posix()}": path
+        for name in names
+        for path in (folders[name] / MEMBER).rglob("*.*")
+    }
     seen = {mark for row in found.development for mark in plan.table.rows[row].marks}
     written = write_bundle(bundle, manifest, files, seen)
     return Choice(standings=standings, members=names, digest=written, trainings=trainings)

@@ -8,13 +8,12 @@ import numpy as np
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.manifest import Member
 from oncoflow.bundle.novelty import fit_novelty
-from oncoflow.bundle.reference import tone
 from oncoflow.cluster.settings import pod_namespace
 from oncoflow.data.prepared import Prepared
 from oncoflow.data.table import Record
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
-from oncoflow.models.family import Diverged, Epoch, Fit, Importance, family_of
+from oncoflow.models.family import Diverged, Epoch, Importance, family_of
 from oncoflow.steps import Result
 from oncoflow.store import Store
 from oncoflow.study.recipe import Single
@@ -77,18 +76,19 @@ def train(store: Store, job_key: str, search_key: str) -> Result:
         family = family_of(recipe, data)
         folds = job.folds if family.out_of_fold else job.folds[:1]
 
-        def fitted(fold: int) -> Fit:
-            task = job.task(data, fold, f"Training {job.name}, fit {fold + 1} of {len(folds)}")
-            return family.fit(replace(task, checkpoints=job.checkpoints(store, recipe, fold)))
-
         rows = [row for fold in job.folds for row in fold]
+        tasks = [job.task(data, at, f"Training {job.name}, fit {at + 1} of {len(folds)}") for at in range(len(folds))]
+        if job.refit:
+            tasks.append(replace(job.task(data, 0, f"Refitting {job.name} on all"), train=data.positions(rows)))
         try:
-            kept = fits = [fitted(fold) for fold in range(len(folds))]
-            if job.refit:
-                task = replace(job.task(data, 0, f"Refitting {job.name} on all"), train=data.positions(rows))
-                kept = [family.fit(replace(task, checkpoints=job.checkpoints(store, recipe, len(job.folds))))]
+            fits = [
+                family.fit(replace(task, checkpoints=job.checkpoints(store, recipe, at)))
+                for at, task in enumerate(tasks)
+            ]
+            fits = family.finish(tasks, fits)
         except Diverged:
             raise OncoflowError(f"Training {job.name} diverged. Lower its learning_rate.") from None
+        fits, kept = fits[: len(folds)], fits[len(folds) :] or fits
         ends = np.cumsum([len(fold) for fold in job.folds])
         embeddings = family.embeddings(kept, data.positions(rows))
         novelty, distances = fit_novelty(embeddings, np.split(np.arange(len(rows)), ends[:-1]))
@@ -101,7 +101,7 @@ def train(store: Store, job_key: str, search_key: str) -> Result:
             curves=[fit.curve for fit in fits],
             logits=dict(zip(rows, np.concatenate([fit.logits for fit in fits]).tolist(), strict=False)),
             signals={
-                row: tone(data.images[at]) | {"novelty": distance}
+                row: data.tones[at] | {"novelty": distance}
                 for row, at, distance in zip(rows, data.positions(rows), distances.tolist(), strict=True)
             },
             importances=family.importances(kept, data.positions(rows)),

@@ -21,7 +21,7 @@ def _is_name(value: str) -> str:
 def _has_a_group(value: str) -> str:
     try:
         groups = re.compile(value).groups
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(f"not a regular expression ({error})") from None
     if groups != 1:
         raise ValueError("put exactly one part of the expression in parentheses")

@@ -13,7 +13,7 @@ Filter = Literal["median", "gaussian", "sharpen", "equalise", Edges]
 
 
 class Preprocess(Section):
-    """How a picture becomes a model's input: crop, resize, then the filters in order."""
+    """How a picture becomes a model's input: crop, resize, the filters in order, harmonise, pad."""
 
     size: Size = 224
     grey: bool = False
@@ -21,6 +21,8 @@ class Preprocess(Section):
     centre_share: Annotated[float, Field(ge=0.1, le=1)] = 0.875
     contour_edges: Edges = "canny"
     filters: Annotated[list[Filter], Field(max_length=16)] = []
+    harmonise: bool = False
+    pad: bool = False
 
 
 class Tiles(Section):

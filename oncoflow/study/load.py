@@ -1,6 +1,7 @@
 """A study's name or file, and the command line's changes, to a validated study."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -45,7 +46,7 @@ def load_study(study: str | dict[str, Any], *, data: str | None = None, changes:
 
 def _read(study: str, base: Path, hops: int) -> dict[str, Any]:
     shipped = shipped_studies()
-    path = shipped.get(study) or base / Path(study).expanduser()
+    path = shipped.get(study) or _absolute(study, base)
     if not path.is_file():
         raise OncoflowError(f"There is no study {study}. Give a YAML file or one of: {', '.join(shipped)}.")
     with path.open("rb") as file:
@@ -100,8 +101,17 @@ def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
     for section, key in _places_of_paths(fields):
         value = section.get(key)
         if isinstance(value, str) and value and "://" not in value:
-            section[key] = str((base / Path(value).expanduser()).resolve())
+            section[key] = str(_absolute(value, base).resolve())
     return fields
+
+
+def _absolute(path: str, base: Path) -> Path:
+    try:
+        (found := base / Path(path).expanduser()).exists()
+        str(found.resolve()).encode()
+    except (OSError, RuntimeError, ValueError):
+        raise OncoflowError(f"{path[:80]!r} is not a path that can be opened. Check its spelling.") from None
+    return found
 
 
 def _places_of_paths(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
@@ -112,19 +122,22 @@ def _places_of_paths(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], s
             yield data["tcia"], "sheet"
     for section in (fields, compare):
         if isinstance(section, dict) and isinstance(candidates := section.get("candidates"), dict):
-            yield from ((found, "weights") for found in candidates.values() if isinstance(found, dict))
+            recipes = [found for found in candidates.values() if isinstance(found, dict)]
+            networks = (*recipes, *(recipe.get("close_up") for recipe in recipes))
+            yield from ((found, "weights") for found in networks if isinstance(found, dict))
 
 
 def _explain(problem: ErrorDetails) -> str:
-    keys = [str(key) for key in problem["loc"] if not str(key).startswith(("<", "["))]
+    keys = [str(key) for key in problem["loc"] if not re.fullmatch(r"<[\w-]+>|\[key\]", str(key))]
     where = ".".join(keys)
     if problem["type"] == "extra_forbidden":
         schema = Study.model_json_schema()
         known = {"extends", "method"} | {
             key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
         }
-        close = difflib.get_close_matches(keys[-1].lower(), known - {keys[-1]}, n=1)
-        remedy = f"Did you mean {close[0]}?" if close and keys[-1] not in known else "Remove or move it."
+        key = str(problem["loc"][-1])
+        close = difflib.get_close_matches(key.lower(), known - {key}, n=1)
+        remedy = f"Did you mean {close[0]}?" if close and key not in known else "Remove or move it."
         return f"{where}: unknown key. {remedy}"
     if problem["type"] == "missing":
         return f"{where}: missing. Add it."

@@ -52,9 +52,14 @@ class Recipe(Section):
                     raise ValueError(f"search.{setting} includes {value!r}: {error.errors()[0]['msg']}") from None
         return variants
 
+    def backbones(self) -> list["Pretrained"]:
+        """Every network that this recipe or its search can start from."""
+        found = (part for corner in self.corners() for part in (corner, getattr(corner, "close_up", None)))
+        return [part for part in found if isinstance(part, Pretrained)]
+
     @model_validator(mode="after")
     def _search_fits(self) -> Self:
-        settings = sorted(type(self).model_fields.keys() - {"family", "oversample", "search"})
+        settings = sorted(type(self).model_fields.keys() - {"family", "oversample", "search", "close_up", "bfloat16"})
         for setting in self.search:
             if setting not in settings:
                 raise ValueError(f"search.{setting} is not a setting. Choose from {', '.join(settings)}")
@@ -62,8 +67,8 @@ class Recipe(Section):
         return self
 
 
-class Backbone(Recipe):
-    """A recipe that starts from a timm network."""
+class Pretrained(Section):
+    """A timm network, and the stages of it that are used."""
 
     backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")]
     pretrained: bool = True
@@ -76,6 +81,16 @@ class Backbone(Recipe):
         if self.pretrained and not self.weights and "." not in self.backbone:
             raise ValueError("give backbone with the tag of its weights, as in resnet50.a1_in1k")
         return self
+
+
+class Backbone(Pretrained, Recipe):
+    """A recipe that starts from a timm network."""
+
+
+class CloseUp(Pretrained):
+    """A second frozen backbone, which is shown only the square around what the first head finds."""
+
+    size: Size = 160
 
 
 class Gradient(Backbone):
@@ -92,6 +107,7 @@ class Gradient(Backbone):
     weight_decay: NonNegativeFloat = 0.05
     dropout: Dropout = 0.2
     label_smoothing: Dropout = 0
+    bfloat16: bool = True
 
 
 class FrozenHead(Gradient):
@@ -101,8 +117,17 @@ class FrozenHead(Gradient):
     learning_rate: PositiveFloat = 3e-3
     width: PositiveInt = 64
     mask_weight: NonNegativeFloat = 5
+    tuned_blocks: NonNegativeInt = 0
+    tuned_learning_rate: PositiveFloat = 2e-4
+    close_up: CloseUp | None = None
     views: Views = 2
     augment: Augment = Augment(flip=1)
+
+    @model_validator(mode="after")
+    def _tuned_blocks_have_an_input(self) -> Self:
+        if self.tuned_blocks and not (self.blocks and self.blocks == sorted(self.blocks)):
+            raise ValueError("tuned_blocks follow the last of blocks, so list blocks, in rising order")
+        return self
 
 
 class FineTune(Gradient):

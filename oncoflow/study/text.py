@@ -1,5 +1,6 @@
 """YAML text to plain values, within limits, with nothing dropped or reinterpreted in silence."""
 
+import re
 from typing import Any
 
 import yaml
@@ -50,7 +51,7 @@ class _Reader:
         if depth > MAX_DEPTH or self._values > MAX_VALUES:
             raise _too_large(self._origin)
         if isinstance(node, yaml.ScalarNode):
-            return None if not node.style and node.value in _NULLS else node.value
+            return None if not node.style and node.value in _NULLS else self._text(node)
         if isinstance(node, yaml.SequenceNode):
             return [self.value(item, depth + 1) for item in node.value]
         mapping = {}
@@ -58,6 +59,11 @@ class _Reader:
             if not isinstance(key, yaml.ScalarNode) or key.value in mapping:
                 line = key.start_mark.line + 1
                 raise OncoflowError(f"{self._origin}, line {line}: each key must be a name, given once.")
-            mapping[key.value] = self.value(item, depth + 1)
+            mapping[self._text(key)] = self.value(item, depth + 1)
         merged = mapping.pop("<<", None)
         return merged | mapping if isinstance(merged, dict) else mapping
+
+    def _text(self, node: yaml.ScalarNode) -> str:
+        if re.search("[\0\ud800-\udfff]", node.value):
+            raise OncoflowError(f"{self._origin}, line {node.start_mark.line + 1}: an escape gives no character.")
+        return node.value

@@ -78,7 +78,8 @@ class Job(Record):
     def task(self, data: Prepared, fold: int, title: str) -> Task:
         """The fit that validates on one fold and trains on the others."""
         train = [row for index, rows in enumerate(self.folds) if index != fold for row in rows]
-        return Task(data.positions(train), data.positions(self.folds[fold]), self.oversample, self.seed + fold, title)
+        sides = data.positions(train), data.positions(self.folds[fold])
+        return Task(*sides, self.oversample, self.seed + fold, title, common_seed=self.seed)
 
 
 class Trial(BaseModel):

@@ -21,41 +21,30 @@ data:
         The official host is offline at times. With a Kaggle login, fetch
         aryashah2k/breast-ultrasound-images-dataset and pass its zip with --data.
 
-preprocess: {size: 256, grey: true}
+# Scanners differ most in how brightness falls with depth, and in their frames. Stretching a frame to a square would
+# hide whether a lesion is taller than it is wide. The close-up is cut from this size.
+preprocess: {size: 384, grey: true, harmonise: true, pad: true}
 oversample: {method: random, ratio: 0.4}
 
 candidates:
-  dino: &head
+  dino:
     family: frozen-head
     backbone: vit_small_patch14_dinov2.lvd142m
     size: 224
-    blocks: [5, 8, 11]
-    width: 64
+    blocks: [5, 8]
+    tuned_blocks: 1
+    # BUSI's cancers are large. In a close-up all lesions have one size, and an unlike backbone makes unlike mistakes.
+    close_up: {backbone: densenet121.ra_in1k, blocks: [3]}
     epochs: 8
     batch_size: 16
     learning_rate: 1e-3
-    augment:
-      # Other scanners show the same breast darker, flatter and smaller, with the skin at the top.
-      {flip: 1, zoom: [0.7, 1.16], zoom_height: [0.64, 1.16], keep_top: true,
-       brightness: [0.55, 1.15], contrast: [0.8, 1], gamma: [0.8, 1.6]}
-  # Unlike backbones make unlike mistakes. Only the cheapest head is searched, to keep a run short.
-  convnext:
-    <<: *head
-    backbone: convnext_tiny.fb_in22k_ft_in1k
-    size: 256
-    blocks: [2]
+    views: 3
+    augment: {flip: 0.8, zoom: [0.7, 1.2], keep_top: true, brightness: [0.8, 1.15], gamma: [0.75, 1.35]}
     search:
-      learning_rate: {min: 4e-4, max: 2e-3, scale: log}
-      dropout: {min: 0.1, max: 0.4}
-  densenet:
-    <<: *head
-    backbone: densenet121.ra_in1k
-    size: 256
-    blocks: [3]
-  all:
-    ensemble: [dino, convnext, densenet]
+      learning_rate: {min: 6e-4, max: 2e-3, scale: log}
+      dropout: {min: 0.1, max: 0.3}
 
-tuning: {trials: 5}
+tuning: {trials: 4, short_run: 0.25}
 answers: {sensitivity: 0.95, min_confidence: 0.55}
 
 gate:

@@ -3,12 +3,12 @@ import pytest
 import torch
 from captum.attr import LayerGradCam
 
+from oncoflow.bundle.answers import probabilities
 from oncoflow.bundle.model import Model
 from oncoflow.data.phantoms import draw_phantom
 from oncoflow.explain import measures
 from oncoflow.explain.explainer import Explainer, method_function
 from oncoflow.explain.subject import blurred
-from oncoflow.images.preprocess import resize_map
 from oncoflow.models.network import load_network
 
 PICTURE, MASK = draw_phantom("malignant", np.random.default_rng(4))
@@ -19,21 +19,28 @@ def explainer(run):
     return Explainer(Model(run.model))
 
 
-def test_gradcam_is_captums_on_the_whole_torch_network(explainer):
-    model, member = explainer.model, explainer.model.manifest.members[0]
-    network, case = load_network(model.folder / member.name, member.architecture, 3), model.assess(PICTURE)
-    whole = LayerGradCam(lambda images: network(images)[0], network.bag.last_maps)
-    cells = whole.attribute(torch.from_numpy(case.image[None]).float(), target=1)[0, 0].detach().numpy()
-    expected = resize_map(cells, case.image.shape[:2]).clip(min=0)
+def test_gradcam_is_captums_on_the_whole_torch_networks(explainer):
+    case, expected = explainer.model.assess(PICTURE), 0
+    for part, look in zip(explainer.model.parts, case.forward.looks, strict=True):
+        network, shown = (
+            load_network(part.folder, part.architecture, 3),
+            look.box.cut(case.image, part.architecture.size),
+        )
+        whole = LayerGradCam(lambda images, network=network: network(images)[0], network.bag.last_maps)
+        cells = whole.attribute(torch.tensor(shown[None]).float(), target=1)[0, 0].detach().numpy()
+        expected += look.box.spread(cells, len(case.image))
     np.testing.assert_allclose(
-        method_function("gradcam")(explainer.subject, case, 1), expected / expected.max(), atol=1e-3
+        method_function("gradcam")(explainer.subject, case, 1),
+        expected.clip(min=0) / expected.max(),
+        atol=0.03 if explainer.model.manifest.allows_bfloat16 else 1e-3,
     )
 
 
 def test_shap_adds_up_to_the_change_in_probability(explainer):
-    case = explainer.model.assess(PICTURE)
-    change = case.probabilities[1] - explainer.model.chances(blurred(case.image))[1]
-    assert explainer.explain(PICTURE, "shap", "malignant").map.sum() == pytest.approx(change, abs=0.01)
+    model, case = explainer.model, explainer.model.assess(PICTURE[:, 10:-20])
+    absent = probabilities(model.forward(blurred(case.image), case.forward).logits, model.manifest.calibration)
+    found = explainer.explain(PICTURE[:, 10:-20], "shap", "malignant")
+    assert found.map.sum() == pytest.approx(case.probabilities[1] - absent[1], abs=0.02)
 
 
 @pytest.mark.parametrize("method", ["gradcam", "shap", "lime"])

@@ -11,7 +11,7 @@ import torch
 from oncoflow.bundle.answers import probabilities
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.classifiers import Classifier
-from oncoflow.bundle.members import load_member
+from oncoflow.bundle.members import load_member, run_parts
 from oncoflow.bundle.model import Model
 from oncoflow.bundle.novelty import embed
 from oncoflow.endpoint import Probe, local_endpoint
@@ -28,6 +28,8 @@ from tests.support import encoded, phantom, wait_for
 RECIPES = {
     "head-cnn": "family: frozen-head, backbone: resnet18.a1_in1k, blocks: [1, 2], width: 8",
     "head-vit": "family: frozen-head, backbone: test_vit, pretrained: false, blocks: [1, 3], width: 8, size: 48",
+    "close-up": "family: frozen-head, backbone: test_vit, pretrained: false, blocks: [1, 2], tuned_blocks: 2, "
+    "width: 8, size: 48, close_up: {backbone: resnet18.a1_in1k, blocks: [1], size: 32}",
     "tune-cnn": "family: fine-tune, backbone: test_resnet, pretrained: false, trainable: 0.5, optimiser: adam",
     "tune-vit": "family: fine-tune, backbone: test_vit, pretrained: false, oversample: {method: weights}",
     "plain": "family: fine-tune, backbone: plain_cnn, pretrained: false, dense: 16, batch_norm: true, head_l2: 0.01, "
@@ -39,9 +41,9 @@ RECIPES = {
 FEATURE_MODELS = ("boosted", "svm", "forest")
 
 
-def study_with(bench, *names, more=()):
+def study_with(bench, *names, more=(), bfloat16=False):
     gone = [f"candidates.{name}=null" for name in ("head", "network", "both")]
-    short = [f"candidates.{name}.epochs=2" for name in names if name not in FEATURE_MODELS]
+    short = [f"candidates.{name}={{epochs: 2, bfloat16: {bfloat16}}}" for name in names if name not in FEATURE_MODELS]
     return bench.study(
         *gone, *(f"candidates.{name}={{{RECIPES[name]}}}" for name in names), *short, "answers.refuse_beyond=99", *more
     )
@@ -91,11 +93,15 @@ def test_a_fit_is_repeatable_and_ignores_validation_targets(bench, name):
 
 
 def test_the_export_gives_the_fits_own_answers(bench, name, tmp_path):
-    family, task, fit = fit_on(bench, name, bench.prepared)
-    member = load_member(tmp_path, family.export(name, [fit], tmp_path))
-    logits, features = zip(*(member(image) for image in bench.prepared.images[task.validation]), strict=True)
-    np.testing.assert_allclose(logits, fit.logits, atol=0.01)
-    np.testing.assert_allclose(embed(np.array(features)), family.embeddings([fit], task.validation), atol=0.01)
+    job = Job.get(bench.store, bench.job(study_with(bench, name), name))
+    family, tasks = family_of(job.recipe, bench.prepared), [job.task(bench.prepared, at, "") for at in range(3)]
+    task, fit = tasks[0], family.finish(tasks, [family.fit(task) for task in tasks])[0]
+    parts = load_member(tmp_path, family.export(name, [fit], tmp_path))
+    passes = [run_parts(parts, image) for image in bench.prepared.images[task.validation]]
+    np.testing.assert_allclose([found.logits for found in passes], fit.logits, atol=0.01)
+    np.testing.assert_allclose(
+        [embed(found.looks[0].features) for found in passes], family.embeddings([fit], task.validation), atol=0.01
+    )
 
 
 def test_a_fit_never_looks_at_other_rows(bench, name):
@@ -122,7 +128,9 @@ def test_it_is_calibrated(bench, model, name):
     assert len(training.importances) == (20 if name in FEATURE_MODELS else 0)
 
 
-@pytest.mark.parametrize("name", ["plain", "boosted", "svm"], indirect=True)  # tests/serving serves a frozen head.
+@pytest.mark.parametrize(
+    "name", ["close-up", "plain", "boosted", "svm"], indirect=True
+)  # tests/serving serves a frozen head.
 def test_it_is_served(bench, model, name):
     picture = phantom()
     with local_endpoint(model.folder, "demo", bench.store.address) as endpoint:
@@ -132,15 +140,15 @@ def test_it_is_served(bench, model, name):
 
 
 def test_gradients_come_from_the_same_network_or_are_refused(model, name):
-    member, case = model.manifest.members[0], model.assess(phantom())
+    case = model.assess(phantom())
     if name in FEATURE_MODELS:
         with pytest.raises(OncoflowError, match=r"Grad-CAM needs gradients.*Use one of: shap, lime\."):
             Explainer(model).explain(phantom(), "gradcam")
         return
-    network = load_network(model.folder / member.name, member.architecture, 3)
-    np.testing.assert_allclose(
-        network(torch.from_numpy(case.image[None]))[0][0].detach(), case.forward.logits, atol=1e-3
-    )
+    for part, look in zip(model.parts, case.forward.looks, strict=True):
+        shown = look.box.cut(case.image, part.architecture.size) if part.is_close_up else case.image
+        logits = load_network(part.folder, part.architecture, 3)(torch.tensor(shown[None]))[0][0]
+        np.testing.assert_allclose(logits.detach(), look.logits, atol=1e-3)
     assert case.probabilities.sum() == pytest.approx(1)
 
 
@@ -172,7 +180,7 @@ def test_every_method_explains_it(model):
         assert np.isfinite(found.map).all()
 
 
-@pytest.mark.parametrize("names", [["head-cnn", "tune-vit"], ["head-cnn", "svm", "boosted"]])
+@pytest.mark.parametrize("names", [["close-up", "tune-vit"], ["head-cnn", "svm", "boosted"]])
 def test_an_ensemble_of_unlike_members_is_their_mean(bench, names):
     study = study_with(bench, *names, more=[f"candidates.pair={{ensemble: [{', '.join(names)}]}}", "winner=pair"])
     singles = [Model(bundle_of(bench, study_with(bench, name))).assess(phantom()).forward.logits for name in names]

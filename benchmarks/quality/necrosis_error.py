@@ -1,6 +1,6 @@
 """The error of percent necrosis on a mosaic of each patient's tiles, by the model that never saw that patient.
 
-    python benchmarks/necrosis_error.py out/osteosarcoma OSTEOSARCOMA STORE
+    python benchmarks/quality/necrosis_error.py out/osteosarcoma OSTEOSARCOMA STORE
 
 STORE is that of the run, whose `work/` still holds the model of each fold.
 """

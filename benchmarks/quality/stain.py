@@ -1,6 +1,6 @@
 """Whether stain augmentation helps on unseen patients, under their own stains and under shifted ones.
 
-    python benchmarks/stain.py OSTEOSARCOMA
+    python benchmarks/quality/stain.py OSTEOSARCOMA
 
 It fits the study's DINOv2 head with one patient left out, under three seeds. The shifts act on the optical density of
 the red, green and blue channels, which is not how the augmentation works.

@@ -1,6 +1,6 @@
 """How often the monitor alerts on windows of 100 images: a run's own test images, and another hospital's.
 
-    python benchmarks/monitor.py out/busi BUSI BREAST_USG
+    python benchmarks/quality/monitor.py out/busi BUSI BREAST_USG
 
 Windows are drawn without repeats from each set, so they overlap one another.
 """

@@ -1,6 +1,6 @@
 """The share of each kind of image that a breast ultrasound model refuses.
 
-python benchmarks/refusals.py out/busi/model "$ONCOFLOW_TEST_DATA"
+python benchmarks/quality/refusals.py out/busi/model "$ONCOFLOW_TEST_DATA"
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Bayesian against random search at equal cost, on BUSI's validation images.
 
-    python benchmarks/search.py DATA [--seeds 6] [--trials 20]
+    python benchmarks/quality/search.py DATA [--seeds 6] [--trials 20]
 
 Both tune a head on small cached feature maps, over a wide space, from the same first six points, with the same
 number of epochs. The figure is the validation log loss of the best trial so far. No test image is used.

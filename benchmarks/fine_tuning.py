@@ -1,0 +1,45 @@
+"""An epoch of the fine-tune family against a plain timm loop: 224 pixels, batches of 16, all layers learning.
+
+Ours includes its default augmentation.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.harness import Cost, row, timed
+from oncoflow.pipelines.local import STEP_ENVIRONMENT
+
+BACKBONES = ("convnext_tiny.fb_in22k_ft_in1k", "resnet50.a1_in1k", "efficientnet_b0.ra_in1k")
+IMAGES = 96
+
+
+def measure(setting):
+    for backbone in BACKBONES:
+        ours = timed(__name__, backbone, setting.scratch / "tuning", env=STEP_ENVIRONMENT)
+        theirs = timed("benchmarks.peers.timm_loop", backbone, *setting.images(IMAGES))
+        costs = (Cost(float(found.output.split()[-1]) / IMAGES, found.gigabytes) for found in (ours, theirs))
+        yield row(f"Fine-tuning {backbone.partition('.')[0]}, an image", *costs, "2 times")
+
+
+def second_epoch(backbone, scratch):
+    import numpy as np
+
+    from oncoflow.data.prepared import Prepared
+    from oncoflow.models.family import Task, family_of
+    from oncoflow.steps import data
+    from oncoflow.store import open_store
+    from oncoflow.study.load import load_study
+
+    recipe = f"candidates.timed={{family: fine-tune, backbone: {backbone}, epochs: 2}}"
+    study = load_study("demo", changes=["preprocess.size=224", "oversample.method=none", recipe])
+    store, ends = open_store(str(scratch)), []
+    plan = data.audit_and_split(study, store, "run", data.ingest(study, store, "run", "", ""))
+    family = family_of(study.recipes["timed"], Prepared(store, data.preprocess(study, store, plan.key).key))
+    rows = np.arange(IMAGES + 2)
+    family.fit(Task(rows[2:], rows[:2], study.oversample, 0, report=lambda _: ends.append(time.perf_counter())))
+    return ends[1] - ends[0]
+
+
+if __name__ == "__main__":
+    print(second_epoch(sys.argv[1], Path(sys.argv[2])))

@@ -1,0 +1,1 @@
+"""What oncoflow is timed against: PyTorch, timm, captum and KServe, used as their manuals show."""

@@ -1,0 +1,70 @@
+"""A bundle's own networks and preprocessing, in eager float32 PyTorch."""
+
+import io
+
+import numpy as np
+import torch
+from PIL import Image
+
+from oncoflow.bundle.answers import probabilities
+from oncoflow.bundle.manifest import CLOSE_UP, MANIFEST, Manifest
+from oncoflow.explain.overlay import overlay
+from oncoflow.images.boxes import Box
+from oncoflow.images.preprocess import prepare
+from oncoflow.models.network import load_network
+
+
+def opened(data):
+    image = Image.open(io.BytesIO(data))
+    return np.asarray(image if image.mode == "L" else image.convert("RGB"))
+
+
+class Eager:
+    def __init__(self, folder):
+        self.manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+        self.members = [
+            [
+                load_network(place, found, len(self.manifest.classes)).requires_grad_(False)
+                for place, found in ((folder / m.name, m.architecture), (folder / m.name / CLOSE_UP, m.close_up))
+                if found
+            ]
+            for m in self.manifest.members
+        ]
+
+    def prepared(self, data):
+        return prepare(opened(data), self.manifest.preprocess).image
+
+    @torch.inference_mode()
+    def chances(self, images):
+        """Calibrated probabilities of a batch of prepared images."""
+        return self._forward(images)[0]
+
+    def gradcam(self, data):
+        """The map and overlay of a file's predicted class, from one forward pass that also predicts."""
+        from captum.attr import LayerGradCam
+
+        pixels = opened(data)
+        image, window, _ = prepare(pixels, self.manifest.preprocess)
+        with torch.no_grad():
+            chances, looks = self._forward(image[None])
+        total = np.zeros(image.shape[:2], np.float32)
+        for bag, maps, (box,) in looks:
+            cells = LayerGradCam(bag.classify, bag.last_maps).attribute(maps.requires_grad_(), int(chances.argmax()))
+            total += box.spread(cells[0, 0].detach().numpy(), len(total))
+        values = window.paste(total.clip(min=0))
+        return values, overlay(pixels, values, signed=False)
+
+    def _forward(self, images):
+        means, looks = [], []
+        for whole, *close in self.members:
+            logits, _, maps = whole(torch.tensor(images))
+            looks.append((whole.bag, maps, [Box()] * len(images)))
+            for network in close:
+                lesions = maps.unflatten(1, (len(whole.bag.heads), -1))[:, :, -1].mean(1)
+                boxes = [Box.around(lesion) for lesion in lesions.numpy()]
+                shown = [box.cut(image, network.trunk.size) for box, image in zip(boxes, images, strict=True)]
+                own, _, maps = network(torch.tensor(np.stack(shown)))
+                logits = (logits + own) / 2
+                looks.append((network.bag, maps, boxes))
+            means.append(logits.numpy())
+        return probabilities(np.mean(means, axis=0), self.manifest.calibration), looks

@@ -1,0 +1,22 @@
+"""python -m benchmarks.peers.script MODEL predict|OUT_FOLDER FILE...: predicts in batches, or writes Grad-CAM maps."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.peers.eager import Eager
+from oncoflow.explain.overlay import png
+
+BATCH = 8
+
+model, task, files = Eager(Path(sys.argv[1])), sys.argv[2], [Path(name) for name in sys.argv[3:]]
+if task == "predict":
+    for start in range(0, len(files), BATCH):
+        print(model.chances(np.stack([model.prepared(path.read_bytes()) for path in files[start : start + BATCH]])))
+else:
+    Path(task).mkdir(exist_ok=True)
+    for path in files:
+        values, picture = model.gradcam(path.read_bytes())
+        np.save(Path(task, path.stem), values)
+        Path(task, f"{path.stem}.png").write_bytes(png(picture))

@@ -1,0 +1,53 @@
+"""What an earlier release stored still opens, whole.
+
+Each archive holds what that release wrote when it ran `tiny.yaml` on `phantoms/` and predicted `scan.png`.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import oncoflow, read_csv
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+
+
+@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda path: path.name)
+def old(request, tmp_path_factory):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
+    return folder
+
+
+def command(old, *arguments):
+    return oncoflow(*arguments, "--store", "store", cwd=old).stdout
+
+
+def test_its_champion_gives_the_same_answer_and_its_log_goes_on(old):
+    then, now = (
+        json.loads((old / "answer.json").read_text()),
+        json.loads(command(old, "predict", "tiny", "scan.png", "--json")),
+    )
+    assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-4)
+    assert (now["status"], now["model_version"]) == (then["status"], then["model_version"])
+    for answer in (then, now):
+        assert "tiny@1" in command(old, "trace", answer["id"], "--image", "scan.png", "--out", answer["id"])
+    command(old, "verify")
+
+
+def test_its_networks_are_explained(old):
+    command(old, "explain", "tiny", "scan.png", "--method", "attention", "--out", "maps")
+    assert np.load(old / "maps/scan.npy").max() > 0.5
+
+
+def test_its_split_holds_when_half_the_images_are_gone(old):
+    sides = {row["path"]: row["split"] for row in read_csv(old / "images.csv")}
+    for path in list(sides)[::2]:
+        (old / "phantoms" / path).unlink()
+    command(old, "inspect", "tiny.yaml", "--data", "phantoms", "--out", "again")
+    again = {row["path"]: row["split"] for row in read_csv(old / "again/images.csv")}
+    assert len(again) == len(sides) // 2
+    assert again.items() <= sides.items()
