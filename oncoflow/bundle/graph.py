@@ -30,10 +30,12 @@ class Graph:
         }
         self._compiled = openvino.Core().compile_model(folder / FILE, "CPU", settings)
         self._local = threading.local()
+        # OpenVINO's bindings can deadlock if a process's first two calls come from two threads at once.
+        self(np.zeros(tuple(self._compiled.input().shape)[1:], np.uint8))
 
     def __call__(self, image: np.ndarray) -> list[np.ndarray]:
         """The network's outputs for one prepared image."""
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
-        outputs = self._local.request.infer([image[None].astype(np.float32)])
+        outputs = self._local.request.infer([image[None].astype(np.float32)], share_inputs=True)
         return [output[0] for output in outputs.values()]
