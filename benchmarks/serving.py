@@ -8,7 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from benchmarks.harness import Cost, each_seconds, median_seconds, row
+from benchmarks.peers.eager import Eager, opened
 from benchmarks.servers import request_for, served
+from oncoflow.bundle.model import Model
+from oncoflow.explain.gradcam import gradcam
+from oncoflow.explain.subject import Subject
 
 CLIENTS = 8
 TARGETS = {"ready": "5 s", "one image": "3 times", "clients": "3 times", "Grad-CAM": "3 times"}
@@ -16,6 +20,7 @@ TARGETS = {"ready": "5 s", "one image": "3 times", "clients": "3 times", "Grad-C
 
 def measure(setting):
     singles = [request_for(path) for path in setting.images(160)]
+    yield gradcam_alone(setting)
     with served(setting, stock=True) as server:
         theirs = costs(server, setting, singles)
     with served(setting) as server:
@@ -34,6 +39,19 @@ def measure(setting):
             yield row(f"`:explain` by {method}, with its map", alone)
             busy = while_explaining(server, singles, body)
             yield row("`:predict` meanwhile, 95th percentile; the peer is ours when idle", busy, idle, "0.33 times")
+
+
+def gradcam_alone(setting):
+    """From decoded pixels to the map, with no file or request around it."""
+    model, eager = Model(setting.model), Eager(setting.model)
+    subject, pictures = Subject.of(model), [opened(path.read_bytes()) for path in setting.images(40)]
+
+    def ours(pixels):
+        case = model.assess(pixels)
+        return case.window.paste(gradcam(subject, case, int(case.probabilities.argmax())))
+
+    found = (Cost(median_seconds(function, pictures)) for function in (ours, eager.gradcam))
+    return row("Grad-CAM's map, in the process", *found, "3 times")
 
 
 def costs(server, setting, singles):

@@ -21,6 +21,7 @@ V2_OUTPUTS = ("id", "status", "label", "probabilities", "reason", "model_version
 
 # Far above what any valid request has, and low enough that parsing cannot fill the memory.
 _MAX_JSON_MARKS = 10_000
+_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 
 
 class Rejection(Exception):
@@ -89,7 +90,7 @@ Shape = TypeVar("Shape", bound=PredictRequest)
 
 def check_json_size(body: bytes) -> None:
     """Refuse JSON with too many values before it is parsed."""
-    if sum(body.count(mark) for mark in (b",", b"[", b"{")) > _MAX_JSON_MARKS:
+    if len(body.translate(None, _NOT_MARKS)) > _MAX_JSON_MARKS:
         raise Rejection(413, "The JSON holds too many values. Send each image as one file in base64, in small batches.")
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from oncoflow.bundle.answers import probabilities
 from oncoflow.bundle.manifest import CLOSE_UP, MANIFEST, Manifest
-from oncoflow.explain.overlay import overlay
+from oncoflow.explain.overlay import overlay, png
 from oncoflow.images.boxes import Box
 from oncoflow.images.preprocess import prepare
 from oncoflow.models.network import load_network
@@ -39,11 +39,15 @@ class Eager:
         """Calibrated probabilities of a batch of prepared images."""
         return self._forward(images)[0]
 
-    def gradcam(self, data):
-        """The map and overlay of a file's predicted class, from one forward pass that also predicts."""
+    def explained(self, data):
+        """A file's Grad-CAM map, and its overlay as a PNG."""
+        values = self.gradcam(pixels := opened(data))
+        return values, png(overlay(pixels, values, signed=False))
+
+    def gradcam(self, pixels):
+        """The map of the predicted class. captum runs only the last layers again, so one forward pass does."""
         from captum.attr import LayerGradCam
 
-        pixels = opened(data)
         image, window, _ = prepare(pixels, self.manifest.preprocess)
         with torch.no_grad():
             chances, looks = self._forward(image[None])
@@ -51,8 +55,7 @@ class Eager:
         for bag, maps, (box,) in looks:
             cells = LayerGradCam(bag.classify, bag.last_maps).attribute(maps.requires_grad_(), int(chances.argmax()))
             total += box.spread(cells[0, 0].detach().numpy(), len(total))
-        values = window.paste(total.clip(min=0))
-        return values, overlay(pixels, values, signed=False)
+        return window.paste(total.clip(min=0))
 
     def _forward(self, images):
         means, looks = [], []

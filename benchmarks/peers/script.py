@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.peers.eager import Eager
-from oncoflow.explain.overlay import png
 
 BATCH = 8
 
@@ -17,6 +16,6 @@ if task == "predict":
 else:
     Path(task).mkdir(exist_ok=True)
     for path in files:
-        values, picture = model.gradcam(path.read_bytes())
+        values, picture = model.explained(path.read_bytes())
         np.save(Path(task, path.stem), values)
-        Path(task, f"{path.stem}.png").write_bytes(png(picture))
+        Path(task, f"{path.stem}.png").write_bytes(picture)

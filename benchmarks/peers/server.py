@@ -10,7 +10,6 @@ import numpy as np
 import uvicorn
 
 from benchmarks.peers.eager import Eager
-from oncoflow.explain.overlay import png
 
 
 class Classifier(kserve.Model):
@@ -23,7 +22,7 @@ class Classifier(kserve.Model):
         return {"predictions": self.model.chances(images).tolist()}
 
     def explain(self, payload, headers=None):
-        overlays = (png(self.model.gradcam(data)[1]) for data in files_in(payload))
+        overlays = (self.model.explained(data)[1] for data in files_in(payload))
         return {"explanations": [base64.b64encode(found).decode() for found in overlays]}
 
 

@@ -1,7 +1,6 @@
 """A map drawn over its picture."""
 
-import io
-
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -24,12 +23,10 @@ def overlay(pixels: np.ndarray, values: np.ndarray, *, signed: bool) -> np.ndarr
     """An RGB picture that is tinted only where the map, of the same size, is not zero."""
     scaled = values / (np.abs(values).max() or 1)
     levels = np.rint(255 * ((scaled + 1) / 2 if signed else scaled.clip(min=0))).astype(np.uint8)
-    tint = Image.fromarray((_BLUE_RED if signed else _HEAT)[levels])
+    tint = Image.fromarray((_BLUE_RED if signed else _HEAT).take(levels, axis=0))
     return np.asarray(Image.alpha_composite(Image.fromarray(pixels).convert("RGBA"), tint).convert("RGB"))
 
 
 def png(pixels: np.ndarray) -> bytes:
     """Pixels as a PNG file, compressed for speed."""
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()
+    return cv2.imencode(".png", pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()

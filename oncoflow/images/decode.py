@@ -15,7 +15,8 @@ from oncoflow.images.faults import ImageTooLarge, SeveralFrames, UnreadableImage
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".dcm", ".dicom"})
 
-_NEW_SUBFILE_TYPE, _PHOTOMETRIC = 254, 262
+_NEW_SUBFILE_TYPE, _PHOTOMETRIC, _ORIENTATION = 254, 262, 274
+_ROWS_AT_ONCE = 64
 
 # `check_size` holds a lower limit than the one that Pillow warns about.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -70,9 +71,16 @@ def decode(data: bytes) -> Picture:
         raise UnreadableImage("The image file is damaged or cut short. Export or copy it again.") from None
     if not all(np.array_equal(frame, pixels) for frame in frames[1:]):
         raise SeveralFrames(len(frames))
-    if pixels.ndim == 3 and all(np.array_equal(pixels[..., 0], pixels[..., band]) for band in (1, 2)):
+    if pixels.ndim == 3 and all(map(_is_grey, np.array_split(pixels, 1 + len(pixels) // _ROWS_AT_ONCE))):
         pixels = pixels[..., 0]
     return Picture(np.ascontiguousarray(pixels), patient)
+
+
+def _is_grey(rows: np.ndarray) -> bool:
+    """Neighbouring samples are compared in one pass over memory. Every third pair spans two pixels, and is ignored."""
+    samples = rows.reshape(-1)
+    differs = samples[1:] != samples[:-1]
+    return np.count_nonzero(differs) == np.count_nonzero(differs[2::3])
 
 
 def _raster_frames(data: bytes) -> list[np.ndarray]:
@@ -92,7 +100,9 @@ def _raster_frames(data: bytes) -> list[np.ndarray]:
 
 def _upright_pixels(image: Image.Image) -> np.ndarray:
     white_is_zero = _tiff_tag(image, _PHOTOMETRIC, 1) == 0
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(_ORIENTATION, 1) != 1:  # Otherwise Pillow would only copy it.
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow inverts only the shallow modes by itself.
         grey = to_eight_bits(np.asarray(image))
         return 255 - grey if white_is_zero else grey

@@ -1,7 +1,7 @@
 """Takes a scanner's gain, contrast, depth compensation and speckle smoothing out of a picture.
 
-The picture is split into bands of detail, and each band is brought to a fixed strength, as Philipsen et al. (2015,
-doi:10.1109/TMI.2015.2418031) do for chest X-rays. Nothing is fitted, and no other picture is consulted.
+The picture is split into bands of detail, and each band is brought to a fixed strength.
+Nothing is fitted, and no other picture is consulted.
 """
 
 import numpy as np
