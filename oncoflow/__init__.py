@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 NOTICE = "Research software, not a medical device. Do not use it to diagnose or treat a patient."
 
