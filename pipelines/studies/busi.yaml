@@ -47,6 +47,10 @@ candidates:
 tuning: {trials: 4, short_run: 0.25}
 answers: {sensitivity: 0.95, min_confidence: 0.55}
 
+compare:
+  ablations:
+    not-harmonised: [preprocess.harmonise=false]
+
 gate:
   # The test set holds about 42 cancers, so its sensitivity swings by 0.15 with the draw. These floors lie
   # about three standard errors below the inner folds' figures: they stop a broken model, not an unlucky one.

@@ -7,6 +7,7 @@ description: EfficientNet-B7 on filtered BUSI images, with the smaller classes a
 preprocess:
   {size: 224, crop: centre, centre_share: 0.875, filters: [gaussian, sobel, equalise], harmonise: false, pad: false}
 oversample: {method: augment, ratio: 1}
+compare: {ablations: {not-harmonised: null}}
 
 candidates:
   b7:

@@ -16,9 +16,12 @@ def test_a_method_brings_its_recipes_and_leaves_the_data():
 
 def test_a_star_changes_every_recipe_and_a_name_overrules_it():
     found = load_study(
-        "busi", changes=["candidates.dino.epochs=3", "candidates.*={epochs: 2, search: {dropout: null}}"]
+        "breast-usg", changes=["candidates.dino.epochs=3", "candidates.*={epochs: 2, search: {dropout: null}}"]
     )
-    assert [(r.epochs, list(r.search)) for r in found.recipes.values()] == [(3, []), (2, ["learning_rate"]), (2, [])]
+    assert [(r.epochs, list(r.search)) for r in found.recipes.values()] == [
+        (3, ["learning_rate"]),
+        (2, ["learning_rate"]),
+    ]
 
 
 def test_mapping_a_class_takes_its_other_spellings_along():
@@ -36,8 +39,9 @@ def test_the_papers_arms():
     assert not any(c.pretrained for recipe in arms["no-pretraining"][0].recipes.values() for c in recipe.corners())
     assert {c.size for recipe in arms["low-resolution"][0].recipes.values() for c in recipe.corners()} == {128}
     assert len(arms_of(load_study("paper-vgg16-xgboost"))) == 9
-    both = arms_of(load_study("busi"))[-1].studies[0]
-    assert (both.winner, list(both.candidates)) == ("all", ["dino", "convnext", "densenet", "all"])
+    both = arms_of(load_study("breast-usg"))[-1].studies[0]
+    assert (both.winner, list(both.candidates)) == ("both", ["dino", "convnext", "both"])
+    assert [arm.studies[0].preprocess.harmonise for arm in arms_of(load_study("busi"))] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +56,7 @@ def test_the_papers_arms():
         ("compare.ablations.a=[split.seed=3]", "Arms must share them"),
         ("compare.ablations.a=[tuning.trails=3]", "arm a: .*\n.*Did you mean trials"),
         ("compare.ablations.dino=[seed=3]", "two arms named dino"),
-        ("compare.each_candidate=false", "nothing to compare"),
+        ("compare.ablations.not-harmonised=null", "nothing to compare"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_work(change, message):
