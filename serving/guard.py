@@ -5,6 +5,7 @@ import hmac
 import logging
 import traceback
 from collections import Counter
+from urllib.parse import quote
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
@@ -105,9 +106,9 @@ class Guard:
                 async def replay() -> Message:
                     return pending.pop() if pending else await receive()
 
-                # KServe shows a model the headers of a request but not its query.
-                MutableHeaders(scope=scope).setdefault(QUERY_HEADER, scope["query_string"].decode("latin-1"))
                 if self._outermost:
+                    # KServe shows a model the headers of a request but not its query.
+                    MutableHeaders(scope=scope)[QUERY_HEADER] = quote(scope["query_string"], safe="=&%+")
                     MutableHeaders(scope=scope)[IDENTITY_HEADER] = identity(scope)
                 await self._app(scope, replay, send)
         finally:

@@ -3,7 +3,7 @@
 import base64
 import json
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.fuzz.strategies import altered, spliced, words
@@ -42,6 +42,7 @@ def check(reply):
 
 
 @given(VERBS, bodies(V1), HEADERS)
+@example("explain", FILES[1], {"x-oncoflow-query": b"\xff"})
 def test_v1(server, verb, body, headers):
     check(server.post(verb, content=body, headers=headers))
 
