@@ -16,7 +16,7 @@ IMAGES = 96
 
 def measure(setting):
     for backbone in BACKBONES:
-        ours = timed(__name__, backbone, setting.scratch / "tuning", env=STEP_ENVIRONMENT)
+        ours = timed(__name__, backbone, setting.scratch / "tuning", env=STEP_ENVIRONMENT | {"PYTHONSAFEPATH": ""})
         theirs = timed("benchmarks.peers.timm_loop", backbone, *setting.images(IMAGES))
         costs = (Cost(float(found.output.split()[-1]) / IMAGES, found.gigabytes) for found in (ours, theirs))
         yield row(f"Fine-tuning {backbone.partition('.')[0]}, an image", *costs, "2 times")
