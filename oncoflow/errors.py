@@ -1,4 +1,4 @@
-"""The one exception that users are meant to read."""
+"""The exceptions that users are meant to read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,10 @@ class OncoflowError(Exception):
     def __init__(self, message: str, *, private: str = "") -> None:
         super().__init__(message)
         self.private = private
+
+
+class Unavailable(OncoflowError):
+    """A service does not answer or is overloaded, so the same request may succeed later."""
 
 
 @contextmanager

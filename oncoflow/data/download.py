@@ -13,7 +13,7 @@ import pooch
 import requests
 
 from oncoflow.digests import digest
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.files import cache_folder
 from oncoflow.progress import track
 
@@ -67,6 +67,7 @@ def download(
     )
     if not sha256 and not permanent:
         (cache.abspath / name).unlink(missing_ok=True)
+    kind = OncoflowError
     try:
         return Path(cache.fetch(name, downloader=partial(_stream, max_bytes=max_bytes, check=check)))
     except BadReply as error:
@@ -74,10 +75,10 @@ def download(
     except requests.exceptions.SSLError:
         cause = "its certificate is not trusted (REQUESTS_CA_BUNDLE names the authorities to trust)"
     except requests.RequestException:
-        cause = "the connection failed, stalled or was cut"
+        cause, kind = "the connection failed, stalled or was cut", Unavailable
     except ValueError:
         cause = "the file does not have the expected checksum"
-    raise OncoflowError(
+    raise kind(
         f"A download from {host} failed {RETRIES + 1} times: {cause}. "
         "Try again later, or fetch the data yourself and pass it with --data."
     )

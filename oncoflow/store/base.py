@@ -1,6 +1,7 @@
 """What every store can do. Nothing in a store is ever overwritten."""
 
 import re
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,8 @@ from oncoflow.digests import folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.files import scratch_in
 from oncoflow.store.chain import FOLDER_SEAL, Damaged, Entry, entry_key, folder_seal
+
+_CACHE_ID = "work/cache-id"
 
 
 class Store(ABC):
@@ -50,6 +53,17 @@ class Store(ABC):
     @abstractmethod
     def discard(self, key: str) -> None:
         """Remove all that lies under `work/<key>`. Nothing outside `work/` can be removed."""
+
+    @abstractmethod
+    def check(self) -> None:
+        """Fail if two writers could both create one object here, which would lose records."""
+
+    def cache_id(self) -> str:
+        """A random id that lasts as long as `work/`. In a cache key, it ends the reuse of what was deleted."""
+        if self.read(_CACHE_ID) is None:
+            self.check()  # This is the store's first run, or its first since `work/` was deleted.
+            self.create(_CACHE_ID, secrets.token_hex(16).encode())
+        return (self.read(_CACHE_ID) or b"").decode()
 
     def folder(self, key: str) -> Path:
         """A folder that an earlier step published."""

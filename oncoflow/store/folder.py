@@ -48,6 +48,9 @@ class FolderStore(Store):
     def discard(self, key: str) -> None:
         shutil.rmtree(self.local / "work" / key, ignore_errors=True)
 
+    def check(self) -> None:
+        """Only one of two writers can make a hard link, so there is nothing to check."""
+
     def read_from(self, key: str, name: str) -> bytes:
         return self.read(f"{key}/{name}") or b""
 

@@ -1,18 +1,24 @@
 """A store under an S3 prefix."""
 
 import hashlib
+import threading
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
 from oncoflow.digests import digest, file_digest, folder_digests
+from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, move_folder, scratch_in
+from oncoflow.parallel import thread_map
 from oncoflow.store.base import Store
 from oncoflow.store.bucket import Bucket
 from oncoflow.store.chain import Damaged
 
 _INDEX = "index.json"
+_WRITERS = 8
+_RACES, _BODIES = 40, (b"first", b"second")
 
 
 class _Index(BaseModel):
@@ -54,8 +60,32 @@ class S3Store(Store):
         return copy
 
     def discard(self, key: str) -> None:
-        for name in self._bucket.objects(f"work/{key}", recursive=True):
-            self._bucket.remove(f"work/{key}/{name}")
+        prefix = f"work/{key}".rstrip("/")
+        keys = [f"{prefix}/{name}" for name in self._bucket.objects(prefix, recursive=True)]
+        list(thread_map(self._bucket.remove, keys, _WRITERS))
+
+    def check(self) -> None:
+        folder, start = f"checks/{uuid.uuid4().hex}", threading.Barrier(2)
+
+        def write(key: str, body: bytes) -> bool:
+            start.wait()
+            return self.create(key, body)
+
+        try:
+            with ThreadPoolExecutor(2) as pool:
+                for number in range(_RACES):
+                    key = f"work/{folder}/{number}"
+                    winners = [
+                        body for body, won in zip(_BODIES, pool.map(write, [key] * 2, _BODIES), strict=True) if won
+                    ]
+                    if len(winners) > 1 or self.create(key, b"late") or self.read(key) not in (winners or _BODIES):
+                        raise OncoflowError(
+                            f"The S3 service at {self._bucket.endpoint} let two writers create the same object, so it "
+                            "would lose records. Use one that honours If-None-Match: AWS S3, a MinIO from 2025 on, "
+                            "or SeaweedFS 4.18 or later."
+                        )
+        finally:
+            self.discard(folder)
 
     def read_from(self, key: str, name: str) -> bytes:
         index = self._index(key)
