@@ -11,7 +11,7 @@ PREFIX = $(or $(ONCOFLOW_REGISTRY:/=),localhost/oncoflow)
 TAG = $(shell $(PYTHON) -m oncoflow.cluster.images)
 BUILD = $(ENGINE) build $(BUILD_OPTIONS) --build-arg PIP_OPTIONS="$(PIP_OPTIONS)"
 
-.PHONY: install demo test fuzz bench soak lint tools package wheels images deploy test-cluster clean
+.PHONY: install demo test fuzz bench soak lint tools package wheels images policies deploy test-live clean
 
 install: $(VENV)/installed
 
@@ -70,11 +70,17 @@ ifdef ONCOFLOW_REGISTRY
 	for name in components predictor explainer; do $(ENGINE) push $(PREFIX)/$$name:$(TAG) || exit; done
 endif
 
-deploy:
-	$(TOOLS) manifests/deploy "$(CONTEXT)" "$(or $(OVERLAY),standalone)" "$(PROFILE)"
+# The bucket policies of the steps and of the served pods, for ONCOFLOW_STORE.
+policies: install
+	@$(BIN)/python -m oncoflow.cluster.policies manifests build/policies
 
-test-cluster: install tools
-	$(TOOLS) VENV=$(VENV) tests/cluster/prepare $(BIN)/pytest tests/cluster --override-ini addopts=-ra $(PYTEST_ARGS)
+deploy: install
+	$(TOOLS) $(BIN)/python -m oncoflow.cluster.install manifests "$(CONTEXT)" "$(or $(OVERLAY),standalone)" "$(PROFILE)"
+
+# Checks a real install. The kubeconfig must be named on the command line: one in the environment does not count.
+test-live: install
+	$(BIN)/pytest tests/live --override-ini addopts=-ra --verbose --context "$(CONTEXT)" --host "$(HOST)" \
+		--kubeconfig "$(if $(filter command line,$(origin KUBECONFIG)),$(KUBECONFIG))" $(addprefix --set=,$(SET)) $(PYTEST_ARGS)
 
 clean:
 	rm -rf build dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

@@ -31,7 +31,7 @@ def audit_and_split(
 
 
 @component
-def preprocess(study: str, store: str, split: Input[Dataset], prepared: Output[Dataset]) -> None:
+def preprocess(store: str, split: Input[Dataset], prepared: Output[Dataset]) -> None:
     """Resize the images that models may learn from."""
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import data
@@ -41,9 +41,7 @@ def preprocess(study: str, store: str, split: Input[Dataset], prepared: Output[D
 
 
 @component
-def oversample(
-    study: str, store: str, name: str, split: Input[Dataset], prepared: Input[Dataset], job: Output[Artifact]
-) -> None:
+def oversample(store: str, name: str, split: Input[Dataset], prepared: Input[Dataset], job: Output[Artifact]) -> None:
     """Plan one candidate's oversampling."""
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import data

@@ -1,6 +1,7 @@
 """Records what a component took and made, and stamps its artifacts for the Kubeflow UI."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,6 +13,8 @@ from oncoflow.records.lineage import Made, Source, StepRecord
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
+STUDY = "study"
+
 _STAMP = "lineage"
 
 
@@ -20,17 +23,24 @@ def step_of(artifact: dsl.Artifact) -> str:
     return str(artifact.metadata[_STAMP]).partition("#")[0]
 
 
-def record_lineage(title: str, started: datetime, study: Study, store: Store, arguments: Mapping[str, Any]) -> None:
+def artifacts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, dsl.Artifact]]:
+    """The artifacts among a component's arguments, each with its argument's name."""
+    for name, value in arguments.items():
+        values = value if isinstance(value, list) else [value]
+        yield from ((name, found) for found in values if isinstance(found, dsl.Artifact))
+
+
+def record_lineage(
+    title: str, started: datetime, study: Study, study_key: str, store: Store, arguments: Mapping[str, Any]
+) -> None:
     """Store a finished step's record. An artifact with a stamp is an input, and one without is an output."""
     inputs, outputs = [], {}
-    for name, value in arguments.items():
-        for artifact in value if isinstance(value, list) else [value]:
-            if isinstance(artifact, dsl.Artifact) and _STAMP in artifact.metadata:
-                inputs.append(
-                    Source(name=name, step=step_of(artifact), output=artifact.metadata[_STAMP].partition("#")[2])
-                )
-            elif isinstance(artifact, dsl.Artifact):
-                outputs[name] = artifact
+    for name, artifact in artifacts(arguments):
+        if _STAMP in artifact.metadata:
+            step, _, output = artifact.metadata[_STAMP].partition("#")
+            inputs.append(Source(name=name, step=step, output=output))
+        else:
+            outputs[name] = artifact
     if not outputs:
         return
     image = study.cluster.images.components if study.cluster else None
@@ -47,7 +57,14 @@ def record_lineage(title: str, started: datetime, study: Study, store: Store, ar
         **common,
     ).put(store)
     for name, artifact in outputs.items():
-        artifact.metadata.update(common | {_STAMP: f"{address}#{name}"})
+        if not isinstance(artifact, dsl.Metrics):  # The UI would list a stamp among the metrics.
+            plain = {_inert(fact): _inert(value) for fact, value in artifact.metadata.items()}
+            artifact.metadata = plain | common | {STUDY: study_key, _STAMP: f"{address}#{name}"}
+
+
+def _inert(value: Any) -> Any:
+    """Metadata enters the next step's command, where the kubelet fills in `$(SECRET)` and Argo any `{{...}}`."""
+    return re.sub(r"(?<=\$)(?=[($])|(?<=\{)(?=\{)", " ", value) if isinstance(value, str) else value
 
 
 def _facts(artifact: dsl.Artifact) -> dict[str, Any]:

@@ -20,4 +20,4 @@ def monitor(study: str, store: str, drift: Output[Metrics], report: Output[HTML]
         drift.metadata.update({name: check.change for name, check in found.checks.items()})
         drift.metadata.update(images=found.images, alerts=len(found.alerts), digest=found.digest)
         Path(report.path).write_text(monitor.page(found), encoding="utf-8")
-    runs.record_outcome(step.store, runs.Outcome(study=step.study.name, lineage=step_of(drift)))
+    runs.record_outcome(step.store, runs.Outcome(study=step.study.name, lineage=step_of(report)))

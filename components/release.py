@@ -7,7 +7,6 @@ from oncoflow.components.base import component
 
 @component
 def evaluate(
-    study: str,
     store: str,
     split: Input[Dataset],
     winner: Input[Model],
@@ -31,9 +30,7 @@ def evaluate(
 
 
 @component
-def roc_of_class(
-    study: str, store: str, index: int, evaluation: Input[Artifact], roc: Output[ClassificationMetrics]
-) -> None:
+def roc_of_class(store: str, index: int, evaluation: Input[Artifact], roc: Output[ClassificationMetrics]) -> None:
     """Draw one class against the rest. An artifact can hold only one curve."""
     from oncoflow.components.runtime import key, running
     from oncoflow.components.viewers import show_roc
@@ -43,31 +40,34 @@ def roc_of_class(
 
 
 @component
-def register(
-    study: str,
-    store: str,
-    winner: Input[Model],
-    evaluation: Input[Artifact],
-    version: Output[Model],
-    model_card: Output[Markdown],
-) -> None:
-    """Give the winner a version and a model card."""
-    from pathlib import Path
+def record_results(store: str, split: Input[Dataset], evaluation: Input[Artifact]) -> None:
+    """Say where the results lie, for a run that ends with its evaluation."""
+    from oncoflow import runs
+    from oncoflow.components.lineage import step_of
+    from oncoflow.components.runtime import key, running
 
+    with running("Record results", locals()) as step:
+        outcome = runs.Outcome(
+            study=step.study.name, lineage=step_of(evaluation), plan=key(split), evaluation=key(evaluation)
+        )
+        runs.record_outcome(step.store, outcome)
+
+
+@component
+def register(store: str, winner: Input[Model], evaluation: Input[Artifact], version: Output[Model]) -> None:
+    """Give the winner a version."""
     from oncoflow.components.lineage import step_of
     from oncoflow.components.runtime import emit, key, running
-    from oncoflow.reports import card
     from oncoflow.steps import Result, release
 
     with running("Register", locals()) as step:
         found = release.register(step.study, step.store, key(winner), key(evaluation), step_of(evaluation))
-        emit(version, Result(f"bundles/{found.digest}", {"version": found.reference, "digest": found.digest}))
-        Path(model_card.path).write_text(card.model_card(step.store, found, shared=True), encoding="utf-8")
+        facts = {"version": found.reference, "digest": found.digest, **release.publish(step.study, step.store)}
+        emit(version, Result(f"bundles/{found.digest}", dict(facts)))
 
 
 @component
 def gate(
-    study: str,
     store: str,
     split: Input[Dataset],
     version: Input[Model],
@@ -95,7 +95,7 @@ def approve(study: str, store: str, decision: str, verdict: Output[Artifact]) ->
 
 
 @component
-def stage_and_verify(study: str, store: str, verdict: Input[Artifact], staging: Output[Artifact]) -> None:
+def stage_and_verify(store: str, verdict: Input[Artifact], staging: Output[Artifact]) -> None:
     """Check the version's predictions and explanations on a server of its own."""
     from oncoflow.components.runtime import decision_in, emit, running
     from oncoflow.steps import release
@@ -106,18 +106,34 @@ def stage_and_verify(study: str, store: str, verdict: Input[Artifact], staging: 
 
 @component
 def promote(
-    study: str, store: str, verdict: Input[Artifact], staging: Input[Artifact], deployment: Output[Artifact]
+    store: str,
+    verdict: Input[Artifact],
+    staging: Input[Artifact],
+    deployment: Output[Artifact],
+    model_card: Output[Markdown],
+    lineage: Output[HTML],
 ) -> None:
-    """Record the decision, and serve the champion."""
+    """Record the decision and serve the champion. The card and the lineage then tell the version's whole story."""
+    from pathlib import Path
+
     from oncoflow import runs
     from oncoflow.components.lineage import step_of
     from oncoflow.components.runtime import decision_in, emit_decision, running
+    from oncoflow.registry import Registry
+    from oncoflow.reports import card
+    from oncoflow.reports.lineage import lineage_page
     from oncoflow.steps import release
 
     with running("Promote", locals()) as step:
         decision = release.promote(step.study, step.store, decision_in(verdict))
+        deployment.metadata.update(release.live_facts(step.study, step.store) | release.publish(step.study, step.store))
         emit_decision(deployment, decision)
+        version = Registry(step.store, step.study.name).find(decision.digest)
+        Path(model_card.path).write_text(card.model_card(step.store, version, shared=True), encoding="utf-8")
     keys = {name: verdict.metadata.get(name) for name in ("plan", "evaluation")}
+    # A person's promotion is a run of its own, so its page starts from the steps that made the version.
+    ends = [step_of(deployment)] if keys["plan"] else [version.lineage, step_of(deployment)]
+    Path(lineage.path).write_text(lineage_page(step.store, version.reference, *filter(None, ends)), encoding="utf-8")
     runs.record_outcome(
         step.store, runs.Outcome(study=step.study.name, lineage=step_of(deployment), decision=decision, **keys)
     )

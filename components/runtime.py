@@ -1,4 +1,4 @@
-"""What a component needs while it runs: its study and store, its outputs, and a voice."""
+"""What a component needs while it runs: its study and store, its artifacts, progress reports and retries."""
 
 import dataclasses
 import json
@@ -8,16 +8,17 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kfp import dsl
 
 from oncoflow import progress, runs
-from oncoflow.cluster.settings import pod_namespace
-from oncoflow.components.lineage import record_lineage
+from oncoflow.cluster.environment import adopt_pod_settings, pod_namespace
+from oncoflow.components.lineage import STUDY, artifacts, record_lineage
 from oncoflow.digests import code_digest, digest, file_digest
-from oncoflow.errors import OncoflowError, explained
+from oncoflow.errors import OncoflowError, Unavailable, explained
 from oncoflow.registry import Decision
 from oncoflow.reports.tables import SHARED_REPORT
 from oncoflow.steps import Result
@@ -28,15 +29,39 @@ from oncoflow.study.schema import Study
 EVENTS_VARIABLE = "ONCOFLOW_EVENTS"
 MARKER = "@oncoflow "
 
+# On a cluster, how many more times a step may start again, and how long it waits before it does.
+RETRIES_VARIABLE = "ONCOFLOW_POD_RETRIES"
+RETRY_SECONDS = 30
+
 _SECONDS_BETWEEN_LOG_LINES = 15
 
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """A running step's study and store."""
+    """A running step's store, and its run's study."""
 
-    study: Study
     store: Store
+    arguments: Mapping[str, Any]
+
+    @cached_property
+    def study_key(self) -> str:
+        """Where the study lies in the store.
+
+        Only a run's first steps are given the study. Argo keeps six copies of each step's parameters in an object
+        of at most 1 MB, and the UI prints them in full. The others find its key in their input artifacts.
+        """
+        if (given := self.arguments.get("study")) is None:
+            return next(found.metadata[STUDY] for _, found in artifacts(self.arguments) if STUDY in found.metadata)
+        self.store.create(stored := f"work/studies/{digest(given)[:32]}", given.encode())
+        return stored
+
+    @cached_property
+    def study(self) -> Study:
+        """The study."""
+        text = self.arguments.get("study") or self.store.read(self.study_key)
+        if text is None:
+            raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
+        return Study.model_validate_json(text)
 
     def show(self, artifact: dsl.Artifact, result: Result) -> None:
         """Fill an HTML artifact with the form of a step's report that is safe for the Kubeflow UI."""
@@ -62,10 +87,16 @@ def running(title: str, arguments: Mapping[str, Any]) -> Iterator[Step]:
     opened = None
     try:
         with progress.listening(tell), explained():
+            adopt_pod_settings()
             opened = open_store(arguments["store"])
-            yield (step := Step(Study.model_validate_json(arguments["study"]), opened))
-            record_lineage(title, started, step.study, opened, arguments)
+            _announce(opened, f"{title}: started")
+            yield (step := Step(opened, arguments))
+            if any(artifacts(arguments)):
+                record_lineage(title, started, step.study, step.study_key, opened, arguments)
+            _announce(opened, f"{title}: done in {(datetime.now(UTC) - started).total_seconds():.0f} s")
     except OncoflowError as error:
+        if isinstance(error, Unavailable):
+            _retry(error)
         if opened and pod_namespace():
             runs.record_error(opened, f"{title}: {error}")
         _send(error=str(error), private=error.private)
@@ -75,16 +106,34 @@ def running(title: str, arguments: Mapping[str, Any]) -> Iterator[Step]:
     _send(finished=title)
 
 
+def _announce(store: Store, line: str) -> None:
+    """Tell whoever follows a run on a cluster. KFP stops reporting tasks once Argo compresses the run's status."""
+    if pod_namespace():
+        print(line, flush=True)
+        runs.record_progress(store, line)
+
+
+def _retry(error: Unavailable) -> None:
+    """Start this step's process again, if it has a retry left. KFP's Argo settings retry no step that has failed."""
+    if retries := int(os.environ.get(RETRIES_VARIABLE, 0)):
+        print(f"{error} The step starts again in {RETRY_SECONDS} s.", flush=True)
+        time.sleep(RETRY_SECONDS)
+        os.execve(sys.executable, sys.orig_argv, os.environ | {RETRIES_VARIABLE: str(retries - 1)})
+
+
 def emit(artifact: dsl.Artifact, result: Result) -> None:
     """Describe a step's result in an artifact. The data itself stays in the store, where the UI cannot preview it."""
     artifact.metadata.update(result.facts, key=result.key)
-    Path(artifact.path).write_text(json.dumps(artifact.metadata), encoding="utf-8")
+    Path(artifact.path).write_text(json.dumps({**result.facts, "key": result.key}, indent=1), encoding="utf-8")
 
 
 def emit_decision(artifact: dsl.Artifact, decision: Decision) -> None:
     """Put a decision in an artifact."""
     artifact.metadata.update(decision.model_dump(include={"outcome", "version", "digest", "by", "reason"}))
-    Path(artifact.path).write_text(decision.model_dump_json(), encoding="utf-8")
+    # The UI previews only the start of a file.
+    fields = decision.model_dump(mode="json")
+    first = {name: fields[name] for name in ("outcome", "version", "by", "reason")}
+    Path(artifact.path).write_text(json.dumps(first | fields, indent=1), encoding="utf-8")
 
 
 def decision_in(artifact: dsl.Artifact) -> Decision:

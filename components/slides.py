@@ -7,22 +7,22 @@ from oncoflow.components.base import component
 
 @component
 def list_cases(study: str, store: str, model: str, sheet: str, tile_microns: float) -> list:
-    """Read the sheet, and fix the model. Returns the cases' numbers."""
+    """Read the sheet, and fix the model. Returns the numbers of the shards into which the cases are dealt."""
     from oncoflow.components.runtime import running
     from oncoflow.steps import cases
 
     with running("List cases", locals()) as step:
-        return list(range(cases.list_cases(step.store, model, sheet, tile_microns or None)))
+        return list(range(min(cases.list_cases(step.store, model, sheet, tile_microns or None), cases.MAX_SHARDS)))
 
 
 @component
-def assess_case(study: str, store: str, index: int) -> None:
-    """Assess one case. If it fails, the table says why."""
+def assess_cases(store: str, shard: int) -> None:
+    """Assess one shard's cases. If one fails, the table says why."""
     from oncoflow.components.runtime import running
     from oncoflow.steps import cases
 
-    with running(f"Case {int(index) + 1}", locals()) as step:
-        cases.assess(step.store, int(index))
+    with running(f"Case {int(shard) + 1}", locals()) as step:
+        cases.assess_shard(step.store, int(shard))
 
 
 @component

@@ -8,7 +8,7 @@ from oncoflow.components.base import component
 
 
 @component
-def tune(study: str, store: str, job: Input[Artifact], search: Output[Artifact], trials: Output[HTML]) -> None:
+def tune(store: str, job: Input[Artifact], search: Output[Artifact], trials: Output[HTML]) -> None:
     """Search one candidate's settings."""
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import training
@@ -20,9 +20,7 @@ def tune(study: str, store: str, job: Input[Artifact], search: Output[Artifact],
 
 
 @component
-def train_and_export(
-    study: str, store: str, job: Input[Artifact], search: Input[Artifact], member: Output[Model]
-) -> None:
+def train_and_export(store: str, job: Input[Artifact], search: Input[Artifact], member: Output[Model]) -> None:
     """Fit one candidate at its best settings, and export it."""
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import training
@@ -33,7 +31,7 @@ def train_and_export(
 
 
 @component
-def select(study: str, store: str, split: Input[Dataset], members: Input[List[Model]], winner: Output[Model]) -> None:  # noqa: UP006
+def select(store: str, split: Input[Dataset], members: Input[List[Model]], winner: Output[Model]) -> None:  # noqa: UP006
     """Choose the best candidate on validation rows, and calibrate it."""
     from oncoflow.components.runtime import emit, key, running
     from oncoflow.steps import selection

@@ -28,7 +28,7 @@ def show_roc(evaluation: Path, classes: list[str], roc: dsl.ClassificationMetric
     outcomes, _ = read_outcomes(evaluation)
     chosen = np.isin(outcomes.classes, classes)
     scores, positive = outcomes.probabilities[:, chosen].sum(axis=1), chosen[outcomes.labels]
-    roc.metadata["positive"] = ", ".join(classes)
+    roc.metadata.update(positive=", ".join(classes), display_name=f"{' or '.join(classes)} against the rest")
     if positive.any() and not positive.all():
         levels = np.quantile(scores, np.linspace(0, 1, _ROC_POINTS), method="nearest")
         thresholds = np.unique([*levels, max(1, scores.max()) + 1e-6])[::-1]

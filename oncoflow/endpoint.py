@@ -16,6 +16,9 @@ from oncoflow.errors import OncoflowError
 from oncoflow.records.predictions import CALLER_HEADER, STAGING
 from oncoflow.store import Store
 
+# Kubeflow's gateway needs a JWT of its own in Authorization, so a server also takes its token here.
+TOKEN_HEADER = "X-Oncoflow-Token"
+
 # Far above the rounding differences between processors, and far below any change of model or preprocessing.
 TOLERANCE = 1e-3
 # The evaluation may have run in bfloat16 and the server in float32, or the reverse.
@@ -35,7 +38,7 @@ class Endpoint:
 
     def __init__(self, address: str, name: str, token: str | None) -> None:
         self.address, self._name = address, name
-        headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+        headers = {TOKEN_HEADER: token.strip()} if token else {}
         headers[CALLER_HEADER] = STAGING
         # A new connection each time, so that requests spread over replicas.
         limits = httpx.Limits(max_keepalive_connections=0)

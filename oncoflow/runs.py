@@ -2,7 +2,9 @@
 
 import os
 import re
+import time
 from contextlib import suppress
+from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
 
@@ -49,6 +51,16 @@ def outcome(store: Store, run: str) -> Outcome:
             "in the cluster's Secret lead to the same service."
         )
     return found
+
+
+def record_progress(store: Store, line: str) -> None:
+    """Add a line to the current run's progress. It is an object's name, so one listing reads all lines."""
+    store.create(f"work/progress/{current()}/{time.time_ns()}-{quote(line, safe='')}", b"")
+
+
+def progress(store: Store, run: str) -> dict[str, str]:
+    """The lines of a run's progress, oldest first, each under a key of its own."""
+    return {name: unquote(name.partition("-")[2]) for name in store.names(f"work/progress/{run}")}
 
 
 def record_error(store: Store, message: str, job: str = "") -> None:

@@ -8,7 +8,6 @@ from kfp import compiler, dsl
 from oncoflow.components import data, monitoring, release, slides, training
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.placement import Placer
-from oncoflow.registry import Decision
 from oncoflow.study.schema import Study
 
 
@@ -32,8 +31,9 @@ _OUTPUTS = {"inspect": Inspected, "crossval": Evaluated, "compare": Evaluated, "
 
 def argument(text: str) -> str:
     """JSON as a pipeline parameter. It goes as a string, since KFP turns the integers of a dict into floats."""
-    # KFP rewrites `python3` and `{{$...}}` wherever they occur in an argument, and Argo any `{{...}}`.
-    return text.replace("python3", r"python\u0033").replace("{{", r"{\u007b")
+    # KFP rewrites `python3` and `{{$...}}` wherever they occur in an argument, Argo any `{{...}}`, and the
+    # kubelet `$(NAME)` and `$$`.
+    return text.replace("python3", r"python\u0033").replace("{{", r"{\u007b").replace("$", r"\u0024")
 
 
 def build_pipeline(settings: Study, address: str, mode: str = "run", folds: str = "") -> Any:
@@ -51,36 +51,40 @@ def build_pipeline(settings: Study, address: str, mode: str = "run", folds: str 
         split = audited.outputs["split"]
         if mode == "inspect":
             return Inspected(split)
-        prepared = place("preprocess", data.preprocess(**common, split=split)).output
+        prepared = place("preprocess", data.preprocess(store=store, split=split)).output
         with dsl.ParallelFor(audited.outputs["Output"], name="candidates", parallelism=parallelism) as name:
-            job = place("oversample", data.oversample(**common, name=name, split=split, prepared=prepared)).output
-            search = place("tune", training.tune(**common, job=job)).outputs["search"]
-            member = place("train", training.train_and_export(**common, job=job, search=search)).output
-        winner = place("select", training.select(**common, split=split, members=dsl.Collected(member))).output
-        evaluation = place("evaluate", release.evaluate(**common, split=split, winner=winner)).outputs["evaluation"]
+            job = place("oversample", data.oversample(store=store, name=name, split=split, prepared=prepared)).output
+            search = place("tune", training.tune(store=store, job=job)).outputs["search"]
+            member = place("train", training.train_and_export(store=store, job=job, search=search)).output
+        winner = place("select", training.select(store=store, split=split, members=dsl.Collected(member))).output
+        evaluation = place("evaluate", release.evaluate(store=store, split=split, winner=winner)).outputs["evaluation"]
         if mode != "run":
+            if settings.cluster:  # Whoever follows the run cannot read its outputs, and evaluate may be cached.
+                place("monitor", release.record_results(store=store, split=split, evaluation=evaluation))
             return Evaluated(split, evaluation)
         if settings.cluster and len(settings.classes) > 2:  # For the UI alone: the report has these curves too.
             with dsl.ParallelFor(list(range(len(settings.classes))), name="classes") as index:
-                place("oversample", release.roc_of_class(**common, index=index, evaluation=evaluation))
-        version = place("release", release.register(**common, winner=winner, evaluation=evaluation)).outputs["version"]
-        verdict = place("release", release.gate(**common, split=split, version=version, evaluation=evaluation)).output
-        return Released(split, evaluation, _go_live(place, common, verdict))
+                place("oversample", release.roc_of_class(store=store, index=index, evaluation=evaluation))
+        version = place("release", release.register(store=store, winner=winner, evaluation=evaluation)).output
+        verdict = place(
+            "release", release.gate(store=store, split=split, version=version, evaluation=evaluation)
+        ).output
+        return Released(split, evaluation, _go_live(place, store, verdict))
 
     pipeline.__annotations__["return"] = _OUTPUTS[mode]
-    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}", description=settings.description or None)
+    name = f"oncoflow-{settings.name}" + ("" if mode == "run" or not settings.cluster else f"-{mode}")
+    return dsl.pipeline(pipeline, name=name, description=settings.description or None)
 
 
-def build_promotion(settings: Study, address: str, decision: Decision) -> Any:
-    """The pipeline's last steps, from a person's decision."""
+def build_promotion(settings: Study, address: str) -> Any:
+    """The pipeline's last steps, from a person's decision. Each run gives that as a JSON `argument`."""
     default_study, place = argument(settings.model_dump_json()), Placer(settings.cluster)
 
-    def pipeline(study: str = default_study, store: str = address) -> None:
-        common = {"study": study, "store": store}
-        approved = place("release", release.approve(**common, decision=argument(decision.model_dump_json())))
-        _go_live(place, common, approved.output)
+    def pipeline(decision: str, study: str = default_study, store: str = address) -> None:
+        _go_live(place, store, place("release", release.approve(study=study, store=store, decision=decision)).output)
 
-    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-promotion")
+    description = "Verifies the version that a person has promoted or restored, and makes it live."
+    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-promotion", description=description)
 
 
 def build_monitor(settings: Study, address: str) -> Any:
@@ -90,7 +94,8 @@ def build_monitor(settings: Study, address: str) -> Any:
     def pipeline(study: str = default_study, store: str = address) -> None:
         place("monitor", monitoring.monitor(study=study, store=store))
 
-    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-monitor")
+    description = "Compares the champion's recent traffic with its reference."
+    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-monitor", description=description)
 
 
 def build_cases(settings: Study, address: str, model: str, sheet: str, tile_microns: float | None) -> Any:
@@ -103,16 +108,17 @@ def build_cases(settings: Study, address: str, model: str, sheet: str, tile_micr
             "ingest", slides.list_cases(**common, model=model, sheet=cases, tile_microns=tile_microns or 0.0)
         )
         parallelism = settings.cluster.parallel_cases if settings.cluster else 2
-        with dsl.ParallelFor(listed.output, name="cases", parallelism=parallelism) as index:
-            assessed = place("cases", slides.assess_case(**common, index=index))
+        with dsl.ParallelFor(listed.output, name="cases", parallelism=parallelism) as shard:
+            assessed = place("cases", slides.assess_cases(store=store, shard=shard))
         place("monitor", slides.tabulate_cases(**common)).after(assessed)
 
-    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-cases")
+    description = "Assesses the slides of each case in a sheet, and writes one table."
+    return dsl.pipeline(pipeline, name=f"oncoflow-{settings.name}-cases", description=description)
 
 
-def _go_live(place: Placer, common: dict[str, str], verdict: Any) -> Any:
-    staging = place("release", release.stage_and_verify(**common, verdict=verdict)).output
-    return place("release", release.promote(**common, verdict=verdict, staging=staging)).output
+def _go_live(place: Placer, store: str, verdict: Any) -> Any:
+    staging = place("release", release.stage_and_verify(store=store, verdict=verdict)).output
+    return place("release", release.promote(store=store, verdict=verdict, staging=staging)).outputs["deployment"]
 
 
 def write_yaml(pipeline: Any, path: Path) -> None:

@@ -2,8 +2,10 @@
 
 from kfp import dsl, kubernetes
 
-from oncoflow.cluster import pods
-from oncoflow.cluster.settings import NAMESPACE_VARIABLE
+from oncoflow.cluster import model_registry, pods
+from oncoflow.cluster.environment import ENDPOINT, NAMESPACE_VARIABLE, PREFIX, PRIVATE_CA, WORKFLOW_VARIABLE
+from oncoflow.components.runtime import RETRIES_VARIABLE, RETRY_SECONDS
+from oncoflow.data.pseudonyms import KEY_VARIABLE
 from oncoflow.runs import RUN_VARIABLE
 from oncoflow.study.cluster import Cluster
 
@@ -24,11 +26,14 @@ class Placer:
             return task
         step = getattr(cluster.steps, kind)
         task.set_container_image(str(cluster.images.components))
-        task.set_cpu_request(f"{step.cpu:g}").set_cpu_limit(f"{step.cpu:g}")
+        task.set_cpu_request(f"{step.reserved_cpu:g}").set_cpu_limit(f"{step.cpu:g}")
         task.set_memory_request(step.memory).set_memory_limit(step.memory)
         if step.gpus:
             task.set_accelerator_type(cluster.gpu_resource).set_accelerator_limit(step.gpus)
-        task.set_retry(step.retries, backoff_duration="30s", backoff_factor=2)
+        # Argo counts backoff_max_duration, by default an hour, from the start of the first attempt, and ends any
+        # later attempt when it is over. Twice the attempts' own time leaves them room to wait for a node.
+        all_attempts = 2 * (step.retries + 1) * (60 * step.timeout_minutes + RETRY_SECONDS)
+        task.set_retry(step.retries, f"{RETRY_SECONDS}s", backoff_factor=1, backoff_max_duration=f"{all_attempts}s")
         kubernetes.set_timeout(task, 60 * step.timeout_minutes)
         for toleration in cluster.tolerations(step):
             kubernetes.add_toleration(task, **toleration)
@@ -39,18 +44,24 @@ class Placer:
         kubernetes.set_security_context(task, pods.USER, pods.USER, run_as_non_root=True)
         kubernetes.empty_dir_mount(task, "oncoflow-tmp", "/tmp")
         kubernetes.empty_dir_mount(task, "oncoflow-shm", "/dev/shm", "Memory", step.shared_memory)
+        kubernetes.use_config_map_as_volume(task, pods.CA_CONFIG_MAP, str(PRIVATE_CA.parent), optional=True)
         for label, value in pods.LABELS.items():
             kubernetes.add_pod_label(task, label, value)
         _give_environment(task, kind)
-        for variable, value in pods.threads(step).items():
+        for variable, value in (pods.variables(step) | {RETRIES_VARIABLE: str(step.retries)}).items():
             task.set_env_variable(variable, value)
         return task
 
 
 def _give_environment(task: dsl.PipelineTask, kind: str) -> None:
-    required = [*pods.STORE_KEYS, *([pods.TOKEN_KEY] if kind == "release" else [])]
-    kubernetes.use_secret_as_env(task, pods.SECRET, {key: key for key in required})
-    kubernetes.use_secret_as_env(task, pods.SECRET, {key: key for key in pods.OPTIONAL_STEP_KEYS}, optional=True)
+    required = {ENDPOINT: PREFIX + ENDPOINT}
+    optional = {key: PREFIX + key for key in pods.OPTIONAL_STORE_KEYS} | {KEY_VARIABLE: KEY_VARIABLE}
+    if kind == "release":
+        required[pods.TOKEN_KEY] = pods.TOKEN_KEY
+        optional[model_registry.TOKEN_KEY] = model_registry.TOKEN_KEY
+    kubernetes.use_secret_as_env(task, pods.SECRET, required)
+    kubernetes.use_secret_as_env(task, pods.SECRET, optional, optional=True)
     # In the environment, not in parameters, which are part of KFP's cache key.
     kubernetes.use_field_path_as_env(task, NAMESPACE_VARIABLE, "metadata.namespace")
     kubernetes.use_field_path_as_env(task, RUN_VARIABLE, "metadata.labels['pipeline/runid']")
+    kubernetes.use_field_path_as_env(task, WORKFLOW_VARIABLE, "metadata.labels['workflows.argoproj.io/workflow']")

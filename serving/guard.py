@@ -11,6 +11,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from oncoflow.endpoint import TOKEN_HEADER
 from oncoflow.serving import metrics
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import is_loopback
@@ -79,10 +80,14 @@ class Guard:
     def _check_caller(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
         if self._token:
-            scheme, _, given = headers.get("authorization", "").partition(" ")
-            known = scheme.lower() == "bearer" and hmac.compare_digest(given.encode(), self._token.encode())
+            scheme, _, bearer = headers.get("authorization", "").partition(" ")
+            given = headers.get(TOKEN_HEADER, bearer if scheme.lower() == "bearer" else "")
+            known = hmac.compare_digest(given.encode(), self._token.encode())
             if not known and not (scope["method"] == "GET" and scope["path"] in self._open_paths):
-                raise Rejection(401, "This server needs its token, as the header Authorization: Bearer TOKEN.")
+                raise Rejection(
+                    401,
+                    f"This server needs its token, as the header Authorization: Bearer TOKEN or {TOKEN_HEADER}: TOKEN.",
+                )
             return
         # With no token, another site's page in the user's browser must not be able to call this server.
         host = headers.get("host", "localhost")

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
+from oncoflow.endpoint import TOKEN_HEADER
 from oncoflow.serving.protocol import ExplainReply, ExplainRequest, PredictReply, PredictRequest
 
 _SHAPES = {"predict": (PredictRequest, PredictReply), "explain": (ExplainRequest, ExplainReply)}
@@ -26,8 +27,11 @@ def describe(app: FastAPI) -> None:
         document = generate()
         models = [(shape, "validation") for pair in _SHAPES.values() for shape in pair]
         document["components"]["schemas"] |= models_json_schema(models, ref_template=_PLACE)[1]["$defs"]  # type: ignore[arg-type]
-        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{}, {"token": []}]
+        document["components"]["securitySchemes"] = {
+            "token": {"type": "http", "scheme": "bearer"},
+            "header": {"type": "apiKey", "in": "header", "name": TOKEN_HEADER},
+        }
+        document["security"] = [{}, {"token": []}, {"header": []}]
         error = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
         for verb, (request, reply) in _SHAPES.items():
             file = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}

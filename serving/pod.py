@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 
+from oncoflow.cluster.environment import adopt_pod_settings
 from oncoflow.errors import OncoflowError, explained
 from oncoflow.registry import find_bundle
 from oncoflow.serving.keeper import kept_explainer
@@ -40,6 +41,7 @@ def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Process 1 ignores a signal that has no handler.
     try:
         with explained():
+            adopt_pod_settings()
             roles[arguments[0]](
                 arguments[1], os.environ["ONCOFLOW_STORE"], int(os.environ.get("ONCOFLOW_EXPLAINER_PORT", 8085))
             )

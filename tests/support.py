@@ -13,7 +13,8 @@ import uuid
 import numpy as np
 import pydicom
 import pytest
-from minio import Minio
+from minio import Minio, MinioAdmin
+from minio.credentials import StaticProvider
 from PIL import Image
 
 from oncoflow.data.phantoms import draw_phantom
@@ -123,7 +124,7 @@ def is_listening(port):
 class MinioServer:
     """A real MinIO server, which can be stopped and started again."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **settings):
         self._folder, self._port, secret = folder, free_port(), uuid.uuid4().hex
         address = f"127.0.0.1:{self._port}"
         self.variables = {"AWS_ENDPOINT_URL": f"http://{address}", "AWS_ACCESS_KEY_ID": "tests"}
@@ -132,6 +133,8 @@ class MinioServer:
         self._command = [program("minio"), "server", folder / "data", "--address", address, "--quiet"]
         self._environment = {"MINIO_ROOT_USER": "tests", "MINIO_ROOT_PASSWORD": secret, "HOME": str(folder)}
         self._environment |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "PATH": os.environ["PATH"]}
+        self._environment |= settings
+        self.admin = MinioAdmin(endpoint=address, credentials=StaticProvider("tests", secret), secure=False)
 
     def start(self):
         self._process = subprocess.Popen(self._command, env=self._environment, stdout=subprocess.DEVNULL)

@@ -1,5 +1,5 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [runs, serving]
+resources: [runs, serving, store]
 labels:
   - pairs: {app.kubernetes.io/part-of: oncoflow}

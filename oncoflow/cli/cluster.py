@@ -1,12 +1,13 @@
 """The commands for a platform team, and the following of a run on a cluster."""
 
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from oncoflow.cli.options import DEFAULT_STORE, Changes, Host, Monitors, Source, StoreAddress, StudyName
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import OncoflowError, Unavailable
 
 if TYPE_CHECKING:
     from oncoflow.pipelines.remote import Kubeflow
@@ -93,17 +94,17 @@ def doctor(
     from oncoflow.cluster.settings import with_images
     from oncoflow.study.load import load_study
 
-    cluster = with_images(load_study(study, changes=changes or ())).cluster
-    assert cluster
+    settings = with_images(load_study(study, changes=changes or ()))
 
     def pipelines() -> str:
-        _kubeflow(host or "", cluster.namespace).schedules()
+        assert host and settings.cluster
+        _kubeflow(host, settings.cluster.namespace).schedules()
         return ""
 
     kube, failures = Kube.from_context(context), 0
-    for finding in chain([attempt("Kubeflow Pipelines", pipelines)] if host else [], examine(kube, cluster, store)):
-        failures += bool(finding.problem)
-        print(f"FAIL  {finding.title}: {finding.problem}" if finding.problem else f"ok    {finding.title}", flush=True)
+    for finding in chain([attempt("Kubeflow Pipelines", pipelines)] if host else [], examine(kube, settings, store)):
+        failures += finding.verdict == "FAIL"
+        print(f"{finding.verdict:<5} {finding.title}{finding.problem and ': '}{finding.problem}", flush=True)
     if failures:
         raise OncoflowError(f"{failures} check(s) failed.")
 
@@ -129,7 +130,7 @@ def connect(study: "Study", store: str, host: str) -> tuple["Study", "Store", "K
     opened, study = open_store(store), with_images(study)
     opened.names("models")
     assert study.cluster
-    return study, opened, Kubeflow(host, study.cluster)
+    return study, opened, Kubeflow(host, study.cluster, study.name)
 
 
 def run_to_end(kubeflow: "Kubeflow", pipeline: Any, store: "Store") -> "Outcome":
@@ -140,16 +141,30 @@ def run_to_end(kubeflow: "Kubeflow", pipeline: Any, store: "Store") -> "Outcome"
 def follow(kubeflow: "Kubeflow", run: str, store: "Store") -> "Outcome":
     """Follow a run to its end. A failed step's own message becomes ours."""
     from oncoflow import runs
+    from oncoflow.pipelines.remote import CANCELLED
+
+    told: set[str] = set()
+
+    def tell() -> None:
+        with suppress(Unavailable):  # The run may outlast an outage of the store.
+            for name, line in runs.progress(store, run).items():
+                if name not in told:
+                    told.add(name)
+                    print(line, file=sys.stderr)
 
     print(f"Run: {kubeflow.link(run)}", file=sys.stderr)
     try:
-        failure = kubeflow.follow(run, lambda line: print(line, file=sys.stderr))
+        failure = kubeflow.follow(run, tell)
     except KeyboardInterrupt:
         sys.exit(f"The run goes on. To cancel it, press Terminate at {kubeflow.link(run)}")
     if not failure:
         return runs.outcome(store, run)
+    if failure == CANCELLED:
+        raise OncoflowError(failure)
     try:
-        said = runs.errors(store, run) or [f"The step's log is at {kubeflow.link(run)}"]
+        said = runs.errors(store, run) or [
+            f"No step gave a reason, so one may have been evicted or run out of memory. See {kubeflow.link(run)}"
+        ]
     except OncoflowError as error:
         said = [str(error)]
     raise OncoflowError(f"{failure} {said[-1]}")

@@ -44,7 +44,7 @@ def compare(
     print(f"Report: {out / REPORT}")
 
 
-def leakage_gap(study: "Study", store: str, out: Path, folds: str, grouped: Path) -> None:
+def leakage_gap(study: "Study", store: str, out: Path, folds: str, grouped: Path, host: str | None) -> None:
     """Cross-validate a study under a random split, and write the page that sets it beside the `grouped` evaluation."""
     from oncoflow.cli.execution import evaluated
     from oncoflow.cli.results import interval_line
@@ -52,7 +52,7 @@ def leakage_gap(study: "Study", store: str, out: Path, folds: str, grouped: Path
     from oncoflow.reports.comparison import LEAKAGE_REPORT, write_leakage
 
     unexplained = study.model_copy(update={"explanations": study.explanations.model_copy(update={"methods": []})})
-    leaky = evaluated(unexplained, store, out, "leaky", folds)
+    leaky = evaluated(unexplained, store, out, "leaky", folds, host)
     with output_folder(out) as staged:
         accuracy = write_leakage(staged, study, grouped, leaky)["random_leaky"]["accuracy"]
     print("Under a random split, which leaks and is no measure of performance:")

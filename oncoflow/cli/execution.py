@@ -4,6 +4,7 @@ from pathlib import Path
 
 from oncoflow.cli.cluster import connect, follow, run_to_end
 from oncoflow.cli.display import displayed
+from oncoflow.cluster.settings import check_address
 from oncoflow.errors import OncoflowError
 from oncoflow.files import check_output
 from oncoflow.pipelines.definition import build_cases, build_pipeline
@@ -19,16 +20,19 @@ def execute(
     """Run the pipeline in one of its modes, once it is sure that `out` can take the results."""
     check_output(out)
     if host is not None:
+        if folds and "://" not in folds:
+            raise OncoflowError("A cluster cannot read the local path in --folds. Give an s3:// or https:// address.")
+        check_address("--folds", folds)
         study, opened, kubeflow = connect(study, store, host)
-        return opened, run_to_end(kubeflow, build_pipeline(study, store), opened)
+        return opened, run_to_end(kubeflow, build_pipeline(study, store, mode, folds), opened)
     opened = open_store(store)
     with displayed() as display:
         return opened, run_locally(study, opened, display, mode, folds)
 
 
-def evaluated(study: Study, store: str, out: Path, mode: str, folds: str = "") -> Path:
+def evaluated(study: Study, store: str, out: Path, mode: str, folds: str = "", host: str | None = None) -> Path:
     """Run the pipeline in a mode that ends with the evaluation, and return that evaluation's folder."""
-    opened, outcome = execute(study, store, out, mode, folds)
+    opened, outcome = execute(study, store, out, mode, folds, host)
     assert outcome.evaluation
     return opened.folder(outcome.evaluation)
 
@@ -48,6 +52,7 @@ def run_cases(
             with displayed() as display:
                 run_pipeline(pipeline, run, opened, display)
         else:
+            check_address("the sheet's address", sheet)
             study, opened, kubeflow = connect(study, store, host)
             run = kubeflow.submit(build_cases(study, store, model, sheet, tile_microns))
             follow(kubeflow, run, opened)

@@ -3,11 +3,11 @@
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.cli.answers import this_user
 from oncoflow.cli.results import print_decision
+from oncoflow.cluster.settings import recorded_study
 from oncoflow.errors import OncoflowError
 from oncoflow.registry import PIPELINE, Decision, Registry, Version
 from oncoflow.steps import release
 from oncoflow.store import Store
-from oncoflow.study.load import load_study
 
 
 def change_champion(
@@ -27,12 +27,9 @@ def change_champion(
         raise OncoflowError("A canary needs a cluster. Add --host KFP_URL, or leave --canary out.")
     manifest, _ = read_bundle(store.folder(f"bundles/{version.digest}"))
     # The settings that this version last ran with, or else those of the study's last run.
-    settings = [restored, *reversed([d for d in deployed if d.digest == version.digest]), *reversed(deployed)]
-    study = load_study(
-        manifest.model_dump(include={"name", "classes", "cancer"})
-        | {"cluster": next((found.deployment for found in settings if found and found.deployment), None)},
-        changes=[f"cluster.serving.canary_percent={share}"] if host is not None else [],
-    )
+    own = [*(found for found in deployed if found.digest == version.digest), *([restored] if restored else [])]
+    changes = [f"cluster.serving.canary_percent={share}"] if host is not None else []
+    study = recorded_study(manifest, reversed([*deployed, *own]), changes)
     decision = Decision(
         outcome="restored" if restored else "promoted",
         version=version.number,
@@ -45,12 +42,15 @@ def change_champion(
         release.stage(study, store, decision)
         decision = release.promote(study, store, decision)
     else:
-        from oncoflow.cli.cluster import connect, run_to_end
-        from oncoflow.pipelines.definition import build_promotion
+        from oncoflow.cli.cluster import connect, follow
+        from oncoflow.pipelines.definition import argument, build_promotion
 
         study, _, kubeflow = connect(study, store.address, host)
         decision.deployment = study.model_dump()["cluster"]
-        decision = run_to_end(kubeflow, build_promotion(study, store.address, decision), store).decision or decision
+        title = f"{'roll back to' if restored else 'promote'} {version.reference}"
+        parameters = {"decision": argument(decision.model_dump_json())}
+        run = kubeflow.submit(build_promotion(study, store.address), title, parameters)
+        decision = follow(kubeflow, run, store).decision or decision
     if decision.outcome == "held":
         raise OncoflowError(f"{version.reference} was not promoted: {decision.reason} Look at it, and try again.")
     print_decision(version.name, decision)

@@ -60,16 +60,18 @@ def cases(
     """Assess many cases in parallel, and write one table. A failed case makes the exit status 1."""
     from oncoflow.bundle.manifest import read_bundle
     from oncoflow.cli.execution import run_cases
+    from oncoflow.cluster.settings import recorded_study
     from oncoflow.files import check_output, copy_folder, output_folder
-    from oncoflow.registry import find_bundle
+    from oncoflow.registry import Registry, find_bundle
     from oncoflow.steps import cases as step
     from oncoflow.store import open_store
-    from oncoflow.study.load import load_study
 
     check_output(out)
     manifest, _ = read_bundle(find_bundle(model, store))
-    study = load_study(manifest.model_dump(include={"name", "classes", "cancer"}), changes=changes or ())
-    opened, (run, failure) = open_store(store), run_cases(study, store, model, sheet, tile_microns, host)
+    opened = open_store(store)
+    decisions = reversed(Registry(opened, manifest.name).decisions()) if host else ()
+    study = recorded_study(manifest, decisions, changes or ())
+    run, failure = run_cases(study, store, model, sheet, tile_microns, host)
     if (batch := step.Batch.get(opened, run)) is None:
         raise failure or OncoflowError("The run left no list of cases in the store.")
     text, failures = step.table(opened, run, batch)

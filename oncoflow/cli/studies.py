@@ -81,8 +81,9 @@ def crossval(
     study: StudyName,
     out: Out,
     data: Source = None,
-    folds: Annotated[Path | None, Option(metavar="CSV", help="Your own folds: columns path and fold.")] = None,
+    folds: Annotated[str, Option(metavar="CSV", help="A file or address with your own folds: path and fold.")] = "",
     leakage: Annotated[bool, Option("--leakage-gap", help="Also show what a random split would report.")] = False,
+    host: MaybeHost = None,
     changes: Changes = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
@@ -91,11 +92,11 @@ def crossval(
     from oncoflow.cli.comparison import leakage_gap
     from oncoflow.cli.execution import evaluated
 
-    settings, sheet = _load(study, data, changes), str(folds.absolute()) if folds else ""
-    grouped = evaluated(settings, store, out, "crossval", sheet)
+    settings, sheet = _load(study, data, changes), folds if not folds or "://" in folds else str(Path(folds).absolute())
+    grouped = evaluated(settings, store, out, "crossval", sheet, host)
     results.deliver_evaluation(out, grouped)
     if leakage:
-        leakage_gap(settings, store, out, sheet, grouped)
+        leakage_gap(settings, store, out, sheet, grouped, host)
 
 
 def evaluate(

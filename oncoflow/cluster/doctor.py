@@ -1,47 +1,65 @@
 """Checks a cluster before a run. Each failure comes with its fix."""
 
-import base64
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, Literal
 
+import yaml
+
+from oncoflow.cluster import kube as kinds
 from oncoflow.cluster import pods
+from oncoflow.cluster.capacity import misfits
+from oncoflow.cluster.cleanup import cleanup_job
+from oncoflow.cluster.environment import ACCESS_KEYS, ENDPOINT
+from oncoflow.cluster.experiment import NAMESPACE_LABEL, experiment
+from oncoflow.cluster.images import tag
 from oncoflow.cluster.inference_service import SERVICE_ACCOUNT
-from oncoflow.cluster.kube import EXPERIMENTS, INFERENCE_SERVICES, PODS, TRIALS, Kind, Kube, Object, pod_trouble
+from oncoflow.cluster.install import read_secret
+from oncoflow.cluster.kube import Kind, Kube, Object, Refused, pod_trouble
+from oncoflow.cluster.probe import check_steps
+from oncoflow.cluster.rollout import Services
 from oncoflow.errors import OncoflowError
 from oncoflow.store import open_store
-from oncoflow.study.cluster import Cluster, Resources
-
-KATIB_LABEL = "katib.kubeflow.org/metrics-collector-injection"
+from oncoflow.study.schema import Study
+from oncoflow.tuning.trial import Job
 
 _DEPLOY = "Run `make deploy`."
 _PULL_SECONDS = 900
-_READ_STORE = "import sys; from oncoflow.store import open_store; open_store(sys.argv[1]).names('models')"
+_ARGO_SETTINGS = "kubeflow", "workflow-controller-configmap"
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One check. `problem` is empty if it passed."""
+    """One check. A warning is something that runs can do without."""
 
     title: str
-    problem: str
+    verdict: Literal["ok", "WARN", "FAIL"]
+    problem: str = ""
 
 
-def examine(kube: Kube, cluster: Cluster, store: str) -> Iterator[Finding]:
-    """Run every check, as far as the API answers."""
-    doctor = _Doctor(kube, cluster, store)
+class Advice(OncoflowError):
+    """A check raises this for a warning."""
+
+
+def examine(kube: Kube, study: Study, store: str) -> Iterator[Finding]:
+    """Run every check, as far as the API answers. The study has a whole `cluster` section."""
+    doctor = _Doctor(kube, study, store)
     checks: dict[str, Callable[[], str]] = {
         "Kubernetes API": doctor.api,
-        "Katib and KServe": doctor.definitions,
+        "Argo, Katib and KServe": doctor.definitions,
         "Service accounts": doctor.accounts,
         "Rights": doctor.rights,
         "Secrets": doctor.secrets,
         "Katib's namespace": doctor.katib_namespace,
+        "Katib's webhook": doctor.experiments,
+        "KServe's webhook": doctor.inference_service,
+        "Retries": doctor.retries,
         "Bucket": doctor.bucket,
-        "GPU nodes": doctor.gpus,
-        **{f"Image {name}": partial(doctor.image, name) for name, _ in cluster.images},
+        "Nodes": doctor.nodes,
+        **{f"Image {name}": partial(doctor.image, name) for name in ("components", "predictor", "explainer")},
     }
     for number, (title, check) in enumerate(checks.items()):
         finding = attempt(title, check)
@@ -53,22 +71,34 @@ def examine(kube: Kube, cluster: Cluster, store: str) -> Iterator[Finding]:
 def attempt(title: str, check: Callable[[], str]) -> Finding:
     """A check's finding, whether it returns its problem or raises it."""
     try:
-        return Finding(title, check())
+        problem = check()
     except OncoflowError as error:
-        return Finding(title, str(error))
+        return Finding(title, "WARN" if isinstance(error, Advice) else "FAIL", str(error))
+    return Finding(title, "FAIL" if problem else "ok", problem)
+
+
+def sample_experiments(study: Study, store: str) -> Iterator[Object]:
+    """The Experiment of each candidate that has a search, as a run would submit it."""
+    assert study.cluster
+    for name, recipe in study.recipes.items():
+        if recipe.search and study.tuning.trials:
+            unknown: dict = {"prepared": "", "folds": [], "code": ""}
+            job = Job(name=name, recipe=recipe, oversample=study.oversample_of(recipe), seed=study.seed, **unknown)
+            yield experiment(job, study, study.cluster.namespace, store, "doctor")
 
 
 class _Doctor:
-    def __init__(self, kube: Kube, cluster: Cluster, store: str) -> None:
-        self._kube, self._cluster, self._store = kube, cluster, store
-        self._runs, self._serving = cluster.namespace, cluster.serving.namespace
+    def __init__(self, kube: Kube, study: Study, store: str) -> None:
+        assert study.cluster
+        self._kube, self._study, self._cluster, self._store = kube, study, study.cluster, store
+        self._runs, self._serving = study.cluster.namespace, study.cluster.serving.namespace
 
     def api(self) -> str:
         self._kube.call("GET", Kind("", "v1", ""), None)
         return ""
 
     def definitions(self) -> str:
-        needs = {"Katib": EXPERIMENTS, "KServe": INFERENCE_SERVICES}
+        needs = {"Kubeflow Pipelines": kinds.WORKFLOWS, "Katib": kinds.EXPERIMENTS, "KServe": kinds.INFERENCE_SERVICES}
         if self._cluster.serving.mode == "knative":
             needs["Knative Serving"] = Kind("serving.knative.dev", "v1", "services")
         missing = []
@@ -80,17 +110,20 @@ class _Doctor:
 
     def accounts(self) -> str:
         for namespace, name in ((self._runs, self._cluster.service_account), (self._serving, SERVICE_ACCOUNT)):
-            if not self._kube.get(Kind("", "v1", "serviceaccounts"), namespace, name):
+            if not self._kube.get(kinds.SERVICE_ACCOUNTS, namespace, name):
                 return f"There is no service account {namespace}/{name}. {_DEPLOY}"
         return ""
 
     def rights(self) -> str:
         needs = [
-            (self._runs, EXPERIMENTS, ("create", "get", "delete")),
-            (self._runs, TRIALS, ("list",)),
-            (self._runs, Kind("argoproj.io", "v1alpha1", "workflowtaskresults"), ("create", "patch")),
-            (self._serving, INFERENCE_SERVICES, ("create", "get", "patch", "delete")),
-            (self._serving, PODS, ("list",)),
+            (self._runs, kinds.EXPERIMENTS, ("create", "get", "list", "delete")),
+            (self._runs, kinds.EXPERIMENTS._replace(plural="experiments/status"), ("patch",)),
+            (self._runs, kinds.TRIALS, ("list", "delete")),
+            (self._runs, kinds.JOBS, ("create",)),
+            (self._runs, kinds.WORKFLOWS, ("get",)),
+            (self._runs, kinds.WORKFLOWS._replace(plural="workflowtaskresults"), ("create", "patch")),
+            (self._serving, kinds.INFERENCE_SERVICES, ("create", "get", "list", "patch", "delete")),
+            (self._serving, kinds.PODS, ("list",)),
         ]
         lacking = [
             f"{verb} {kind.plural} in {namespace}"
@@ -98,80 +131,123 @@ class _Doctor:
             for verb in verbs
             if not self._may(namespace, kind, verb)
         ]
-        return f"{self._cluster.service_account} may not {', '.join(lacking)}. {_DEPLOY}" if lacking else ""
+        if lacking:
+            return f"{self._cluster.service_account} may not {', '.join(lacking)}. {_DEPLOY}"
+        job = cleanup_job(self._study.name, self._store, self._cluster, self._runs, "doctor", "doctor")
+        self._kube.create(kinds.JOBS, self._runs, job, dryRun="All")
+        return ""
 
     def secrets(self) -> str:
-        tokens = set()
-        for namespace in (self._runs, self._serving):
-            values = (self._kube.get(Kind("", "v1", "secrets"), namespace, pods.SECRET) or {}).get("data", {})
-            if missing := [key for key in (*pods.STORE_KEYS, pods.TOKEN_KEY) if not values.get(key)]:
+        steps, served = (read_secret(self._kube, namespace) for namespace in (self._runs, self._serving))
+        for namespace, values in ((self._runs, steps), (self._serving, served)):
+            if missing := [key for key in (ENDPOINT, pods.TOKEN_KEY) if not values.get(key)]:
                 return f"The Secret {namespace}/{pods.SECRET} lacks {', '.join(missing)}. {_DEPLOY}"
-            tokens.add(base64.b64decode(values[pods.TOKEN_KEY]).strip())
-        return f"The two Secrets hold different values of {pods.TOKEN_KEY}. {_DEPLOY}" if len(tokens) > 1 else ""
+        if steps[pods.TOKEN_KEY] != served[pods.TOKEN_KEY]:
+            return f"The two Secrets hold different values of {pods.TOKEN_KEY}. {_DEPLOY}"
+        if (key := served.get(ACCESS_KEYS[0])) and key == steps.get(ACCESS_KEYS[0]):
+            return f"Served pods hold the steps' keys, which can read every image. {_DEPLOY}"
+        return ""
 
     def katib_namespace(self) -> str:
-        found = self._kube.get(Kind("", "v1", "namespaces"), None, self._runs)
+        found = self._kube.get(kinds.NAMESPACES, None, self._runs)
         if found is None:
             return f"There is no namespace {self._runs}. Set cluster.namespace to the one in which KFP runs pods."
         labels, label = found["metadata"].get("labels", {}), f"kubectl label --overwrite namespace {self._runs}"
-        if labels.get(KATIB_LABEL) != "enabled":
-            return f"Katib would collect no metrics. Run: {label} {KATIB_LABEL}=enabled"
+        if labels.get(NAMESPACE_LABEL) != "enabled":
+            return f"Katib would collect no metrics. Run: {label} {NAMESPACE_LABEL}=enabled"
         if labels.get("pod-security.kubernetes.io/enforce") == "restricted":
             return (
-                "Katib's own early-stopping container does not meet restricted pod security. "
+                "Katib's own collector and early-stopping container do not meet restricted pod security. "
                 f"Run: {label} pod-security.kubernetes.io/enforce=baseline"
+            )
+        return ""
+
+    def experiments(self) -> str:
+        for wanted in sample_experiments(self._study, self._store):
+            accepted = self._kube.create(kinds.EXPERIMENTS, self._runs, wanted, dryRun="All")
+            if accepted and "resumePolicy" not in accepted["spec"]:
+                return "No webhook of Katib's filled in an Experiment's defaults. Check its controller."
+        return ""
+
+    def inference_service(self) -> str:
+        Services(self._kube, self._study.name, self._store).check(self._cluster)
+        return ""
+
+    def retries(self) -> str:
+        found = self._optional("Argo's settings", lambda: self._kube.get(kinds.CONFIG_MAPS, *_ARGO_SETTINGS))
+        setting = yaml.safe_load((found or {}).get("data", {}).get("workflowDefaults", ""))
+        for key in ("spec", "templateDefaults", "retryStrategy", "retryPolicy"):
+            setting = (setting or {}).get(key)
+        if setting not in (None, "Always", "OnFailure"):
+            raise Advice(
+                f"Argo's retryPolicy is {setting}, so a step that is evicted or runs out of memory fails its run. "
+                "A new run goes on from its checkpoint. To have it retried, set retryPolicy to Always under "
+                "workflowDefaults: kubectl edit configmap --namespace {} {}".format(*_ARGO_SETTINGS)
             )
         return ""
 
     def bucket(self) -> str:
         if not self._store.startswith("s3://"):
             return "The store is a folder, which pods cannot share. Give --store s3://BUCKET/PREFIX."
-        store = open_store(self._store)
-        store.create("work/doctor.json", b"{}")
-        if store.create("work/doctor.json", b"{}"):
-            return "The S3 service ignores If-None-Match, so two runs could overwrite each other. Upgrade it."
+        check_steps(open_store(self._store))
         return ""
 
-    def gpus(self) -> str:
-        wanted = max((step.gpus for _, step in self._cluster.steps if step), default=0)
-        if not wanted:
+    def nodes(self) -> str:
+        nodes = self._optional("the nodes", lambda: self._kube.find(Kind("", "v1", "nodes"), None))
+        unfinished = "status.phase!=Succeeded,status.phase!=Failed"
+        running = self._optional("all pods", lambda: self._kube.call("GET", kinds.PODS, None, fieldSelector=unfinished))
+        if not (found := misfits(self._study, self._cluster, nodes, running["items"])):
             return ""
-        resource, nodes = self._cluster.gpu_resource, self._kube.find(Kind("", "v1", "nodes"), None)
-        if any(int(node.get("status", {}).get("allocatable", {}).get(resource, 0)) >= wanted for node in nodes):
-            return ""
+        said = "; ".join(found)
         return (
-            f"No node offers {wanted} of {resource}. Install the GPU's device plugin, or set the steps' gpus to 0. "
-            "Ignore this if your GPU pool scales up from zero."
+            f"{said[0].upper()}{said[1:]}. Add a node or a GPU's device plugin, or lower cpu_request, memory or gpus "
+            "under cluster.steps and cluster.serving. Ignore this if your cluster adds nodes when pods wait."
         )
 
     def image(self, name: str) -> str:
-        """Only a pod shows that a node can pull an image, and can reach the store with the Secret."""
-        namespace = self._runs if name == "components" else self._serving
-        image, pod = getattr(self._cluster.images, name), f"oncoflow-doctor-{uuid.uuid4().hex[:8]}"
-        command = ["python", "-c", _READ_STORE, self._store]
-        container = pods.container("check", image, command, Resources(cpu=0.2, memory="512Mi"), {})
-        spec = pods.pod_spec(self._cluster, [container]) | {"restartPolicy": "Never"}
+        """Only a pod shows that a node can pull an image, and what that pod's credentials may do."""
+        cluster, is_step = self._cluster, name == "components"
+        namespace, account = (self._runs, cluster.service_account) if is_step else (self._serving, SERVICE_ACCOUNT)
+        image, pod = getattr(cluster.images, name), f"oncoflow-doctor-{uuid.uuid4().hex[:8]}"
+        command = ["python", "-m", "oncoflow.cluster.probe", "steps" if is_step else "serving", self._store, tag()]
+        container = pods.container("check", image, command, pods.SMALL, {})
+        spec = pods.pod_spec(cluster, account, [container]) | {"restartPolicy": "Never"}
         metadata = {"name": pod, "labels": pods.LABELS | pods.NO_MESH}
-        self._kube.create(PODS, namespace, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        self._kube.create(
+            kinds.PODS, namespace, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        )
         try:
             deadline = time.monotonic() + _PULL_SECONDS
             while time.monotonic() < deadline:
-                found: Object = self._kube.get(PODS, namespace, pod) or {}
+                found: Object = self._kube.get(kinds.PODS, namespace, pod) or {}
                 if found.get("status", {}).get("phase") == "Succeeded":
                     return ""
-                if trouble := pod_trouble(found):
-                    pull = "Image" in trouble.partition(": ")[2].partition(":")[0]
+                if trouble := pod_trouble(found).removeprefix("check: "):
+                    if trouble.startswith("Error: "):
+                        return f"In a pod in {namespace}: {trouble.removeprefix('Error: ')}."
+                    pull = "Image" in trouble.partition(":")[0]
                     fix = "Run `make images` with ONCOFLOW_REGISTRY set, and check cluster.pull_secret."
                     return f"{image} does not run ({trouble}). {fix if pull else 'Correct that in the cluster.'}"
                 time.sleep(1)
             return f"{image} did not start within {_PULL_SECONDS} s. Check the nodes' access to the registry."
         finally:
-            self._kube.delete(PODS, namespace, pod)
+            self._kube.delete(kinds.PODS, namespace, pod)
+
+    def _optional(self, what: str, read: Callable[[], Any]) -> Any:
+        """A read that the owner of a profile has no right to."""
+        try:
+            return read()
+        except Refused as error:
+            if error.status != 403:
+                raise
+            raise Advice(f"This was not checked, because you may not read {what}.") from None
 
     def _may(self, namespace: str, kind: Kind, verb: str) -> bool:
+        resource, _, subresource = kind.plural.partition("/")
+        action = {"group": kind.group, "resource": resource, "subresource": subresource, "verb": verb}
         spec = {
             "user": f"system:serviceaccount:{self._runs}:{self._cluster.service_account}",
-            "resourceAttributes": {"namespace": namespace, "group": kind.group, "resource": kind.plural, "verb": verb},
+            "resourceAttributes": {"namespace": namespace, **action},
         }
         reviews = Kind("authorization.k8s.io", "v1", "localsubjectaccessreviews")
         return self._kube.call("POST", reviews, namespace, body={"spec": spec})["status"]["allowed"]

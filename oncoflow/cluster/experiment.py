@@ -7,16 +7,20 @@ from oncoflow.cluster.kube import Object
 from oncoflow.digests import digest
 from oncoflow.runs import RUN_VARIABLE
 from oncoflow.study.cluster import Cluster
-from oncoflow.study.schema import Tuning
+from oncoflow.study.schema import Study
 from oncoflow.tuning.coordinates import parameters
 from oncoflow.tuning.trial import DIVERGED, METRIC, Job
 
+NAMESPACE_LABEL = "katib.kubeflow.org/metrics-collector-injection"
+
 _CONTAINER = "trial"
 _EPOCHS_BEFORE_STOPPING = 3
+_KEEP_JOB_SECONDS = 7 * 86_400
 
 
-def experiment(job: Job, tuning: Tuning, cluster: Cluster, namespace: str, store: str, run: str) -> Object:
-    """The Experiment of one job in one run. A retry of the step gives the same name."""
+def experiment(job: Job, study: Study, namespace: str, store: str, run: str, attempt: int = 0) -> Object:
+    """The Experiment of one job in one run. The same `attempt` gives the same name."""
+    tuning, cluster, title = study.tuning, study.cluster or Cluster(), f"{study.name}-{job.name}"
     bayesian = {"base_estimator": "GP", "acq_func": "EI", "n_initial_points": tuning.start(len(job.recipe.search))}
     algorithm, settings = ("bayesianoptimization", bayesian) if tuning.method == "bayesian" else ("random", {})
     spec = V1beta1ExperimentSpec.from_dict(
@@ -38,6 +42,8 @@ def experiment(job: Job, tuning: Tuning, cluster: Cluster, namespace: str, store
             "maxFailedTrialCount": min(tuning.trials, max(3, tuning.trials // 2)),
             "metricsCollectorSpec": {"collector": {"kind": "StdOut"}},
             "trialTemplate": {
+                # Otherwise Katib deletes a stopped trial's Job before it has read the loss, and waits for it for ever.
+                "retain": True,
                 "primaryContainerName": _CONTAINER,
                 "trialParameters": [{"name": name, "reference": name} for name in job.recipe.search],
                 "trialSpec": _trial_job(job, cluster, store, run),
@@ -49,9 +55,9 @@ def experiment(job: Job, tuning: Tuning, cluster: Cluster, namespace: str, store
         "apiVersion": "kubeflow.org/v1beta1",
         "kind": "Experiment",
         "metadata": {
-            "name": f"{job.name[:27].rstrip('-')}-{digest(job, tuning, run)[:12]}",
+            "name": f"{title[:27].rstrip('-')}-{digest(job, tuning, run, attempt)[:12]}",
             "namespace": namespace,
-            "labels": pods.LABELS,
+            "labels": pods.LABELS | {pods.RUN_LABEL: run},
         },
         "spec": spec.to_dict(),
     }
@@ -62,27 +68,33 @@ def _algorithm(name: str, **settings: object) -> Object:
 
 
 def _trial_job(job: Job, cluster: Cluster, store: str, run: str) -> Object:
-    step = cluster.steps.trial or cluster.steps.train
+    step = cluster.steps.of_trials
     point = [f"{name}=${{trialParameters.{name}}}" for name in job.recipe.search]
     command = ["python", "-m", "oncoflow.tuning.trial", job.key, "--katib", *point]
-    environment = pods.threads(step) | {"ONCOFLOW_STORE": store, RUN_VARIABLE: run}
+    environment = {"ONCOFLOW_STORE": store, RUN_VARIABLE: run}
     container = pods.container(_CONTAINER, cluster.images.components, command, step, environment)
     if step.gpus:
         container["resources"]["limits"][cluster.gpu_resource] = str(step.gpus)
     container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
-    pod: Object = pods.pod_spec(cluster, [container]) | {
-        "restartPolicy": "Never",
-        "tolerations": cluster.tolerations(step),
-        "nodeSelector": step.node_selector,
-    }
-    pod["volumes"].append({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": step.shared_memory}})
-    labels = pods.LABELS | pods.NO_MESH | {"app.kubernetes.io/component": "trial"}
+    template = pods.job_template(cluster, step, "trial", container)
+    memory = {"medium": "Memory", "sizeLimit": _canonical(step.shared_memory)}
+    template["spec"]["volumes"].append({"name": "shm", "emptyDir": memory})
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "spec": {
             "backoffLimit": step.retries,
             "activeDeadlineSeconds": 60 * step.timeout_minutes,
-            "template": {"metadata": {"labels": labels, "annotations": pods.NO_MESH}, "spec": pod},
+            "ttlSecondsAfterFinished": _KEEP_JOB_SECONDS,
+            "template": template,
         },
     }
+
+
+def _canonical(quantity: str) -> str:
+    """A size as Kubernetes would write it, such as 1Gi for 1024Mi. Katib refuses any other spelling."""
+    number = int(digits := quantity.rstrip("MGi"))
+    unit, base = "MGTPE".index(quantity[len(digits)]), 1024 if quantity.endswith("i") else 1000
+    while number % base == 0 and unit < 4:
+        number, unit = number // base, unit + 1
+    return f"{number}{'MGTPE'[unit]}{'i' * (base == 1024)}"

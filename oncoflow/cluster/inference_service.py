@@ -6,9 +6,17 @@ from oncoflow.study.cluster import Cluster
 
 SERVICE_ACCOUNT = "oncoflow-serving"
 DIGEST_ANNOTATION = "oncoflow/digest"
+MODE_ANNOTATION = "serving.kserve.io/deploymentMode"
 
 _PORT = 8080
 _START_SECONDS = 600
+# KServe copies these to its Ingress. By default ingress-nginx refuses a body over 1 MB, spools the others to its
+# disk, and waits 60 s for an answer. The server has limits of its own.
+_NGINX = {
+    "nginx.ingress.kubernetes.io/proxy-body-size": "0",
+    "nginx.ingress.kubernetes.io/proxy-request-buffering": "off",
+    "nginx.ingress.kubernetes.io/proxy-read-timeout": "720",
+}
 
 
 def inference_service(service: str, model: str, store: str, digest: str, cluster: Cluster) -> Object:
@@ -19,8 +27,9 @@ def inference_service(service: str, model: str, store: str, digest: str, cluster
     def container(name: str, role: str) -> Object:
         resources = getattr(serving, role)
         command = ["python", "-m", "oncoflow.serving.pod", role, bundle]
-        environment = pods.threads(resources) | {"ONCOFLOW_STORE": store}
-        return pods.container(name, getattr(images, role), command, resources, environment, [pods.TOKEN_KEY])
+        return pods.container(
+            name, getattr(images, role), command, resources, {"ONCOFLOW_STORE": store}, [pods.TOKEN_KEY]
+        )
 
     def probe(path: str, **timing: int) -> Object:
         return {"httpGet": {"path": path, "port": _PORT}, "timeoutSeconds": 5, **timing}
@@ -32,8 +41,8 @@ def inference_service(service: str, model: str, store: str, digest: str, cluster
         "startupProbe": probe("/v2/health/live", periodSeconds=5, failureThreshold=_START_SECONDS // 5),
         "livenessProbe": probe("/v2/health/live", periodSeconds=20, failureThreshold=3),
     }
-    spec = pods.pod_spec(cluster, [predictor, container("explainer", "explainer")]) | {
-        "serviceAccountName": SERVICE_ACCOUNT,
+    containers = [predictor, container("explainer", "explainer")]
+    spec = pods.pod_spec(cluster, SERVICE_ACCOUNT, containers) | {
         "minReplicas": serving.min_replicas,
         "maxReplicas": serving.max_replicas,
     }
@@ -43,7 +52,9 @@ def inference_service(service: str, model: str, store: str, digest: str, cluster
             spec["canaryTrafficPercent"] = serving.canary_percent
     else:
         # An old pod goes only once a new one is ready, and waits for the Service to forget it first.
-        predictor["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", "5"]}}}
+        # The explainer outlasts the predictor's last new request.
+        for found, seconds in zip(containers, ("5", "10"), strict=True):
+            found["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", seconds]}}}
         spec |= {
             "scaleMetric": "cpu",
             "scaleTarget": 50,
@@ -57,7 +68,7 @@ def inference_service(service: str, model: str, store: str, digest: str, cluster
             "name": service,
             "namespace": serving.namespace,
             "labels": pods.LABELS | ({} if service == model else {"networking.kserve.io/visibility": "cluster-local"}),
-            "annotations": {"serving.kserve.io/deploymentMode": serving.mode.capitalize(), DIGEST_ANNOTATION: digest},
+            "annotations": {MODE_ANNOTATION: serving.mode.capitalize(), DIGEST_ANNOTATION: digest} | _NGINX,
         },
         "spec": {"predictor": spec},
     }

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import urllib3
 from kubernetes import client, config
 
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import OncoflowError, Unavailable
 
 Object = dict[str, Any]
 
@@ -24,7 +24,13 @@ class Kind(NamedTuple):
 EXPERIMENTS = Kind("kubeflow.org", "v1beta1", "experiments")
 TRIALS = Kind("kubeflow.org", "v1beta1", "trials")
 INFERENCE_SERVICES = Kind("serving.kserve.io", "v1beta1", "inferenceservices")
+WORKFLOWS = Kind("argoproj.io", "v1alpha1", "workflows")
+JOBS = Kind("batch", "v1", "jobs")
+NAMESPACES = Kind("", "v1", "namespaces")
 PODS = Kind("", "v1", "pods")
+SECRETS = Kind("", "v1", "secrets")
+CONFIG_MAPS = Kind("", "v1", "configmaps")
+SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
 
 
 class Refused(OncoflowError):
@@ -53,11 +59,11 @@ class Kube:
         return cls(settings)
 
     @classmethod
-    def from_context(cls, context: str) -> "Kube":
-        """The cluster of a named context in the user's kubeconfig."""
+    def from_context(cls, context: str, kubeconfig: str | None = None) -> "Kube":
+        """The cluster of a named context, in the given kubeconfig or else the user's."""
         settings = client.Configuration()
         try:
-            config.load_kube_config(context=context, client_configuration=settings, persist_config=False)
+            config.load_kube_config(kubeconfig, context, client_configuration=settings, persist_config=False)
         except config.ConfigException:
             raise OncoflowError(
                 f"Your kubeconfig has no usable context {context}. `kubectl config get-contexts` lists them."
@@ -72,33 +78,43 @@ class Kube:
         """The objects that match a label selector."""
         return self.call("GET", kind, namespace, labelSelector=labels)["items"]
 
-    def create(self, kind: Kind, namespace: str | None, body: Object) -> Object | None:
+    def create(self, kind: Kind, namespace: str | None, body: Object, **query: str) -> Object | None:
         """Create an object. None if one of its name is already there."""
-        return self._unless(409, "POST", kind, namespace, body=body, fieldValidation="Strict")
+        return self._unless(409, "POST", kind, namespace, body=body, fieldValidation="Strict", **query)
 
-    def apply(self, kind: Kind, body: Object) -> Object:
+    def apply(self, kind: Kind, body: Object, **query: str) -> Object:
         """Create an object, or make our fields of it exactly these."""
-        place = body["metadata"]["namespace"], body["metadata"]["name"]
+        namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         options = {"fieldManager": "oncoflow", "force": "true", "fieldValidation": "Strict"}
-        return self.call("PATCH", kind, *place, body=body, **options)
+        return self.call("PATCH", kind, namespace, name, body, "apply-patch+yaml", **options, **query)
+
+    def merge(self, kind: Kind, namespace: str | None, name: str, fields: Object) -> None:
+        """Change some fields of an object. None removes a field, and a list replaces the one there."""
+        self.call("PATCH", kind, namespace, name, fields, content="merge-patch+json")
 
     def delete(self, kind: Kind, namespace: str, name: str) -> None:
         """Delete an object and what it owns, if it is there."""
         self._unless(404, "DELETE", kind, namespace, name, propagationPolicy="Background")
 
     def call(
-        self, method: str, kind: Kind, namespace: str | None, name: str = "", body: Object | None = None, **query: str
+        self,
+        method: str,
+        kind: Kind,
+        namespace: str | None,
+        name: str = "",
+        body: Object | None = None,
+        content: str = "json",
+        **query: str,
     ) -> Object:
         """One request."""
         root = f"/apis/{kind.group}/{kind.version}" if kind.group else f"/api/{kind.version}"
         path = "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", kind.plural, name]))
-        content = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
         try:
             reply = self._client.call_api(
                 path,
                 method,
                 query_params=list(query.items()),
-                header_params={"Content-Type": content, "Accept": "application/json"},
+                header_params={"Content-Type": f"application/{content}", "Accept": "application/json"},
                 body=body,
                 auth_settings=["BearerToken"],
                 _return_http_data_only=True,
@@ -107,10 +123,12 @@ class Kube:
             )
             return json.loads(reply.data)
         except client.ApiException as error:
+            if error.status == 429 or error.status >= 500:  # A webhook that is restarting gives 500.
+                raise Unavailable(_explanation(error, kind)) from None
             raise Refused(_explanation(error, kind), error.status) from None
         except urllib3.exceptions.HTTPError:
             host = self._client.configuration.host
-            raise OncoflowError(f"The Kubernetes API at {host} does not answer. Check that it is up.") from None
+            raise Unavailable(f"The Kubernetes API at {host} does not answer. Check that it is up.") from None
 
     def _unless(self, status: int, *arguments: Any, **options: Any) -> Object | None:
         try:

@@ -1,19 +1,17 @@
-"""A study as a cluster gets it, and what a step can tell about where it runs."""
+"""A study as a cluster gets it."""
 
+import copy
 import os
+import re
+from collections.abc import Iterable, Sequence
 
+from oncoflow.bundle.manifest import Manifest
 from oncoflow.cluster import images
 from oncoflow.errors import OncoflowError
+from oncoflow.registry import Decision
 from oncoflow.study.cluster import Cluster
+from oncoflow.study.load import load_study
 from oncoflow.study.schema import Study
-
-# Kubernetes fills it from the pod's own field.
-NAMESPACE_VARIABLE = "ONCOFLOW_POD_NAMESPACE"
-
-
-def pod_namespace() -> str | None:
-    """The namespace of this step's pod, or None if it does not run on a cluster."""
-    return os.environ.get(NAMESPACE_VARIABLE) or None
 
 
 def with_images(study: Study) -> Study:
@@ -27,10 +25,30 @@ def with_images(study: Study) -> Study:
     )
 
 
+def recorded_study(manifest: Manifest, decisions: Iterable[Decision], changes: Sequence[str]) -> Study:
+    """A model's study, with the cluster settings of the first of these decisions that was made on a cluster.
+
+    Its steps get the image of this code, since they are compiled from it. The served images stay as they were.
+    """
+    cluster = copy.deepcopy(next((found.deployment for found in decisions if found.deployment), None))
+    if cluster:
+        own_tag = r"(?<=/components:)[\w.]+-[0-9a-f]{12}$"
+        cluster["images"]["components"] = re.sub(own_tag, images.tag(), cluster["images"]["components"])
+    return load_study(
+        manifest.model_dump(include={"name", "classes", "cancer"}) | {"cluster": cluster}, changes=changes
+    )
+
+
 def check_reachable(study: Study, store: str) -> None:
     """Stop if the study needs a file that only this machine has."""
     if not store.startswith("s3://"):
         raise OncoflowError("Steps on a cluster share no disk. Give --store s3://BUCKET/PREFIX, or set ONCOFLOW_STORE.")
+    check_address("--store", store)
+    if study.cluster and study.cluster.serving.namespace == study.cluster.namespace:
+        raise OncoflowError(
+            "cluster.serving.namespace is the namespace of the steps, so served pods would get the steps' keys. "
+            "Use another."
+        )
     places = {"--data": study.data.source, "data.tcia.sheet": study.data.tcia and study.data.tcia.sheet}
     places["monitor.truth"] = study.monitor.truth
     places |= {f"candidates.{name}.weights": getattr(found, "weights", None) for name, found in study.recipes.items()}
@@ -39,3 +57,9 @@ def check_reachable(study: Study, store: str) -> None:
             raise OncoflowError(
                 f"A cluster cannot read the local path in {setting}. Give an s3:// or https:// address."
             )
+
+
+def check_address(option: str, address: str) -> None:
+    """Stop if an address that a pipeline takes as plain text would not reach its steps unchanged."""
+    if found := re.search(r"\$[($]|\{\{", address):
+        raise OncoflowError(f"Kubeflow would rewrite the {found[0]} in {option}. Use an address without it.")

@@ -1,12 +1,17 @@
 """Where a long fit keeps its state, so that it goes on after a pause or a kill, on any machine."""
 
+import logging
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from oncoflow.store import Store
 
-SECONDS_BETWEEN = 60
+SECONDS_VARIABLE = "ONCOFLOW_CHECKPOINT_SECONDS"
+SECONDS_BETWEEN = int(os.environ.get(SECONDS_VARIABLE, 60))
+
+log = logging.getLogger(__name__)
 
 
 class Checkpoints:
@@ -32,3 +37,4 @@ class Checkpoints:
             if older < name:
                 self._store.discard(f"{self.key}/{older}")
         self._saved = time.monotonic()
+        log.info("Saved a checkpoint after epoch %d.", epoch)

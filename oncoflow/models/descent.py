@@ -1,5 +1,6 @@
 """The training loop of every family that learns by gradient descent."""
 
+import logging
 import math
 from collections.abc import Callable
 
@@ -51,6 +52,7 @@ def descend(
     learner, logits = Learner(model, recipe, steps), None
     if task.checkpoints and (state := task.checkpoints.latest()):
         learner.resume(state)
+        logging.getLogger(__name__).info("%s, resumed after epoch %d.", task.title, len(learner.curve))
     for point in learner.curve:
         task.report(point)
     epochs = len(learner.curve) if learner.has_ended else math.ceil(task.share * recipe.epochs)

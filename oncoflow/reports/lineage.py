@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from oncoflow.records.lineage import ancestry
+from oncoflow.records.lineage import StepRecord, ancestry
 from oncoflow.reports.pages import render
 from oncoflow.store import Store
 
@@ -11,14 +11,20 @@ LINEAGE = "lineage.html"
 _WIDTH, _HEIGHT = 250, 58
 
 
-def lineage_page(store: Store, name: str, last: str) -> str:
-    """The graph of the step at `last` and of all before it, then each step with its inputs and outputs."""
-    steps = ancestry(store, last)
+def lineage_page(store: Store, name: str, *ends: str) -> str:
+    """The graph of the steps at `ends` and of all before them, then each step with its inputs and outputs.
+
+    The steps that lead to one end are drawn below those of the end before it.
+    """
+    steps: dict[str, StepRecord] = {}
     depths: dict[str, int] = {}
-    levels = defaultdict(list)
-    for address, step in steps.items():
-        depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=-1)
-        levels[depths[address]].append(address)
+    levels: dict[int, list[str]] = defaultdict(list)
+    for end in ends:
+        above = len(levels) - 1
+        for address, step in ancestry(store, end).items():
+            steps[address] = step
+            depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=above)
+            levels[depths[address]].append(address)
     width = _WIDTH * max(3, *map(len, levels.values()))
     places = {
         address: (width / 2 + _WIDTH * (at - (len(level) - 1) / 2), _HEIGHT * (depth + 0.5))

@@ -18,6 +18,7 @@ from oncoflow import runs
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.data.fetch import fetch_file
 from oncoflow.errors import OncoflowError, explained
+from oncoflow.progress import track
 from oncoflow.records.predictions import Caller
 from oncoflow.registry import find_bundle
 from oncoflow.reports.tables import as_text
@@ -25,6 +26,8 @@ from oncoflow.slides.sheet import Case, read_cases
 from oncoflow.store import Store, open_store
 
 TABLE = "cases.csv"
+# Argo holds a whole run in one object, which a task for each of hundreds of cases would overflow.
+MAX_SHARDS = 64
 
 _MAX_SLIDE_BYTES = 100 * 10**9
 
@@ -62,14 +65,20 @@ def case_key(run: str, index: int) -> str:
     return f"cases/{run}-{index + 1}"
 
 
-def assess(store: Store, index: int) -> bool:
-    """Assess one case of the current run. A failure is kept for the table, and fails nothing else."""
+def assess_shard(store: Store, shard: int) -> None:
+    """Assess every `MAX_SHARDS`th case of the current run. A failure is kept for the table, and fails nothing else."""
+    batch = Batch.get(store, runs.current())
+    assert batch
+    for index in track(range(shard, len(batch.cases), MAX_SHARDS), f"Cases of shard {shard + 1}"):
+        _assess(store, index)
+
+
+def _assess(store: Store, index: int) -> None:
     command = [sys.executable, "-P", "-m", __name__, store.address, runs.current(), str(index)]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     if done.returncode:
         said = done.stdout.strip() or "The case stopped without a reason. It may have run out of memory."
         runs.record_error(store, said, case_key(runs.current(), index))
-    return not done.returncode
 
 
 def table(store: Store, run: str, batch: Batch) -> tuple[str, int]:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from oncoflow.cluster.settings import check_reachable, pod_namespace
+from oncoflow.cluster.environment import pod_namespace
+from oncoflow.cluster.settings import check_reachable
 from oncoflow.data import ingest as ingestion
 from oncoflow.data.audit import audit
 from oncoflow.data.fetch import fetch_file
@@ -45,20 +46,25 @@ class Inputs(BaseModel):
     folds: dict[str, str] | None
     weights: dict[str, list[str]]
     code: str
+    cache_id: str
 
 
 def ingest(study: Study, store: Store, mode: str, folds: str, code: str) -> str:
     """Read the data and fetch the weights. Returns the key of the run's `Inputs`."""
-    trains = mode != "inspect"
+    trains, cache_id = mode != "inspect", store.cache_id()
     folds_file = fetch_file(folds, MAX_BYTES) if folds else None
-    if pod_namespace():
+    if study.cluster and pod_namespace():
+        from oncoflow.steps.release import services_of
+
         check_reachable(study, store.address)
+        if mode == "run":
+            services_of(study, store).check(study.cluster)
         for recipe in study.recipes.values():  # So that no later pod downloads them again.
             keep_weights(recipe, store)
     weights = {name: weights_digests(recipe, store) for name, recipe in study.recipes.items() if trains}
     ingested = ingestion.ingest(study, store, keep_files=trains)
     given = read_folds(folds_file, ingested.table) if folds_file else None
-    inputs = Inputs(ingested=ingested.key, folds=given, weights=weights, code=code)
+    inputs = Inputs(ingested=ingested.key, folds=given, weights=weights, code=code, cache_id=cache_id)
     key = f"work/inputs/{digest(inputs)[:32]}"
     store.create(key, inputs.model_dump_json().encode())
     return key

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from oncoflow import runs
 from oncoflow.bundle.model import Model
-from oncoflow.cluster.settings import pod_namespace
+from oncoflow.cluster.environment import pod_namespace
 from oncoflow.data.plan import FINAL
 from oncoflow.data.table import Record
 from oncoflow.digests import code_digest, digest

@@ -8,7 +8,7 @@ import numpy as np
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.manifest import Member
 from oncoflow.bundle.novelty import fit_novelty
-from oncoflow.cluster.settings import pod_namespace
+from oncoflow.cluster.environment import pod_namespace
 from oncoflow.data.prepared import Prepared
 from oncoflow.data.table import Record
 from oncoflow.digests import digest
@@ -48,15 +48,18 @@ def tune(study: Study, store: Store, job_key: str) -> Result:
 
     key = f"work/searches/{digest(job, study.tuning)[:32]}"
     found = Search.load(store.build(key, build) / "search.json")
-    return Result(key, {"trials": len(found.trials), **found.best})
+    experiment = {"katib_experiment": found.experiment} if found.experiment else {}
+    return Result(key, {"candidate": job.name, "trials": len(found.trials), **experiment, **found.best})
 
 
 def _search(study: Study, store: Store, job: Job) -> Search:
     if study.cluster and (namespace := pod_namespace()):
         from oncoflow.cluster import katib_search
+        from oncoflow.cluster.cleanup import start_cleanup
         from oncoflow.cluster.kube import Kube
 
-        return katib_search.search(job, study.tuning, store, study.cluster, Kube.from_pod(), namespace)
+        start_cleanup(kube := Kube.from_pod(), study.name, store.address, study.cluster)
+        return katib_search.search(job, study, store, kube, namespace)
     from oncoflow.tuning import optuna_search
 
     found = optuna_search.search(job, study.tuning, store)

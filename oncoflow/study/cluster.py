@@ -12,10 +12,16 @@ Image = Annotated[str, Field(pattern=r"^[a-z0-9][\w.:/@-]*$")]
 
 
 class Resources(Section):
-    """What one container is given."""
+    """What one container is given. It may use `cpu` cores, and reserves as many unless `cpu_request` is lower."""
 
     cpu: PositiveFloat = 2
+    cpu_request: PositiveFloat | None = None
     memory: Bytes = "4Gi"
+
+    @property
+    def reserved_cpu(self) -> float:
+        """The cores that a node must have free."""
+        return min(self.cpu, self.cpu_request or self.cpu)
 
 
 class Toleration(Section):
@@ -27,7 +33,8 @@ class Toleration(Section):
 
     def manifest(self) -> dict[str, str]:
         """This toleration in Kubernetes' form."""
-        return self.model_dump(exclude_none=True) | {"operator": "Exists" if self.value is None else "Equal"}
+        fields = {name: value for name, value in self if value}
+        return fields | {"operator": "Exists" if self.value is None else "Equal"}
 
 
 class Step(Resources):
@@ -60,6 +67,7 @@ class Train(Step):
     cpu: PositiveFloat = 4
     memory: Bytes = "8Gi"
     timeout_minutes: PositiveInt = 720
+    checkpoint_seconds: PositiveInt = 60
 
 
 class Steps(Section):
@@ -77,6 +85,11 @@ class Steps(Section):
     release: Step = Step()
     monitor: Light = Light()
     cases: Train = Train()
+
+    @property
+    def of_trials(self) -> Train:
+        """The settings that Katib's trials run with."""
+        return self.trial or self.train
 
 
 class Images(Section):
@@ -119,6 +132,7 @@ class Cluster(Section):
     gpu_resource: str = "nvidia.com/gpu"
     parallel_trials: PositiveInt = 2
     parallel_cases: PositiveInt = 8
+    model_registry: Annotated[str, Field(pattern=r"^https?://[^\s@]+$")] | None = None
     steps: Steps = Steps()
     serving: Serving = Serving()
 

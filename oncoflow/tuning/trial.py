@@ -2,20 +2,23 @@
 
     ONCOFLOW_STORE=... python -m oncoflow.tuning.trial JOB_KEY learning_rate=0.001 dropout=0.3
 
-It prints `loss=<validation log loss>` after each epoch, as Katib's collector expects. After
+It prints `<time> loss=<validation log loss>` after each epoch, as Katib's collector expects. After
 `--katib`, the values are a point in the coordinates that Katib searches.
 """
 
 import math
 import os
 import sys
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from pydantic import BaseModel, ValidationError
 
 from oncoflow import runs
 from oncoflow.bundle.calibration import calibrated, log_loss
+from oncoflow.cluster.environment import adopt_pod_settings
 from oncoflow.data.prepared import Prepared
 from oncoflow.data.table import Record
 from oncoflow.digests import digest
@@ -31,6 +34,8 @@ from oncoflow.tuning import coordinates
 
 METRIC = "loss"
 DIVERGED = "diverged"
+
+_COLLECTOR_SECONDS = 3
 
 
 class Job(Record):
@@ -91,9 +96,10 @@ class Trial(BaseModel):
 
 
 class Search(Record):
-    """The trials of one job, in order."""
+    """The trials of one job, in order, and the Katib Experiment that ran them, if one did."""
 
     trials: list[Trial] = []
+    experiment: str = ""
 
     @property
     def best(self) -> dict[str, Value]:
@@ -134,6 +140,7 @@ def main(arguments: list[str]) -> None:
     """Run the trial that the command line describes."""
     if not arguments or "ONCOFLOW_STORE" not in os.environ:
         sys.exit(__doc__)
+    adopt_pod_settings()
     store = None
     try:
         with explained():
@@ -142,16 +149,25 @@ def main(arguments: list[str]) -> None:
             given = dict(argument.partition("=")[::2] for argument in arguments[1:] if argument != "--katib")
             values = coordinates.settings(job.recipe, given) if "--katib" in arguments else given
             data = Prepared(store, job.prepared)
-            run_trial(job, data, values, lambda loss: print(f"{METRIC}={loss:.6f}", flush=True))
+            run_trial(job, data, values, lambda loss: _print_metric(METRIC, loss))
     except (OncoflowError, ValidationError) as error:
         if store:
             runs.record_error(store, str(error), arguments[0])
         sys.exit(str(error))
     except Diverged:
-        # Katib learns nothing from a failed trial, and would offer its point again. Thrice a guess's loss repels it.
-        print(f"{DIVERGED}=1\n{METRIC}={3 * math.log(data.classes):.6f}", flush=True)
+        # Katib learns nothing from a failed trial, and would offer its point again. So a trial that diverges
+        # reports three times the loss of a random guess, and the search avoids it.
+        _print_metric(DIVERGED, 1)
+        _print_metric(METRIC, 3 * math.log(data.classes))
         if store:
             runs.record_error(store, "Training diverged. Lower the range of the learning_rate.", arguments[0])
+    if "--katib" in arguments:
+        time.sleep(_COLLECTOR_SECONDS)  # Katib's collector crashes if a trial that it means to stop has already ended.
+
+
+def _print_metric(name: str, value: float) -> None:
+    """Katib finds the latest value by the time in front of it, and keeps that time to the microsecond."""
+    print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ} {name}={value:.6f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -34,3 +34,22 @@ tuning: {trials: 5}
 
 # Phantoms harm nobody, so on a cluster the demo goes live by itself.
 gate: {approval: false}
+
+# The demo's steps are short, so they reserve little. With Kubeflow itself they fit one node of four cores and 16 GB.
+cluster:
+  steps:
+    ingest: &small {cpu: 2, cpu_request: 0.2, memory: 1536Mi, shared_memory: 256Mi}
+    audit: *small
+    preprocess: *small
+    select: *small
+    release: *small
+    train: &training {<<: *small, memory: 2Gi}
+    evaluate: *training
+    cases: *training
+    oversample: &waiting {cpu: 1, cpu_request: 0.05, memory: 768Mi, shared_memory: 256Mi}
+    tune: *waiting
+    monitor: *waiting
+  serving:
+    max_replicas: 1
+    predictor: {cpu: 2, cpu_request: 0.1, memory: 1Gi}
+    explainer: {cpu: 1, cpu_request: 0.1, memory: 1536Mi}

@@ -15,7 +15,7 @@ const predictions = queue();
 const explanations = queue();
 
 async function call(path, options = {}) {
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const headers = token ? { "X-Oncoflow-Token": token } : {};
   for (let attempt = 0; ; attempt++) {
     const reply = await fetch(path, { ...options, headers }).catch(() => {
       throw new Error("The server cannot be reached.");

@@ -2,6 +2,8 @@ import math
 import os
 import subprocess
 import sys
+from datetime import datetime
+from itertools import pairwise
 
 import pytest
 
@@ -81,7 +83,10 @@ def test_the_entry_point_prints_what_the_function_reports(bench, study):
     bench.store.discard(job.checkpoint_folder)
     command = [sys.executable, "-m", "oncoflow.tuning.trial", key, "width=6"]
     printed = subprocess.check_output(command, env=os.environ | {"ONCOFLOW_STORE": bench.store.address}, text=True)
-    assert [float(line.removeprefix("loss=")) for line in printed.splitlines()] == pytest.approx(losses, abs=1e-4)
+    times, values = zip(*(line.split(" loss=") for line in printed.splitlines()), strict=True)
+    assert list(map(float, values)) == pytest.approx(losses, abs=1e-4)
+    # Katib takes the line with the latest time for the last epoch.
+    assert all(first < second for first, second in pairwise(map(datetime.fromisoformat, times)))
 
 
 def test_a_search_in_which_everything_diverges_says_so(bench):

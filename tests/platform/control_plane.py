@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,33 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes import client
 
-from oncoflow.cluster.kube import Kind, Kube
+from oncoflow.cluster.kube import SERVICE_ACCOUNTS, Kube
 from tests.support import free_port, program, wait_for
 
 ROOT = Path(__file__).parents[2]
 CONTEXT = "test-bed"
 PROFILE = "radiology"
+STORE = "s3://hospital/oncoflow"
+
+# Argo's own CRD, as KFP installs it, has no schema either.
+WORKFLOW_CRD = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "workflows.argoproj.io"},
+    "spec": {
+        "group": "argoproj.io",
+        "scope": "Namespaced",
+        "names": {"kind": "Workflow", "plural": "workflows"},
+        "versions": [
+            {
+                "name": "v1alpha1",
+                "served": True,
+                "storage": True,
+                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+            }
+        ],
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -44,16 +66,15 @@ class ControlPlane:
         settings.ssl_ca_cert = str(self.authority)
         return Kube(settings)
 
-    def token(self, namespace, account):
-        accounts = Kind("", "v1", "serviceaccounts")
-        return self.admin.call("POST", accounts, namespace, f"{account}/token", {"spec": {}})["status"]["token"]
+    def token(self, namespace, account, **spec):
+        return self.admin.call("POST", SERVICE_ACCOUNTS, namespace, f"{account}/token", {"spec": spec})["status"][
+            "token"
+        ]
 
     def set_status(self, kind, namespace, name, status):
         """As a controller would, unless the object has gone."""
-        patch = {"apiVersion": f"{kind.group}/{kind.version}".lstrip("/"), "metadata": {"name": name}, "status": status}
-        if found := self.admin.get(kind, namespace, name):
-            body = patch | {"kind": found["kind"]}
-            self.admin._unless(404, "PATCH", kind, namespace, f"{name}/status", body, fieldManager="bed", force="true")
+        if self.admin.get(kind, namespace, name):
+            self.admin.merge(kind, namespace, f"{name}/status", {"status": status})
 
     def kubectl(self, *arguments, check=True):
         command = [program("kubectl"), "--context", CONTEXT, "--cache-dir", self.folder / "cache", *arguments]
@@ -61,15 +82,21 @@ class ControlPlane:
         assert done.returncode == 0 or not check, done.stderr
         return done.stdout
 
-    def deploy(self, store_variables, overlay="standalone"):
+    def deploy(self, store_variables, overlay="standalone", check=True):
         """The user's own command."""
-        command = ["make", "deploy", f"CONTEXT={CONTEXT}", f"OVERLAY={overlay}", f"PROFILE={PROFILE}"]
+        command = [
+            "make",
+            "--assume-old=install",
+            "deploy",
+            f"BIN={Path(sys.executable).parent}",
+            f"CONTEXT={CONTEXT}",
+            f"OVERLAY={overlay}",
+            f"PROFILE={PROFILE}",
+        ]
         environment = os.environ | self.environment | store_variables | {"KUBECACHEDIR": str(self.folder / "cache")}
         done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        # Kubernetes' own controllers would add this account.
-        self.kubectl("create", "serviceaccount", "default", "--namespace", "oncoflow", check=False)
-        return done.stdout
+        assert (done.returncode == 0) == check, done.stderr
+        return done.stdout + done.stderr
 
 
 def upstream_crds():
@@ -83,6 +110,8 @@ def upstream_crds():
 @contextmanager
 def control_plane(folder):
     crds, plane = upstream_crds(), ControlPlane(free_port(), folder, secrets.token_hex(16))
+    crds.append(folder / "workflows.json")
+    crds[-1].write_text(json.dumps(WORKFLOW_CRD))
     etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     pem = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     (folder / "key").write_bytes(ec.generate_private_key(ec.SECP256R1()).private_bytes(*pem))
@@ -127,8 +156,7 @@ def control_plane(folder):
         wait_for(lambda: plane.kubectl("get", "--raw", "/readyz", check=False) == "ok")
         plane.kubectl("apply", "--server-side", *(f"--filename={path}" for path in crds))
         wait_for(lambda: plane.kubectl("get", "crd", "--output", "json").count('"Established"') == len(crds))
-        for namespace in ("kubeflow", PROFILE):
+        for namespace in ("kubeflow", PROFILE, "istio-system"):
             plane.kubectl("create", "namespace", namespace)
-            plane.kubectl("create", "serviceaccount", "default", "--namespace", namespace)
             plane.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
         yield plane

@@ -1,4 +1,7 @@
-"""Stands in for Katib's validating webhook, since its CRD has no schema, and for its sampler's scales."""
+"""Stands in for Katib's validating webhook, since its CRD has no schema, and for its sampler's scales.
+
+It also holds what the real controller and collector need of an Experiment but do not check.
+"""
 
 import json
 import math
@@ -23,10 +26,23 @@ def validate(experiment):
     assert declared == set(re.findall(r"\$\{trialParameters\.(\w+)\}", json.dumps(template["trialSpec"])))
     assert {item["reference"] for item in template["trialParameters"]} == {p["name"] for p in spec["parameters"]}
     assert "metadata" not in template["trialSpec"]
+    assert template["retain"], "a stopped trial's Job would go before its loss is read, and the search would hang"
+    assert template["trialSpec"]["spec"]["template"]["spec"]["securityContext"]["runAsUser"], "the collector's user"
     (container,) = template["trialSpec"]["spec"]["template"]["spec"]["containers"]
     assert container["name"] == template["primaryContainerName"]
     for word in job_at(spec, [0.5] * len(declared))[1]["spec"]["template"]["spec"]["containers"][0]["command"]:
         assert re.fullmatch(r"[\w./=+-]+", word), "the command is joined without quotes"
+
+
+def lost_in_round_trip(sent, returned, path=""):
+    """The fields of a Job that Go's types drop or rewrite. Katib refuses any, except among the resources."""
+    if isinstance(sent, dict) and isinstance(returned, dict):
+        pairs = [(f"{path}/{key}", value, returned.get(key)) for key, value in sent.items() if key != "resources"]
+    elif isinstance(sent, list) and isinstance(returned, list):
+        pairs = [(f"{path}/{at}", *pair) for at, pair in enumerate(zip(sent, returned, strict=True))]
+    else:
+        return [] if sent == returned else [path]
+    return [lost for where, ours, theirs in pairs for lost in lost_in_round_trip(ours, theirs, where)]
 
 
 def settings(algorithm):

@@ -1,4 +1,4 @@
-"""Stands in for KFP's API server. It hands each run to `execute`."""
+"""Stands in for KFP's API server, with the answers that version 2.17 gives. It runs nothing."""
 
 import json
 import threading
@@ -9,37 +9,45 @@ from urllib.parse import parse_qsl, urlsplit
 
 
 class Api:
-    def __init__(self, execute, profile=None, token=None):
-        self.execute, self.profile, self.token = execute, profile, token
-        self.experiments, self.runs, self.schedules = [], {}, {}
+    def __init__(self, profile=None, token=None, ui=True):
+        self.profile, self.token, self.ui = profile, token, ui
+        self.experiments, self.pipelines, self.versions, self.runs, self.schedules = [], [], [], [], {}
         self.host = ""
-
-    def start(self, body):
-        """Start a run, as a request or a schedule's tick would."""
-        run = {"run_id": str(uuid.uuid4()), "state": "RUNNING", "run_details": {"task_details": []}}
-        self.runs[run["run_id"]] = run
-        threading.Thread(target=self.execute, args=(run, body, self.profile or "kubeflow"), daemon=True).start()
-        return run
+        self.on_submit = lambda run: None
 
     def answer(self, method, path, query, body, authorization):
         route = path.removeprefix("/pipeline/apis/v2beta1/")
         if route == "healthz":
-            return 200, {"multi_user": bool(self.profile)}
+            return 200, {"multi_user": bool(self.profile)} | ({"apiServerReady": True} if self.ui else {})
         if self.token and authorization != f"Bearer {self.token}":
             return 401, {"message": "Request header error: there is no user identity header."}
-        namespaced = route == "experiments" or (method, route) == ("GET", "recurringruns")
+        namespaced = route in ("experiments", "pipelines") or (method, route) == ("GET", "recurringruns")
         if namespaced and (body or query).get("namespace") != self.profile:
             return 403 if self.profile else 400, {"message": "The namespace is not allowed."}
+
+        def named(items):
+            name = json.loads(query["filter"])["predicates"][0]["stringValue"]
+            return [item for item in items if item["display_name"] == name]
+
+        def added(items, item, id_field):
+            items.append(item | {id_field: str(uuid.uuid4())})
+            return items[-1]
+
         match method, route.replace(":", "/").split("/"):
-            case "GET", ["experiments"]:
-                return 200, {"experiments": self.experiments}
-            case "POST", ["experiments"]:
-                self.experiments.append(body | {"experiment_id": str(uuid.uuid4())})
-                return 200, self.experiments[-1]
+            case "GET", [("experiments" | "pipelines") as kind]:
+                return 200, {kind: named(getattr(self, kind))}
+            case "POST", [("experiments" | "pipelines") as kind]:
+                return 200, added(getattr(self, kind), body, f"{kind[:-1]}_id")
+            case "GET", ["pipelines", _, "versions"]:
+                return 200, {"pipeline_versions": named(self.versions)}
+            case "POST", ["pipelines", "upload_version"]:
+                version = {"display_name": query["name"], "pipeline_id": query["pipelineid"]}
+                return 200, added(self.versions, version, "pipeline_version_id")
             case "POST", ["runs"]:
-                return 200, self.start(body)
+                self.on_submit(run := added(self.runs, body | {"state": "PENDING"}, "run_id"))
+                return 200, run
             case "GET", ["runs", run]:
-                return 200, self.runs[run]
+                return 200, next(found for found in self.runs if found["run_id"] == run)
             case "POST", ["recurringruns"]:
                 made = body | {"recurring_run_id": str(uuid.uuid4()), "status": "ENABLED"}
                 self.schedules[made["recurring_run_id"]] = made
@@ -57,13 +65,14 @@ class Api:
 
 
 @contextmanager
-def kfp_api(execute, **options):
-    api = Api(execute, **options)
+def kfp_api(**options):
+    api = Api(**options)
 
     class Handler(BaseHTTPRequestHandler):
         def reply(self):
             url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            request = dict(parse_qsl(url.query)), json.loads(body or "null"), self.headers.get("Authorization")
+            fields = json.loads(body) if body.startswith(b"{") else None
+            request = dict(parse_qsl(url.query)), fields, self.headers.get("Authorization")
             status, answer = api.answer(self.command, url.path, *request)
             self.send_response(status)
             self.end_headers()

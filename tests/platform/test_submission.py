@@ -1,8 +1,11 @@
 import pytest
 import yaml
 
+from oncoflow import runs
+from oncoflow.cluster.images import tag
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.cron import kfp_cron
+from oncoflow.store import open_store
 from tests.platform.kfp_api import kfp_api
 from tests.support import free_port, oncoflow
 
@@ -32,7 +35,7 @@ def test_bad_cron_lines(line):
 
 @pytest.mark.parametrize("profile", [None, "radiology"], ids=["standalone", "multi-user"])
 def test_schedules(profile, bucket):
-    with kfp_api(None, profile=profile, token=profile and "secret") as api:
+    with kfp_api(profile=profile, token=profile and "secret") as api:
         create = ["schedule", "create", "--host", api.host, "--store", bucket, "--set", "cluster.namespace=radiology"]
         common, token = ["--host", api.host, "--namespace", "radiology"], {"ONCOFLOW_KFP_TOKEN": "secret"}
         if profile:
@@ -44,7 +47,38 @@ def test_schedules(profile, bucket):
     assert line.startswith("busi  '0 2 * * 1'")
     last = list(api.schedules.values())[-1]
     assert (last["trigger"]["cron_schedule"]["cron"], last["max_concurrency"]) == ("0 0 2 * * 1", "1")
-    assert (last["service_account"], len(api.experiments)) == ("oncoflow-pipeline", 1)
+    assert last["service_account"] == "oncoflow-pipeline"
+    for kind in (api.experiments, api.pipelines):
+        assert [found["display_name"] for found in kind] == ["oncoflow-busi", "oncoflow-demo"]
+    busi, _ = api.versions
+    assert busi["display_name"].startswith(f"oncoflow-busi-{tag()}-")
+    assert last["pipeline_version_reference"]["pipeline_version_id"] == busi["pipeline_version_id"]
+
+
+@pytest.mark.parametrize("ui", [True, False])
+def test_a_run_goes_on_when_its_token_expires(bucket, tmp_path, ui):
+    with kfp_api(token="secret", ui=ui) as api:
+        api.on_submit = lambda run: setattr(api, "token", "another")
+        run = ["run", "demo", "--host", api.host, "--store", bucket, "--out", tmp_path]
+        said = oncoflow(*run, env={"ONCOFLOW_KFP_TOKEN": "secret"}, check=False).stderr
+    assert "The run itself goes on" in said
+    assert (f"{api.host}/#/runs/details/" in said, "svc/ml-pipeline-ui" in said) == (ui, not ui)
+
+
+def test_a_run_is_followed_through_the_store_and_a_cancel_is_named(bucket, tmp_path, monkeypatch):
+    def cancel(run):
+        monkeypatch.setenv(runs.RUN_VARIABLE, run["run_id"])
+        runs.record_progress(open_store(bucket), "Tune final/head: started")
+        # KFP reports a cancelled run as failed.
+        run.update(state="FAILED", state_history=[{"state": state} for state in ("RUNNING", "CANCELING", "FAILED")])
+
+    with kfp_api() as api:
+        api.on_submit = cancel
+        said = oncoflow(
+            "crossval", "demo", "--host", api.host, "--store", bucket, "--out", tmp_path, check=False
+        ).stderr
+    assert said.splitlines()[1:] == ["Tune final/head: started", "Error: The run was cancelled."]
+    assert api.pipelines[0]["display_name"] == "oncoflow-demo-crossval"
 
 
 def test_what_cannot_work_on_a_cluster_is_refused_before_it_is_sent(bucket, tmp_path):
@@ -52,6 +86,11 @@ def test_what_cannot_work_on_a_cluster_is_refused_before_it_is_sent(bucket, tmp_
     assert "share no disk" in oncoflow(*run, check=False).stderr
     assert "local path in --data" in oncoflow(*run, "--store", bucket, "--data", tmp_path, check=False).stderr
     assert "No Kubeflow Pipelines server answers" in oncoflow(*run, "--store", bucket, check=False).stderr
+    assert "would rewrite the $(" in oncoflow(*run, "--store", f"{bucket}/$(HOME)", check=False).stderr
+    assert (
+        "steps' keys"
+        in oncoflow(*run, "--store", bucket, "--set=cluster.serving.namespace=kubeflow", check=False).stderr
+    )
     assert "no usable context" in oncoflow("doctor", "--context", "absent", check=False).stderr
 
 
@@ -71,4 +110,8 @@ def test_the_compiled_pipeline_gives_training_its_gpu(tmp_path):
     assert {"mountPath": "/dev/shm", "medium": "Memory", "sizeLimit": "8Gi"}.items() <= train["emptyDirMounts"][
         1
     ].items()
+    retries = spec["components"]["comp-for-loop-1"]["dag"]["tasks"]["train-and-export"]["retryPolicy"]
+    assert int(retries["backoffMaxDuration"].removesuffix("s")) > 3 * int(train["activeDeadlineSeconds"])
+    variables = [key["envVar"] for secret in train["secretAsEnv"] for key in secret["keyToEnv"]]
+    assert all(name.startswith("ONCOFLOW_") for name in variables), "KFP's launcher would read AWS_*"
     assert "iteratorPolicy" not in yaml.safe_dump(spec), "candidates train in parallel"

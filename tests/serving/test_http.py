@@ -159,6 +159,13 @@ def test_binding_beyond_loopback_needs_a_token(run):
     assert "set ONCOFLOW_TOKEN" in oncoflow("serve", run.model, "--host", "0.0.0.0", check=False).stderr
 
 
+def test_behind_a_gateway_the_token_has_a_header_of_its_own(strict):
+    gateway = {"Authorization": "Bearer the.gateways.jwt"}
+    reply = strict.post("explain", content=PNG, headers=gateway | {"X-Oncoflow-Token": TOKEN})
+    assert (reply.status_code, TOKEN in str(reply.headers.raw)) == (200, False)
+    assert strict.post("predict", content=PNG, headers=gateway | {"X-Oncoflow-Token": "wrong"}).status_code == 401
+
+
 def test_the_token_guards_all_but_health_and_the_page(strict):
     stranger = {"Authorization": "Bearer wrong"}
     assert strict.post("predict", content=PNG, headers=stranger).status_code == 401

@@ -9,8 +9,12 @@ metadata:
   name: oncoflow-pipeline
 rules:
   # The tune step.
-  - {apiGroups: [kubeflow.org], resources: [experiments], verbs: [create, get, delete]}
-  - {apiGroups: [kubeflow.org], resources: [trials], verbs: [list]}
+  - {apiGroups: [kubeflow.org], resources: [experiments], verbs: [create, get, list, delete]}
+  - {apiGroups: [kubeflow.org], resources: [experiments/status], verbs: [patch]}
+  - {apiGroups: [kubeflow.org], resources: [trials], verbs: [list, delete]}
+  # The Job that waits for a run to end, and cleans up if it was cancelled.
+  - {apiGroups: [batch], resources: [jobs], verbs: [create]}
+  - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
   # Argo's executor, and KFP's driver and launcher, which run as the same account.
   - {apiGroups: [argoproj.io], resources: [workflowtaskresults], verbs: [create, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get]}

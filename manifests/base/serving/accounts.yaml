@@ -8,7 +8,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: oncoflow-release, namespace: oncoflow}
 rules:
-  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, get, patch, delete]}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, get, list, patch, delete]}
   # To say why a rollout failed.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---

@@ -1,7 +1,7 @@
 # A full Kubeflow. Steps and trials run in a profile's namespace: `make deploy` puts its name for `your-profile`.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [../../base, submitter.yaml]
+resources: [../../base, gateway.yaml, submitter.yaml]
 patches:
   - target: {labelSelector: oncoflow/place=runs}
     patch: |

@@ -1,0 +1,105 @@
+"""A connection to a Kubeflow Pipelines server that the user names, with errors that give their remedy."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import kfp_server_api as api
+import urllib3
+
+from oncoflow.errors import OncoflowError, Unavailable
+
+TOKEN_VARIABLE = "ONCOFLOW_KFP_TOKEN"
+TOKEN_FILE_VARIABLE = "KF_PIPELINES_SA_TOKEN_PATH"
+
+_TIMEOUT_SECONDS = (10, 60)
+
+
+class Unauthorised(OncoflowError):
+    """The server does not accept the token, which may have expired."""
+
+
+class AlreadyExists(OncoflowError):
+    """The server has an object of that name."""
+
+
+class Server:
+    """It uses KFP's generated client, because `kfp.Client` also reads ambient settings and credentials."""
+
+    def __init__(self, host: str, namespace: str) -> None:
+        if urlsplit(host).scheme not in ("http", "https"):
+            raise OncoflowError("--host must be KFP's address, such as https://kubeflow.example.org/pipeline.")
+        self.host = host.rstrip("/")
+        settings = api.Configuration(host=self.host)
+        settings.ssl_ca_cert = os.environ.get("REQUESTS_CA_BUNDLE")
+        settings.retries = urllib3.Retry(2, backoff_factor=0.3, redirect=False)
+        if _token():
+            settings.api_key, settings.api_key_prefix = {"authorization": _token()}, {"authorization": "Bearer"}
+            settings.refresh_api_key_hook = lambda found: found.api_key.update(authorization=_token())
+        client = api.ApiClient(settings)
+        self.runs, self.schedules = api.RunServiceApi(client), api.RecurringRunServiceApi(client)
+        self.pipelines, self.uploads = api.PipelineServiceApi(client), api.PipelineUploadServiceApi(client)
+        self.experiments = api.ExperimentServiceApi(client)
+        reply = self.call(api.HealthzServiceApi(client).healthz_service_get_healthz, _preload_content=False)
+        try:
+            health = dict(json.loads(reply.data))
+        except (ValueError, TypeError):
+            raise self._refused(401, "it answered with a page, such as a login form") from None
+        if health.get("apiServerReady") is False:
+            raise self._refused(503, "its UI cannot reach its API server")
+        # The UI's server passes API calls on, and adds fields of its own to this one.
+        self.has_ui = "apiServerReady" in health
+        # A standalone server refuses a namespace, and a multi-user one needs it.
+        self.scope = {"namespace": namespace} if health.get("multi_user") else {}
+
+    def call(self, method: Callable[..., Any], **arguments: Any) -> Any:
+        """One request, by a method of the generated client."""
+        try:
+            return method(**arguments, _request_timeout=_TIMEOUT_SECONDS)
+        except urllib3.exceptions.HTTPError:
+            raise Unavailable(
+                f"No Kubeflow Pipelines server answers at {self.host}. Check --host, and any port forward."
+            ) from None
+        except api.ApiException as error:
+            try:
+                body = json.loads(error.body)
+                said = (body.get("message") or body["error_message"])[:600].rstrip(".")
+            except (ValueError, KeyError, TypeError, AttributeError):
+                said = f"HTTP {error.status}"
+            raise self._refused(error.status, said) from None
+
+    def listed(self, method: Callable[..., Any], field: str, **arguments: Any) -> Iterator[Any]:
+        """The items in one field of a list call's replies, from all its pages."""
+        token = ""
+        while True:
+            reply = self.call(method, page_token=token, page_size=100, **arguments)
+            yield from getattr(reply, field) or []
+            if not (token := reply.next_page_token):
+                return
+
+    def _refused(self, status: int, said: str) -> OncoflowError:
+        kind, remedy = OncoflowError, "Check --host: behind Kubeflow's gateway it ends in /pipeline."
+        if status in (302, 303, 401, 403):
+            kind, remedy = (
+                Unauthorised,
+                f"Set {TOKEN_VARIABLE} to a valid token, and cluster.namespace to your profile.",
+            )
+        elif status in (400, 409, 500):
+            kind, remedy = AlreadyExists if status == 409 else OncoflowError, "`oncoflow doctor` checks the cluster."
+        elif status in (0, 502, 503, 504):
+            kind, remedy = Unavailable, "Try again later."
+        return kind(f"Kubeflow Pipelines refused a request ({said}). {remedy}")
+
+
+def named(name: str) -> str:
+    """The filter of a list call for the objects with a display name."""
+    return json.dumps({"predicates": [{"operation": 1, "key": "display_name", "stringValue": name}]})
+
+
+def _token() -> str:
+    """A projected token is renewed on disk, so it is read for each request."""
+    file = os.environ.get(TOKEN_FILE_VARIABLE)
+    return (os.environ.get(TOKEN_VARIABLE) or (Path(file).read_text() if file else "")).strip()
