@@ -56,10 +56,12 @@ def record_lineage(
         },
         **common,
     ).put(store)
+    # The UI's list of artifacts shows `pipeline_name`.
+    stamps = {STUDY: study_key, "pipeline_name": study.name}
     for name, artifact in outputs.items():
         if not isinstance(artifact, dsl.Metrics):  # The UI would list a stamp among the metrics.
             plain = {_inert(fact): _inert(value) for fact, value in artifact.metadata.items()}
-            artifact.metadata = plain | common | {STUDY: study_key, _STAMP: f"{address}#{name}"}
+            artifact.metadata = plain | common | stamps | {_STAMP: f"{address}#{name}"}
 
 
 def _inert(value: Any) -> Any:

@@ -124,16 +124,16 @@ def _retry(error: Unavailable) -> None:
 def emit(artifact: dsl.Artifact, result: Result) -> None:
     """Describe a step's result in an artifact. The data itself stays in the store, where the UI cannot preview it."""
     artifact.metadata.update(result.facts, key=result.key)
-    Path(artifact.path).write_text(json.dumps({**result.facts, "key": result.key}, indent=1), encoding="utf-8")
+    Path(artifact.path).write_text(json.dumps(artifact.metadata, indent=1), encoding="utf-8")
 
 
 def emit_decision(artifact: dsl.Artifact, decision: Decision) -> None:
     """Put a decision in an artifact."""
-    artifact.metadata.update(decision.model_dump(include={"outcome", "version", "digest", "by", "reason"}))
-    # The UI previews only the start of a file.
-    fields = decision.model_dump(mode="json")
-    first = {name: fields[name] for name in ("outcome", "version", "by", "reason")}
-    Path(artifact.path).write_text(json.dumps(first | fields, indent=1), encoding="utf-8")
+    shown = {name: getattr(decision, name) for name in ("outcome", "version", "by")} | artifact.metadata
+    artifact.metadata = shown | decision.model_dump(include={"reason", "digest"})
+    # The UI previews only the start of a file, so what is shown comes first.
+    text = json.dumps(artifact.metadata | decision.model_dump(mode="json"), indent=1)
+    Path(artifact.path).write_text(text, encoding="utf-8")
 
 
 def decision_in(artifact: dsl.Artifact) -> Decision:

@@ -12,11 +12,13 @@ def list_cases(study: str, store: str, model: str, sheet: str, tile_microns: flo
     from oncoflow.steps import cases
 
     with running("List cases", locals()) as step:
-        return list(range(min(cases.list_cases(step.store, model, sheet, tile_microns or None), cases.MAX_SHARDS)))
+        count = cases.list_cases(step.store, model, sheet, tile_microns or None)
+        # On a cluster, KFP gives a loop the items of an untyped list as strings.
+        return [str(shard) for shard in range(min(count, cases.MAX_SHARDS))]
 
 
 @component
-def assess_cases(store: str, shard: int) -> None:
+def assess_cases(store: str, shard: str) -> None:
     """Assess one shard's cases. If one fails, the table says why."""
     from oncoflow.components.runtime import running
     from oncoflow.steps import cases

@@ -8,6 +8,7 @@ from kfp import compiler, dsl
 from oncoflow.components import data, monitoring, release, slides, training
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.placement import Placer
+from oncoflow.study.base import plain
 from oncoflow.study.schema import Study
 
 
@@ -27,6 +28,7 @@ class Released(NamedTuple):
 
 
 _OUTPUTS = {"inspect": Inspected, "crossval": Evaluated, "compare": Evaluated, "leaky": Evaluated, "run": Released}
+_MAX_CURVES = 10
 
 
 def argument(text: str) -> str:
@@ -62,9 +64,11 @@ def build_pipeline(settings: Study, address: str, mode: str = "run", folds: str 
             if settings.cluster:  # Whoever follows the run cannot read its outputs, and evaluate may be cached.
                 place("monitor", release.record_results(store=store, split=split, evaluation=evaluation))
             return Evaluated(split, evaluation)
-        if settings.cluster and len(settings.classes) > 2:  # For the UI alone: the report has these curves too.
-            with dsl.ParallelFor(list(range(len(settings.classes))), name="classes") as index:
-                place("oversample", release.roc_of_class(store=store, index=index, evaluation=evaluation))
+        # These are for the UI alone: the report has the same curves.
+        for index, name in enumerate(settings.classes if settings.cluster else ()):
+            if 2 < len(settings.classes) <= _MAX_CURVES and [name] != settings.cancer:
+                curve = place("oversample", release.roc_of_class(store=store, index=index, evaluation=evaluation))
+                curve.set_display_name(f"roc-of-{plain(name).replace(' ', '-')}")
         version = place("release", release.register(store=store, winner=winner, evaluation=evaluation)).output
         verdict = place(
             "release", release.gate(store=store, split=split, version=version, evaluation=evaluation)

@@ -96,10 +96,12 @@ class Kubeflow:
                 time.sleep(_POLL_SECONDS)
 
     def _job(self, pipeline: Any, parameters: Mapping[str, str]) -> dict[str, Any]:
+        # The UI shows and compares only the parameters that a run was given, not their defaults.
+        defaults = {name: spec.default for name, spec in pipeline.component_spec.inputs.items() if spec.optional}
         return {
             "experiment_id": self._experiment(),
             "pipeline_version_reference": self._upload(pipeline),
-            "runtime_config": api.V2beta1RuntimeConfig(parameters=dict(parameters)),
+            "runtime_config": api.V2beta1RuntimeConfig(parameters={**defaults, **parameters}),
             "service_account": self._cluster.service_account,
         }
 

@@ -163,7 +163,8 @@ def follow(kubeflow: "Kubeflow", run: str, store: "Store") -> "Outcome":
         raise OncoflowError(failure)
     try:
         said = runs.errors(store, run) or [
-            f"No step gave a reason, so one may have been evicted or run out of memory. See {kubeflow.link(run)}"
+            "No step recorded a reason. One may have been evicted, run out of memory or failed to reach the store. "
+            f"Its log is at {kubeflow.link(run)}"
         ]
     except OncoflowError as error:
         said = [str(error)]

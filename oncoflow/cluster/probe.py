@@ -9,10 +9,13 @@ from contextlib import suppress
 
 from oncoflow.cluster.environment import adopt_pod_settings
 from oncoflow.cluster.images import tag
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.records.predictions import image_key
 from oncoflow.store import Store, open_store
 from oncoflow.store.bucket import Denied
+
+# A network plugin takes a few seconds to admit a new pod.
+_ATTEMPTS = 6
 
 
 def check_steps(store: Store) -> None:
@@ -47,10 +50,12 @@ def main(role: str, store: str, expected_tag: str) -> None:
     if tag() != expected_tag:
         sys.exit(f"The image holds the code {tag()}, and this is {expected_tag}. Run `make images`.")
     adopt_pod_settings()
-    try:
-        {"steps": check_steps, "serving": check_serving}[role](open_store(store))
-    except OncoflowError as error:
-        sys.exit(str(error))
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            return {"steps": check_steps, "serving": check_serving}[role](open_store(store))
+        except OncoflowError as error:
+            if not (attempts_left and isinstance(error, Unavailable)):
+                sys.exit(str(error))
 
 
 if __name__ == "__main__":

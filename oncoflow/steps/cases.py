@@ -27,7 +27,7 @@ from oncoflow.store import Store, open_store
 
 TABLE = "cases.csv"
 # Argo holds a whole run in one object, which a task for each of hundreds of cases would overflow.
-MAX_SHARDS = 64
+MAX_SHARDS = 32
 
 _MAX_SLIDE_BYTES = 100 * 10**9
 

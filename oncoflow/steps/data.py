@@ -26,6 +26,8 @@ from oncoflow.study.schema import Study
 from oncoflow.tuning.trial import Job
 
 SHORTCUTS = "shortcuts.json"
+# Argo keeps a whole run in one object of at most 1 MB, to which each job's three steps add about 30 kB.
+MAX_CLUSTER_JOBS = 25
 
 # What decides a trained member. Reports, explanations and serving can change without a new fit.
 _TRAINING_CODE = (
@@ -146,4 +148,10 @@ def oversample(study: Study, store: Store, plan_key: str, prepared_key: str, job
 
 def job_names(study: Study, plan: Plan) -> list[str]:
     """Each candidate that needs training, in each round."""
-    return [f"{found.name}/{name}" for found in plan.rounds for name in study.recipes]
+    names = [f"{found.name}/{name}" for found in plan.rounds for name in study.recipes]
+    if pod_namespace() and len(names) > MAX_CLUSTER_JOBS:
+        raise OncoflowError(
+            f"This run would train {len(names)} times, once for each candidate in each fold, and a run on Kubeflow "
+            f"can hold {MAX_CLUSTER_JOBS}. Use fewer folds or candidates."
+        )
+    return names

@@ -91,12 +91,13 @@ class _Role(WebIdentityProvider):
     """Temporary keys for AWS_ROLE_ARN. Kubernetes renews the token on disk, so each exchange reads it again."""
 
     def __init__(self, sts: str, http: urllib3.PoolManager) -> None:
-        token = Path(os.environ[_TOKEN_FILE])
+        token, role = Path(os.environ[_TOKEN_FILE]), os.environ.get("AWS_ROLE_ARN", "")
         super().__init__(
             jwt_provider_func=lambda: {"access_token": token.read_text().strip()},
             sts_endpoint=sts,
             duration_seconds=3600,
-            role_arn=os.environ.get("AWS_ROLE_ARN"),
+            # The webhook that mounts the token needs a role's name, but a MinIO that goes by a claim refuses one.
+            role_arn=role if role.startswith("arn:") else None,
             role_session_name="oncoflow",
             http_client=http,
         )

@@ -4,6 +4,7 @@ import hashlib
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
@@ -65,27 +66,29 @@ class S3Store(Store):
         list(thread_map(self._bucket.remove, keys, _WRITERS))
 
     def check(self) -> None:
-        folder, start = f"checks/{uuid.uuid4().hex}", threading.Barrier(2)
+        folder = f"checks/{uuid.uuid4().hex}"
+        try:
+            is_safe = list(thread_map(self._race, [f"work/{folder}/{number}" for number in range(_RACES)], _WRITERS))
+        finally:
+            self.discard(folder)
+        if not all(is_safe):
+            raise OncoflowError(
+                f"The S3 service at {self._bucket.endpoint} let two writers create the same object, so it would lose "
+                "records. Use one that honours If-None-Match, such as AWS S3, MinIO, or SeaweedFS 4.18 or later."
+            )
 
-        def write(key: str, body: bytes) -> bool:
+    def _race(self, key: str) -> bool:
+        """Whether, of two writers at once and one after them, only the one whose bytes were kept was told so."""
+        start = threading.Barrier(2)
+
+        def write(body: bytes) -> bool:
             start.wait()
             return self.create(key, body)
 
-        try:
-            with ThreadPoolExecutor(2) as pool:
-                for number in range(_RACES):
-                    key = f"work/{folder}/{number}"
-                    winners = [
-                        body for body, won in zip(_BODIES, pool.map(write, [key] * 2, _BODIES), strict=True) if won
-                    ]
-                    if len(winners) > 1 or self.create(key, b"late") or self.read(key) not in (winners or _BODIES):
-                        raise OncoflowError(
-                            f"The S3 service at {self._bucket.endpoint} let two writers create the same object, so it "
-                            "would lose records. Use one that honours If-None-Match: AWS S3, a MinIO from 2025 on, "
-                            "or SeaweedFS 4.18 or later."
-                        )
-        finally:
-            self.discard(folder)
+        with ThreadPoolExecutor(2) as pool:
+            winners = list(compress(_BODIES, pool.map(write, _BODIES)))
+        # There is no winner if the winner's reply was lost and its request was sent again.
+        return not self.create(key, b"late") and winners in ([], [self.read(key)])
 
     def read_from(self, key: str, name: str) -> bytes:
         index = self._index(key)

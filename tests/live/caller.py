@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import time
+from contextlib import suppress
 
 import httpx
 import numpy as np
@@ -16,6 +17,12 @@ Image.fromarray(draw_phantom("malignant", np.random.default_rng(1))[0]).save(ima
 headers = {"X-Oncoflow-Token": os.environ["ONCOFLOW_TOKEN"].strip()}
 # The default client keeps its connection, as most callers do. Each explanation opens a new one.
 with httpx.Client(headers=headers, timeout=90, trust_env=False) as client:
+    # A network plugin takes a moment to admit a new pod.
+    for _ in range(60):
+        with suppress(httpx.TransportError):
+            client.get(sys.argv[1], timeout=5)
+            break
+        time.sleep(1)
     for verb in itertools.cycle(["predict"] * 4 + ["explain"]):
         try:
             close = {"Connection": "close"} if verb == "explain" else {}

@@ -91,7 +91,7 @@ def started(site, first, replies):
     return SimpleNamespace(
         search=site.submit("run", "study.yaml", changes=["candidates.network=null", "candidates.head.epochs=5000"]),
         second=site.submit("run", "study.yaml", "--out", "second", changes=[*WITHOUT_SEARCH, "gate.approval=true"]),
-        crossval=site.submit("crossval", "study.yaml", "--out", "crossval", changes=[*WITHOUT_SEARCH, "split.folds=2"]),
+        crossval=site.submit("crossval", "study.yaml", "--out", "crossval", changes=WITHOUT_SEARCH),
         cases=site.submit("cases", site.name, sheet, "--tile-microns", "256", "--out", "cases"),
         monitor=site.submit("schedule", "create", "study.yaml", "--monitor", "--now", "--cron", "0 0 1 1 *"),
     )
@@ -174,7 +174,7 @@ def test_cases(site, started):
 def test_crossval(site, started):
     started.crossval.output()
     rows = read_csv(site.folder / "crossval/predictions.csv")
-    assert (len(rows), len({row["split"] for row in rows})) == (140, 2)
+    assert (len(rows), len({row["split"] for row in rows})) == (140, 3)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import yaml
 
 from oncoflow.cluster.settings import with_images
 from oncoflow.data.phantoms import write_phantoms
-from oncoflow.pipelines.definition import build_pipeline, write_yaml
+from oncoflow.pipelines.definition import build_cases, build_pipeline, write_yaml
 from oncoflow.study.load import load_study, shipped_studies
 from tests.support import COMMAND, oncoflow, read_csv
 
@@ -131,3 +131,18 @@ def test_every_study_compiles_with_the_right_caching(name, tmp_path):
     uncached = {name for name, task in tasks.items() if task.get("cachingOptions") == {}}
     assert uncached == {"ingest", "register", "gate", "stage-and-verify", "promote"}
     assert "pip install" not in text
+
+
+def test_each_loop_over_a_steps_output_takes_strings(tmp_path):
+    """KFP's local runner passes any type to such a loop, but its driver on a cluster refuses all others."""
+    study = with_images(load_study("demo"))
+    for pipeline in (build_pipeline(study, "s3://bucket"), build_cases(study, "s3://bucket", "demo", "sheet", None)):
+        write_yaml(pipeline, tmp_path / "pipeline.yaml")
+        components = next(yaml.safe_load_all((tmp_path / "pipeline.yaml").read_text()))["components"]
+        (types,) = (
+            components[task["componentRef"]["name"]]["inputDefinitions"]["parameters"][name]
+            for task in components["comp-for-loop-1"]["dag"]["tasks"].values()
+            for name, source in task["inputs"]["parameters"].items()
+            if source["componentInputParameter"].endswith("-loop-item")
+        )
+        assert types == {"parameterType": "STRING"}

@@ -138,6 +138,7 @@ def test_a_role_is_assumed_with_a_token_that_is_renewed(plane, tmp_path, monkeyp
             monkeypatch,
             {"AWS_ENDPOINT_URL": minio.variables["AWS_ENDPOINT_URL"], "AWS_WEB_IDENTITY_TOKEN_FILE": str(token)},
         )
+        monkeypatch.setenv("AWS_ROLE_ARN", "by-claim")
         token.write_text(plane.token(*accounts["pipeline"], audiences=[AUDIENCE]))
         check_steps(store := open_store(STORE))
 
