@@ -19,6 +19,7 @@ from oncoflow.data.prepared import Prepared, prepare_images
 from oncoflow.data.sheets import MAX_BYTES
 from oncoflow.data.split import plan_comparison, plan_crossval, plan_leaky, plan_run
 from oncoflow.digests import code_digest, digest
+from oncoflow.errors import OncoflowError
 from oncoflow.models.weights import keep_weights, weights_digests
 from oncoflow.steps import Result
 from oncoflow.store import Store

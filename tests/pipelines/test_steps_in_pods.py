@@ -5,13 +5,16 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from kfp import dsl
 
 from oncoflow import runs
 from oncoflow.components.runtime import RETRIES_VARIABLE, running
+from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.definition import argument
 from oncoflow.steps import data
 from oncoflow.study.load import load_study
@@ -66,3 +69,11 @@ def test_deleting_the_cache_changes_the_key_of_every_later_step(store):
     first, again = (data.ingest(study, store, "inspect", "", "code") for _ in range(2))
     store.discard("")
     assert first == again != data.ingest(study, store, "inspect", "", "code")
+
+
+def test_a_run_that_would_overflow_argo_is_refused_before_it_trains(monkeypatch):
+    plan = SimpleNamespace(rounds=[SimpleNamespace(name=f"fold-{number}") for number in range(13)])
+    assert len(data.job_names(load_study("demo"), plan)) == 26
+    monkeypatch.setenv("ONCOFLOW_POD_NAMESPACE", "kubeflow")
+    with pytest.raises(OncoflowError, match="would train 26 times"):
+        data.job_names(load_study("demo"), plan)
