@@ -20,7 +20,9 @@ def measure(setting):
         yield row(f"`explain`, {count} file(s)", ours("explain", "busi", *files, "--out", out), theirs(out, *files))
     for method in ("shap", "lime"):
         yield row(f"`explain --method {method}`", ours("explain", "busi", files[0], "--method", method, "--out", out))
-    yield row("`evaluate`, 156 images", ours("evaluate", "busi", "busi", "--data", setting.busi, "--out", out))
+    yield row(
+        "`evaluate`, 156 images", ours("evaluate", "busi", "busi", "--data", setting.busi, "--out", f"{out}-evaluation")
+    )
     yield row("`compile`", ours("compile", "busi", "--set", "cluster.registry=localhost/oncoflow", "--out", out))
-    for command in (["models", "busi"], ["card", "busi"], ["monitor", "busi", "--out", out]):
+    for command in (["models", "busi"], ["card", "busi"], ["monitor", "busi", "--out", f"{out}-monitor"]):
         yield row(f"`{command[0]}`", ours(*command, repeats=3))

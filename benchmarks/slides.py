@@ -14,7 +14,7 @@ from PIL import Image
 from benchmarks.harness import Cost, row, timed
 from benchmarks.peers.eager import Eager
 from oncoflow.slides.case import scale_of
-from oncoflow.slides.reader import open_slide
+from oncoflow.slides.formats import open_slides
 from oncoflow.slides.survey import Survey
 
 SIDE, CELLS = 50_000, 25
@@ -53,7 +53,7 @@ def measure(setting):
         timed("oncoflow", "run", "osteosarcoma", "--data", data, *(f"--set={change}" for change in QUICK), *places)
         generate(path, data)
     cost = timed("oncoflow", "slide", folder / "out/model", path, *places)
-    with open_slide(path, None) as slide:
+    with open_slides(path) as (slide,):
         manifest = (eager := Eager(folder / "out/model")).manifest
         survey = Survey(slide, scale_of(manifest, None), lambda tile: ("refused", None))
     theirs = Cost(plain(eager, path, [tile.box for tile in survey.tiles]))

@@ -1,21 +1,73 @@
 """Writes that either finish or leave nothing behind."""
 
+import fcntl
 import os
+import re
+import secrets
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from oncoflow.errors import OncoflowError
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import DTypeLike
+
+_PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
+
+
+@contextmanager
+def partial_in(parent: Path) -> Iterator[Path]:
+    """A free name in a folder, for a file or folder that is removed afterwards.
+
+    Writers share a lock on the folder. One that finds itself alone first removes what crashed writers left.
+    """
+    parent.mkdir(parents=True, exist_ok=True)
+    descriptor, path = os.open(parent, os.O_RDONLY), parent / f".partial-{secrets.token_hex(16)}"
+    try:
+        with suppress(OSError):  # Another writer is at work, or the file system has no locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for left in [found for found in parent.iterdir() if _PARTIAL.fullmatch(found.name)]:
+                _remove(left)
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield path
+    finally:
+        _remove(path)
+        os.close(descriptor)
+
+
+def remove_partials(parent: Path) -> None:
+    """Remove what crashed writers left in a folder, unless another writer is at work there."""
+    with partial_in(parent):
+        pass
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
 def scratch_in(parent: Path) -> Iterator[Path]:
     """A temporary folder on the same disk as `parent`, so that its content can be renamed into place."""
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=parent) as folder:
-        yield Path(folder)
+    with partial_in(parent) as folder:
+        folder.mkdir(mode=0o700)
+        yield folder
+
+
+def new_array(path: Path, dtype: "DTypeLike", shape: tuple[int, ...]) -> "np.memmap":
+    """A `.npy` file, mapped for writing. Its space is reserved, since a full disk would otherwise kill the process."""
+    import numpy as np
+
+    array = np.lib.format.open_memmap(path, "w+", dtype, shape)
+    if hasattr(os, "posix_fallocate"):  # macOS lacks it.
+        with path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+    return array
 
 
 def move_folder(built: Path, target: Path) -> None:
@@ -35,37 +87,9 @@ def copy_folder(source: Path, target: Path, copy: Callable[[Path, Path], object]
         copy(path, place)
 
 
-def check_output(out: Path) -> None:
-    """Fail before any work if results could not be written to `out` afterwards."""
-    nearest = _nearest_existing(out)
-    if not nearest.is_dir():
-        raise OncoflowError(f"Cannot write to {out}: {nearest} is a file. Choose another --out.")
-    if not os.access(nearest, os.W_OK):
-        raise OncoflowError(f"Cannot write to {out}: {nearest} is read-only. Choose another --out.")
-    if (out / "model").exists() and not (out / "model" / "bundle.json").is_file():
-        raise OncoflowError(f"{out / 'model'} is not a model that oncoflow wrote. Choose another --out.")
-
-
-@contextmanager
-def output_folder(out: Path) -> Iterator[Path]:
-    """Collect results aside, then move them into `out`. Files of other names there are kept."""
-    with scratch_in(_nearest_existing(out)) as staged:
-        yield staged
-        for result in list(staged.iterdir()):
-            out.mkdir(parents=True, exist_ok=True)
-            target = out / result.name
-            if result.is_dir() and target.is_dir():
-                shutil.rmtree(target)
-            result.replace(target)
-
-
 def cache_folder() -> Path:
     """Where downloads and copies of remote objects are kept."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oncoflow"
     folder = Path(os.environ.get("ONCOFLOW_CACHE") or default).expanduser().absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
-
-
-def _nearest_existing(path: Path) -> Path:
-    return next(found for found in (path.absolute(), *path.absolute().parents) if found.exists())

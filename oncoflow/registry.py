@@ -13,6 +13,7 @@ from oncoflow.bundle.manifest import MANIFEST, link_or_copy, read_bundle
 from oncoflow.cluster.images import tag
 from oncoflow.errors import OncoflowError
 from oncoflow.files import copy_folder
+from oncoflow.records.positions import advanced_streams
 from oncoflow.store import Store, open_store
 from oncoflow.store.chain import FOLDER_SEAL
 
@@ -60,7 +61,8 @@ class Decision(Entry):
 
     `promoted` and `restored` make it the champion in place of `replaces`; `reverted` undoes a promotion that
     did not go live. `passed` waits for a person's approval, and `held` for a person's judgement. `deployment`
-    holds the study's `cluster` section if the decision was made on one.
+    holds the study's `cluster` section if the decision was made on one. A change of champion has `predictions`: the
+    length, at that moment, of each stream of the prediction log that had grown since the change before.
     """
 
     outcome: Literal["promoted", "restored", "reverted", "passed", "rejected", "held"]
@@ -72,6 +74,7 @@ class Decision(Entry):
     run: str = ""
     evidence: dict[str, Any] = {}
     deployment: dict[str, Any] | None = None
+    predictions: dict[str, int] | None = None
 
 
 class Registry:
@@ -88,6 +91,22 @@ class Registry:
     def decisions(self) -> list[Decision]:
         """Every decision, oldest first."""
         return [Decision.model_validate_json(entry) for entry in self.store.entries(self._decisions)]
+
+    def has_more_decisions(self, count: int) -> bool:
+        """Whether there are more decisions than this, at the cost of one read."""
+        return self.store.entry(self._decisions, count + 1) is not None
+
+    def ancestry(self, digest: str) -> list[Version]:
+        """The version with a digest and, if it is a recalibration, those that it came from. Empty if there is none."""
+        by_digest, versions = {version.digest: version for version in self.versions()}, []
+        while version := by_digest.pop(digest, None):
+            versions.append(version)
+            digest = version.parent
+        return versions
+
+    def last_decision(self, digest: str) -> Decision | None:
+        """The newest decision on the version with a digest."""
+        return next((found for found in reversed(self.decisions()) if found.digest == digest), None)
 
     def champion(self) -> Version | None:
         """The version that was promoted last."""
@@ -153,6 +172,9 @@ class Registry:
             ):
                 reason = f"{self.name}@{champion.version} became the champion meanwhile."
                 entry = entry.model_copy(update={"outcome": "held", "reason": reason})
+            if entry.outcome in (*_CHANGES, "reverted"):
+                known = {stream: count for found in decisions for stream, count in (found.predictions or {}).items()}
+                entry.predictions = advanced_streams(self.store, self.name, known)
             if self.store.append(self._decisions, len(decisions), entry.model_dump_json().encode()):
                 return entry
 
@@ -169,7 +191,7 @@ class Registry:
 def _repeated(decisions: list[Decision], decision: Decision) -> Decision | None:
     changes = decision.outcome in _CHANGES
     earlier = standing(decisions) if changes else [found for found in decisions if found.digest == decision.digest]
-    ignored = {"time", "run", *(["replaces"] if changes else [])}
+    ignored = {"time", "run", "predictions", *(["replaces"] if changes else [])}
     same = earlier and earlier[-1].model_dump(exclude=ignored) == decision.model_dump(exclude=ignored)
     return earlier[-1] if same else None
 
@@ -194,6 +216,19 @@ def find_version(reference: str, store: Store) -> Version:
     if match is None:
         raise OncoflowError(f"{reference} is not a bundle's folder, a study's name or name@version. Check it.")
     return Registry(store, match[1]).find(match[2])
+
+
+def rejection_notice(store: Store, name: str, digest: str) -> str:
+    """What to tell whoever uses a bundle that the gate rejected, or else an empty string."""
+    decision = Registry(store, name).last_decision(digest)
+    if decision is None or decision.outcome != "rejected":
+        return ""
+    return f"The gate rejected {name}@{decision.version}, so its results should not be relied on. {decision.reason}"
+
+
+def is_study_name(model: str) -> bool:
+    """Whether a model is given as a study's name alone, which means its champion."""
+    return "@" not in model and bool(_REFERENCE.fullmatch(model)) and not (Path(model) / MANIFEST).is_file()
 
 
 def find_bundle(model: str, store: str) -> Path:

@@ -1,12 +1,14 @@
 """Runs the pipeline on this machine with `kfp.local`."""
 
 import builtins
+import errno
 import io
 import json
 import logging
 import os
 import re
 import secrets
+import shutil
 import tempfile
 import threading
 import warnings
@@ -20,9 +22,10 @@ from kfp import local
 
 from oncoflow.components.lineage import step_of
 from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, decision_in, key
+from oncoflow.data.locations import conceal, with_concealed
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
-from oncoflow.files import cache_folder
+from oncoflow.files import cache_folder, remove_partials
 from oncoflow.pipelines.definition import build_pipeline
 from oncoflow.progress import Event
 from oncoflow.runs import RUN_VARIABLE, Outcome
@@ -39,6 +42,7 @@ STEP_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
+_FULL_DISK_BYTES = 4 * 2**20
 
 
 class Watcher(Protocol):
@@ -52,9 +56,8 @@ class Watcher(Protocol):
 
 def run_locally(study: Study, store: Store, watcher: Watcher, mode: str = "run", folds: str = "") -> Outcome:
     """Run a study. Steps that an earlier run finished on the same data, settings and code are reused."""
-    pipeline = build_pipeline(
-        study.model_copy(update={"cluster": None}), safe_path(store.address), mode, safe_path(folds)
-    )
+    study = with_concealed(study, store).model_copy(update={"cluster": None})
+    pipeline = build_pipeline(study, safe_path(store.address), mode, conceal(folds, store))
     outputs = run_pipeline(pipeline, new_run(study.name), store, watcher)
     return Outcome(
         plan=key(outputs["split"]),
@@ -80,10 +83,16 @@ def run_pipeline(pipeline: Any, run: str, store: Store, watcher: Watcher) -> dic
         try:
             return pipeline().outputs
         except RuntimeError as error:
-            file.write(f"{error}\n")
-            raise output.error or OncoflowError(
-                f"The step “{output.step}” stopped without a reason; it may have run out of memory. See {log}."
-            ) from None
+            is_full = output.saw_full_disk or shutil.disk_usage(root).free < _FULL_DISK_BYTES
+            remove_partials(root.parent)
+            with suppress(OSError):
+                file.write(f"{error}\n")
+            cause = (
+                "because the disk is full. Free some space for the store and the cache"
+                if is_full
+                else f"without a reason; it may have run out of memory. See {log}"
+            )
+            raise output.error or OncoflowError(f"The step “{output.step}” stopped {cause}.") from None
 
 
 def safe_path(path: Path | str) -> str:
@@ -107,7 +116,7 @@ class _Output(io.TextIOBase):
     def __init__(self, log: TextIO, watcher: Watcher) -> None:
         self._log, self._watcher = log, watcher
         self._pending: dict[int, str] = {}  # Parallel tasks print from threads of their own.
-        self.step = "Ingest"
+        self.step, self.saw_full_disk = "Ingest", False
         self.error: OncoflowError | None = None
 
     def write(self, text: str) -> int:
@@ -117,7 +126,9 @@ class _Output(io.TextIOBase):
             if line.startswith(MARKER):
                 self._handle(json.loads(line.removeprefix(MARKER)))
                 continue
-            self._log.write(f"{line}\n")
+            self.saw_full_disk |= any(os.strerror(code) in line for code in (errno.ENOSPC, errno.EDQUOT))
+            with suppress(OSError):  # A step whose output nobody reads would hang.
+                self._log.write(f"{line}\n")
             if hit := re.search(r"Task (\S+) cache hit", line):
                 self._watcher.reused(hit[1].replace("-", " ").capitalize())
         return len(text)

@@ -4,9 +4,14 @@ import secrets
 import signal
 import socket
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from starlette.types import ASGIApp
 
 from oncoflow import NOTICE
-from oncoflow.registry import find_bundle
+from oncoflow.registry import find_bundle, is_study_name, rejection_notice
 from oncoflow.serving.keeper import kept_explainer
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import listen
@@ -14,21 +19,32 @@ from oncoflow.store import open_store
 
 
 def serve_locally(reference: str, store: str, host: str, port: int) -> None:
-    """Serve a model until a stop signal."""
+    """Serve a model until a stop signal. Given a study's name, serve whichever version is its champion."""
     limits = Limits.from_environment()
     listener, token = listen(host, port)
     folder, opened = find_bundle(reference, store).absolute(), open_store(store)
 
     from oncoflow.bundle.model import Model
-    from oncoflow.serving.predictor import serve_predictor
+    from oncoflow.serving.champion import Follower
+    from oncoflow.serving.predictor import predictor_app
+    from oncoflow.serving.server import run_app
 
-    model = Model(folder)
+    @contextmanager
+    def served(bundle: Path) -> Iterator[ASGIApp]:
+        model = Model(bundle)
+        sidecar, sidecar_token = socket.create_server(("127.0.0.1", 0)), secrets.token_hex(32)
+        with (
+            kept_explainer(str(bundle), opened.address, sidecar, sidecar_token),
+            predictor_app(model, opened, token, limits, (sidecar.getsockname()[1], sidecar_token)) as app,
+        ):
+            address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+            rejection = rejection_notice(opened, model.manifest.name, model.digest)
+            print(f"Serving {model.version}. {NOTICE} {rejection}".strip())
+            print(f"Page: {address}/")
+            print(f"API:  {address}/v1/models/{model.manifest.name}:predict", flush=True)
+            yield app
+
     # uvicorn repeats a stop signal once it has drained. This one lets the explainer be stopped too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    sidecar, sidecar_token = socket.create_server(("127.0.0.1", 0)), secrets.token_hex(32)
-    with kept_explainer(str(folder), opened.address, sidecar, sidecar_token):
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        print(f"Serving {model.version}. {NOTICE}")
-        print(f"Page: {address}/")
-        print(f"API:  {address}/v1/models/{model.manifest.name}:predict", flush=True)
-        serve_predictor(model, opened, listener, token, limits, (sidecar.getsockname()[1], sidecar_token))
+    with Follower(opened, reference, served) if is_study_name(reference) else served(folder) as app:
+        run_app(app, listener)

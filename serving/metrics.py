@@ -11,4 +11,3 @@ SECONDS = Histogram(
 )
 IN_FLIGHT = Gauge("oncoflow_requests_in_flight", "Requests that are being read, queued or answered.", ["verb"])
 PREDICTIONS = Counter("oncoflow_predictions", "Answers, by status and label.", ["status", "label"])
-MODEL = Gauge("oncoflow_model", "1 for the bundle that is served.", ["name", "digest"])

@@ -19,11 +19,13 @@ from oncoflow.store import open_store
 def predictor(bundle: str, store: str, explainer_port: int) -> None:
     """Serve callers. The port opens only once the model is loaded."""
     from oncoflow.bundle.model import Model
-    from oncoflow.serving.predictor import serve_predictor
+    from oncoflow.serving.predictor import predictor_app
+    from oncoflow.serving.server import run_app
 
     limits, model = Limits.from_environment(), Model(find_bundle(bundle, ""))
     listener, token = listen(os.environ.get("ONCOFLOW_HOST", "0.0.0.0"), int(os.environ.get("ONCOFLOW_PORT", 8080)))
-    serve_predictor(model, open_store(store), listener, token, limits, (explainer_port, token))
+    with predictor_app(model, open_store(store), token, limits, (explainer_port, token)) as app:
+        run_app(app, listener)
 
 
 def explainer(bundle: str, store: str, port: int) -> None:

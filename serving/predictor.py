@@ -1,13 +1,13 @@
 """The predictor: answers `:predict` itself, with no torch, and hands `:explain` to its sidecar."""
 
 import asyncio
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from socket import socket
+from contextlib import contextmanager
 from typing import Any
 
 import kserve
 from fastapi import FastAPI, Response
-from prometheus_client import REGISTRY
 
 from oncoflow.bundle.answers import Prediction
 from oncoflow.bundle.model import Model
@@ -17,7 +17,7 @@ from oncoflow.serving.batches import answer_each
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.openapi import describe
 from oncoflow.serving.recording import record
-from oncoflow.serving.server import create_app, run_app
+from oncoflow.serving.server import create_app
 from oncoflow.serving.sidecar import Sidecar
 from oncoflow.serving.watch import Watch
 from oncoflow.store import Store
@@ -34,7 +34,6 @@ class Predictor(kserve.Model):
         self._model, self._log, self._sidecar, self._limits = model, log, sidecar, limits
         self._workers = ThreadPoolExecutor(_WORKERS)
         self._recorders = ThreadPoolExecutor(limits.queue)  # They only wait, and those that wait share one write.
-        metrics.MODEL.labels(self.name, model.digest).set(1)
         self.ready = True
 
     async def predict(self, payload: Any, headers: Any = None) -> Any:
@@ -65,14 +64,15 @@ class Predictor(kserve.Model):
         return answer_each(files, lambda pixels: model.answer(model.assess(pixels)), model.refuse), files
 
 
-def serve_predictor(
-    model: Model, store: Store, listener: socket, token: str | None, limits: Limits, sidecar: tuple[int, str | None]
-) -> None:
-    """Serve callers until a stop signal, given the explainer's port and token."""
+@contextmanager
+def predictor_app(
+    model: Model, store: Store, token: str | None, limits: Limits, sidecar: tuple[int, str | None]
+) -> Iterator[FastAPI]:
+    """A model's application, given the explainer's port and token. Its prediction log is open inside the block."""
     name = model.manifest.name
     with PredictionLog(store, name, model.digest) as log:
-        REGISTRY.register(Watch(store, name, model.digest))
-        run_app(_app(model, log, token, limits, *sidecar), listener)
+        Watch(store, name, model.digest).start()
+        yield _app(model, log, token, limits, *sidecar)
 
 
 def _app(

@@ -12,7 +12,7 @@ from kserve.protocol.rest.v2_datamodels import InferenceRequest
 from pydantic import BaseModel, Field, ValidationError
 
 from oncoflow.bundle.answers import Prediction
-from oncoflow.images.decode import is_dicom
+from oncoflow.images.header import is_dicom
 
 QUERY_HEADER = "x-oncoflow-query"
 JSON_LENGTH_HEADER = "inference-header-content-length"

@@ -17,6 +17,7 @@ from kserve.protocol.model_repository_extension import ModelRepositoryExtension
 from kserve.protocol.rest.server import RESTServer
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.types import ASGIApp
 
 from oncoflow import NOTICE, __version__
 from oncoflow.serving.guard import Guard, error_reply
@@ -88,11 +89,12 @@ def _http_error(request: Request, error: Exception) -> Response:
     return error_reply(Rejection(status, messages.get(status, "The request cannot be read.")))
 
 
-def run_app(app: FastAPI, listener: socket) -> None:
+def run_app(app: ASGIApp, listener: socket) -> None:
     """Serve until a stop signal, then finish the requests in hand. Addresses are not logged: callers choose them."""
     config = uvicorn.Config(
         app,
         access_log=False,
+        lifespan="off",
         log_level="error",
         server_header=False,
         timeout_graceful_shutdown=_GRACE_SECONDS,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import os
 import shutil
 import socket
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import time
 import uuid
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -18,6 +20,7 @@ from minio.credentials import StaticProvider
 from PIL import Image
 
 from oncoflow.data.phantoms import draw_phantom
+from oncoflow.outputs import RECORD
 from oncoflow.study.load import load_study
 
 COMMAND = [sys.executable, "-m", "oncoflow"]
@@ -47,13 +50,25 @@ gate: {floors: {accuracy: 0.6}}
 
 
 def oncoflow(*arguments, check=True, env=None, cwd=None):
-    """Run the command line as a user would."""
+    """Run the command line as a user would. Whatever it does, it may change no file in --out but its own results."""
+    out = Path(cwd or ".", arguments[arguments.index("--out") + 1]) if "--out" in arguments else None
+    record = json.loads((out / RECORD).read_text())["files"] if out and (out / RECORD).is_file() else {}
+    own = {name for name, entry in record.items() if entry["command"] == arguments[0]}
+    others = {name: content for name, content in snapshot(out).items() if name not in own} if out else {}
     done = subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == check, done.stdout + done.stderr
+    assert not out or others.items() <= snapshot(out).items()
     return done
+
+
+def snapshot(folder):
+    """The content of a folder's files, less a store's cache and the record of results."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != RECORD)
+    names = (path.relative_to(folder) for path in paths)
+    return {name.as_posix(): (folder / name).read_bytes() for name in names if "work" not in name.parts}
 
 
 def study_for(source, *changes, name="demo"):
@@ -75,12 +90,18 @@ def encoded(picture, kind="PNG", **options):
     return buffer.getvalue()
 
 
-def dicom(pixels, photometric="MONOCHROME2", bits=None, syntax=None, **tags):
+def item(**tags):
     dataset = pydicom.Dataset()
-    dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    dataset.update(tags)
+    return dataset
+
+
+def dicom(pixels, photometric="MONOCHROME2", bits=None, syntax=None, elements=None, **tags):
+    dataset = item(SOPClassUID=pydicom.uid.SecondaryCaptureImageStorage)
     dataset.set_pixel_data(pixels, photometric, bits or 8 * pixels.itemsize)
-    for name, value in tags.items():
-        setattr(dataset, name, value)
+    dataset.update(tags)
+    for tag, (representation, value) in (elements or {}).items():
+        dataset.add_new(tag, representation, value)
     if syntax:
         dataset.compress(syntax)
     buffer = io.BytesIO()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax, logit, stdtrit
 
 from oncoflow.bundle.answers import judge, probabilities
 from oncoflow.bundle.manifest import Calibration, Manifest, Thresholds
@@ -43,25 +43,44 @@ def calibrated(logits: np.ndarray, labels: np.ndarray, *, bias: bool = True) -> 
 def fit_thresholds(
     logits: np.ndarray,
     labels: np.ndarray,
+    groups: Sequence[str],
     calibration: Calibration,
     cancer: list[int],
     settings: Answers,
     novelty: float,
 ) -> Thresholds:
-    """Set the cancer probability below which another label may be `ok`.
-
-    It is a conformal quantile: a new cancer falls below the k-th lowest of n with a chance of
-    k / (n + 1). With too few cancers for the target, it is the lowest seen.
-    """
-    scores = np.sort(probabilities(logits, calibration)[np.isin(labels, cancer)][:, cancer].sum(axis=1))
-    rank = max(1, math.floor((len(scores) + 1) * (1 - settings.sensitivity) + 1e-9))
+    """Set the cancer probability below which another label may be `ok`."""
+    positive = np.isin(labels, cancer)
+    scores, own = probabilities(logits[positive], calibration)[:, cancer].sum(axis=1), np.asarray(groups)[positive]
     return Thresholds(
         sensitivity=settings.sensitivity,
-        cancer_probability=float(scores[rank - 1]) if len(scores) else 0.0,
+        cancer_probability=rule_out_threshold(scores, own, settings.sensitivity),
         cancers=len(scores),
+        cancer_groups=len(set(own)),
         confidence=settings.min_confidence,
         novelty=novelty,
     )
+
+
+def rule_out_threshold(scores: np.ndarray, groups: np.ndarray, sensitivity: float) -> float:
+    """The probability that a new patient's cancer reaches with a chance of `sensitivity`, given those of earlier ones.
+
+    It is the hierarchical conformal quantile (Lee, Barber and Willett, 2023), in which each group weighs the same.
+    Where groups are too few for that quantile, it is a normal prediction bound on the log-odds, if that is lower
+    than every score.
+    """
+    _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    count, order = len(sizes), np.argsort(scores)
+    allowed = (count + 1) * (1 - sensitivity) - 1 + 1e-9
+    if allowed >= 0:
+        below = np.cumsum(1 / sizes[group[order]])
+        return float(scores[order[min(int(np.searchsorted(below, allowed, "right")), len(scores) - 1)]])
+    if count < 2:
+        return 0.0
+    log_odds, weights = logit(scores.clip(1e-12, 1 - 1e-12)), 1 / sizes[group]
+    mean = np.average(log_odds, weights=weights)
+    variance = np.average((log_odds - mean) ** 2, weights=weights) * (count + 1) / (count - 1)
+    return float(min(scores.min(), expit(mean - stdtrit(count - 1, sensitivity) * math.sqrt(variance))))
 
 
 def reference_of(

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +19,6 @@ from oncoflow.study.inputs import Preprocess, Tiles
 
 FORMAT = 2
 MANIFEST = "bundle.json"
-SEEN = "seen.txt"
 CLOSE_UP = "close-up"
 
 
@@ -31,11 +30,12 @@ class Calibration(BaseModel):
 
 
 class Thresholds(BaseModel):
-    """Where `ok` ends. `cancers` is the number of cancer images that `cancer_probability` was set on."""
+    """Where `ok` ends. `cancer_probability` was set on `cancers` images, in `cancer_groups` groups where known."""
 
     sensitivity: float
     cancer_probability: float
     cancers: int
+    cancer_groups: int | None = None
     confidence: float
     novelty: float
 
@@ -108,15 +108,12 @@ class Manifest(BaseModel):
         return any(found and found.bfloat16 for m in self.members for found in (m.architecture, m.close_up))
 
 
-def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, Path], seen: Iterable[str]) -> str:
-    """Fill a folder with `files`, the marks of the rows `seen`, and a manifest. Returns the bundle's digest."""
+def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, Path]) -> str:
+    """Fill a folder with `files` and a manifest. Returns the bundle's digest."""
     for name, source in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         link_or_copy(source, folder / name)
-    (folder / SEEN).write_text("\n".join(sorted(set(seen))))
-    listed = manifest.model_copy(
-        update={"files": {name: file_digest(folder / name) for name in sorted([*files, SEEN])}}
-    )
+    listed = manifest.model_copy(update={"files": {name: file_digest(folder / name) for name in sorted(files)}})
     (folder / MANIFEST).write_text(listed.model_dump_json(indent=2), encoding="utf-8")
     return file_digest(folder / MANIFEST)
 

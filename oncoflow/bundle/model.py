@@ -1,16 +1,14 @@
 """A loaded bundle. Evaluation, the CLI and the server all predict through this class."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from oncoflow.bundle.answers import Prediction, Status, defect, judge, probabilities
-from oncoflow.bundle.manifest import SEEN, read_bundle
+from oncoflow.bundle.manifest import read_bundle
 from oncoflow.bundle.members import Pass, load_member, run_parts
 from oncoflow.bundle.novelty import Novelty, embed
-from oncoflow.data.table import Row
 from oncoflow.images.preprocess import Window, prepare
 
 
@@ -75,12 +73,3 @@ class Model:
     def refuse(self, reason: str) -> Prediction:
         """The answer for an image that cannot be assessed."""
         return Prediction(status="refused", reason=reason, model_version=self.version)
-
-    def seen(self) -> set[str]:
-        """The marks of each row that was fitted, tuned or calibrated on."""
-        return set((self.folder / SEEN).read_text().split())
-
-    def groups_seen(self, rows: Iterable[Row]) -> set[str]:
-        """The groups among these rows that share a picture or a patient with what the model learnt from."""
-        seen = self.seen()
-        return {row.group for row in rows if row.usable and not seen.isdisjoint(row.marks)}

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -11,11 +12,12 @@ import numpy as np
 from oncoflow import NOTICE
 from oncoflow.bundle.answers import Prediction
 from oncoflow.bundle.model import Model
-from oncoflow.files import output_folder
 from oncoflow.images.decode import decode, read_file
 from oncoflow.images.faults import UnreadableImage
+from oncoflow.outputs import Output
 from oncoflow.parallel import thread_map
 from oncoflow.records.predictions import Caller, PredictionLog
+from oncoflow.registry import rejection_notice
 from oncoflow.store import open_store
 
 _RECORDED_TOGETHER = 16
@@ -23,8 +25,11 @@ _ID_WIDTH = 28
 
 
 def open_log(store: str, model: Model) -> PredictionLog:
-    """The log of a model's answers in a store."""
-    return PredictionLog(open_store(store), model.manifest.name, model.digest)
+    """The log of a model's answers in a store. If the gate rejected the model, standard error says so."""
+    opened = open_store(store)
+    if notice := rejection_notice(opened, model.manifest.name, model.digest):
+        print(notice, file=sys.stderr)
+    return PredictionLog(opened, model.manifest.name, model.digest)
 
 
 def predictions(model: Model, log: PredictionLog, files: Sequence[Path], unreadable: list[str]) -> Iterator[Prediction]:
@@ -66,7 +71,7 @@ def print_table(files: Sequence[Path], answers: Iterable[tuple[Path, Prediction]
 
 
 def write_explanations(
-    model: Model, log: PredictionLog, files: Sequence[Path], method: str, target: str | None, out: Path
+    model: Model, log: PredictionLog, files: Sequence[Path], method: str, target: str | None, out: Output
 ) -> list[str]:
     """Explain each file into `out`, and return a message for each that could not be read."""
     from oncoflow.cli.display import displayed
@@ -77,7 +82,7 @@ def write_explanations(
     explainer = Explainer(model)
     lines: list[str] = []
     unreadable: list[str] = []
-    with displayed(), output_folder(out) as staged:
+    with displayed(), out.writing() as staged:
         for path in track(files, "Explaining"):
             try:
                 found = explainer.explain(decode(data := read_file(path)).pixels, method, target)
@@ -92,7 +97,7 @@ def write_explanations(
             (staged / f"{path.stem}.png").write_bytes(png(found.overlay))
             np.save(staged / f"{path.stem}.npy", found.map)
             said = f"{answer.status}, {answer.label} ({max(answer.probabilities.values()):.3f}), id {answer.id}"
-            lines.append(f"{_name(path)}: {said}; {found.target} is explained in {_name(out / path.stem)}.png")
+            lines.append(f"{_name(path)}: {said}; {found.target} is explained in {_name(out.folder / path.stem)}.png")
     for line in lines:
         print(line)
     return unreadable

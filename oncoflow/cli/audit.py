@@ -17,14 +17,16 @@ def trace(
 ) -> None:
     """Print the chain from a prediction to its model, gate decision, run, settings and data."""
     from oncoflow.cli import tracing
+    from oncoflow.outputs import Output
     from oncoflow.records.trace import trace as follow
     from oncoflow.store import open_store
 
+    output = out and Output(out, "trace", tracing.EVIDENCE, [image])
     opened = open_store(store)
     found = follow(opened, identifier)
     tracing.print_trace(opened, found)
-    if out:
-        tracing.write_evidence(opened, found, out)
+    if output:
+        tracing.write_evidence(opened, found, output)
     if image:
         tracing.check_image(opened, found, image)
 
@@ -73,15 +75,14 @@ def monitor(
     from prometheus_client import generate_latest
 
     from oncoflow.cli.display import displayed
-    from oncoflow.files import check_output, output_folder
     from oncoflow.monitoring.drift import MIN_IMAGES
+    from oncoflow.outputs import Output
     from oncoflow.reports.tables import REPORT
     from oncoflow.steps import monitor as step
     from oncoflow.store import open_store
     from oncoflow.study.schema import Monitor
 
-    if out:
-        check_output(out)
+    output = out and Output(out, "monitor", [REPORT, "metrics.json", "metrics.prom"], [truth])
     with displayed():
         found = step.monitor(model, open_store(store), Monitor(window=window, days=days, truth=truth))
     few = f" That is too few to tell drift, which needs {MIN_IMAGES}." if found.images < MIN_IMAGES else ""
@@ -94,9 +95,9 @@ def monitor(
         print(f"On {found.truth['images']:,} images with a diagnosis, accuracy is {found.truth['accuracy']:.3f}.")
     elif found.truth:
         print("The truth sheet has no row with both a class and the id of an image that this version answered.")
-    if out:
-        with output_folder(out) as staged:
+    if output:
+        with output.writing() as staged:
             (staged / REPORT).write_text(step.page(found), encoding="utf-8")
             (staged / "metrics.json").write_text(found.model_dump_json(indent=2), encoding="utf-8")
             (staged / "metrics.prom").write_bytes(generate_latest(found))
-        print(f"Report: {out / REPORT}")
+        print(f"Report: {output.folder / REPORT}")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, Host, Monitors, Source, StoreAddress, StudyName
+from oncoflow.cli.options import DEFAULT_STORE, Changes, Host, Monitors, Source, StoreAddress, StudyName, one_source
 from oncoflow.errors import OncoflowError, Unavailable
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def create(
     from oncoflow.study.load import load_study
 
     line = kfp_cron(cron)
-    settings, opened, kubeflow = connect(load_study(study, data=data, changes=changes or ()), store, host)
+    settings, opened, kubeflow = connect(load_study(study, data=one_source(data), changes=changes or ()), store, host)
     pipeline = (build_monitor if monitor else build_pipeline)(settings, store)
     print(
         f"{pipeline.name.removeprefix('oncoflow-')} is scheduled for '{cron}', as {kubeflow.schedule(pipeline, line)}.",
@@ -123,6 +123,7 @@ def weights(study: StudyName, changes: Changes = None, store: StoreAddress = DEF
 def connect(study: "Study", store: str, host: str) -> tuple["Study", "Store", "Kubeflow"]:
     """A study as the cluster gets it, its store and its server, once all that can be checked from here is."""
     from oncoflow.cluster.settings import check_reachable, with_images
+    from oncoflow.data.locations import with_concealed
     from oncoflow.pipelines.remote import Kubeflow
     from oncoflow.store import open_store
 
@@ -130,7 +131,7 @@ def connect(study: "Study", store: str, host: str) -> tuple["Study", "Store", "K
     opened, study = open_store(store), with_images(study)
     opened.names("models")
     assert study.cluster
-    return study, opened, Kubeflow(host, study.cluster, study.name)
+    return with_concealed(study, opened), opened, Kubeflow(host, study.cluster, study.name)
 
 
 def run_to_end(kubeflow: "Kubeflow", pipeline: Any, store: "Store") -> "Outcome":

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, Out, Source, StoreAddress, StudyName
+from oncoflow.cli.options import DEFAULT_STORE, Changes, Out, Source, StoreAddress, StudyName, one_source
 
 if TYPE_CHECKING:
+    from oncoflow.outputs import Output
     from oncoflow.study.schema import Study
 
 
@@ -23,20 +24,21 @@ def compare(
     """Cross-validate a study's candidates and ablations under repeated seeds, and test their differences."""
     from oncoflow.cli.execution import evaluated
     from oncoflow.cli.results import interval_line
-    from oncoflow.files import output_folder
+    from oncoflow.outputs import Output
     from oncoflow.reports.comparison import write_comparison
     from oncoflow.reports.tables import REPORT
     from oncoflow.study.arms import arms_of
     from oncoflow.study.load import load_study
 
-    settings = load_study(study, data=data, changes=changes or ())
+    settings = load_study(study, data=one_source(data), changes=changes or ())
     arms = arms_of(settings)
+    output = Output(out, "compare", [REPORT, "comparison.json", "predictions"], settings.data.locations)
     evaluations: dict[str, list[Path]] = {arm.name: [] for arm in arms}
     for number, arm in enumerate(arms, 1):
         for variant in arm.studies:
             print(f"Arm {number} of {len(arms)}: {arm.name}, seed {variant.seed}", file=sys.stderr)
-            evaluations[arm.name].append(evaluated(variant, store, out, "crossval" if with_test else "compare"))
-    with output_folder(out) as staged:
+            evaluations[arm.name].append(evaluated(variant, store, "crossval" if with_test else "compare"))
+    with output.writing() as staged:
         found = write_comparison(staged, settings, arms, evaluations, with_test)
     print(f"{found['metric'].replace('_', ' ').capitalize()} on {found['images']:,} images (95% intervals):")
     for name, figure in found["arms"].items():
@@ -44,17 +46,16 @@ def compare(
     print(f"Report: {out / REPORT}")
 
 
-def leakage_gap(study: "Study", store: str, out: Path, folds: str, grouped: Path, host: str | None) -> None:
+def leakage_gap(study: "Study", store: str, out: "Output", folds: str, grouped: Path, host: str | None) -> None:
     """Cross-validate a study under a random split, and write the page that sets it beside the `grouped` evaluation."""
     from oncoflow.cli.execution import evaluated
     from oncoflow.cli.results import interval_line
-    from oncoflow.files import output_folder
     from oncoflow.reports.comparison import LEAKAGE_REPORT, write_leakage
 
     unexplained = study.model_copy(update={"explanations": study.explanations.model_copy(update={"methods": []})})
-    leaky = evaluated(unexplained, store, out, "leaky", folds, host)
-    with output_folder(out) as staged:
+    leaky = evaluated(unexplained, store, "leaky", folds, host)
+    with out.writing() as staged:
         accuracy = write_leakage(staged, study, grouped, leaky)["random_leaky"]["accuracy"]
     print("Under a random split, which leaks and is no measure of performance:")
     print(interval_line("leaky accuracy", accuracy["value"], accuracy["interval"]))
-    print(f"Side by side: {out / LEAKAGE_REPORT}")
+    print(f"Side by side: {out.folder / LEAKAGE_REPORT}")

@@ -4,9 +4,8 @@ from pathlib import Path
 
 from oncoflow.cli.cluster import connect, follow, run_to_end
 from oncoflow.cli.display import displayed
-from oncoflow.cluster.settings import check_address
+from oncoflow.data.locations import conceal
 from oncoflow.errors import OncoflowError
-from oncoflow.files import check_output
 from oncoflow.pipelines.definition import build_cases, build_pipeline
 from oncoflow.pipelines.local import new_run, run_locally, run_pipeline, safe_path
 from oncoflow.runs import Outcome
@@ -14,25 +13,21 @@ from oncoflow.store import Store, open_store
 from oncoflow.study.schema import Study
 
 
-def execute(
-    study: Study, store: str, out: Path, mode: str, folds: str = "", host: str | None = None
-) -> tuple[Store, Outcome]:
-    """Run the pipeline in one of its modes, once it is sure that `out` can take the results."""
-    check_output(out)
+def execute(study: Study, store: str, mode: str, folds: str = "", host: str | None = None) -> tuple[Store, Outcome]:
+    """Run the pipeline in one of its modes."""
     if host is not None:
         if folds and "://" not in folds:
             raise OncoflowError("A cluster cannot read the local path in --folds. Give an s3:// or https:// address.")
-        check_address("--folds", folds)
         study, opened, kubeflow = connect(study, store, host)
-        return opened, run_to_end(kubeflow, build_pipeline(study, store, mode, folds), opened)
+        return opened, run_to_end(kubeflow, build_pipeline(study, store, mode, conceal(folds, opened)), opened)
     opened = open_store(store)
     with displayed() as display:
         return opened, run_locally(study, opened, display, mode, folds)
 
 
-def evaluated(study: Study, store: str, out: Path, mode: str, folds: str = "", host: str | None = None) -> Path:
+def evaluated(study: Study, store: str, mode: str, folds: str = "", host: str | None = None) -> Path:
     """Run the pipeline in a mode that ends with the evaluation, and return that evaluation's folder."""
-    opened, outcome = execute(study, store, out, mode, folds, host)
+    opened, outcome = execute(study, store, mode, folds, host)
     assert outcome.evaluation
     return opened.folder(outcome.evaluation)
 
@@ -47,14 +42,13 @@ def run_cases(
     try:
         if host is None:
             opened, local = open_store(store), study.model_copy(update={"cluster": None})
-            sheet = sheet if "://" in sheet else safe_path(Path(sheet).absolute().parent) + f"/{Path(sheet).name}"
+            sheet = conceal(sheet if "://" in sheet else str(Path(sheet).absolute()), opened)
             pipeline = build_cases(local, safe_path(opened.address), safe_path(model), sheet, tile_microns)
             with displayed() as display:
                 run_pipeline(pipeline, run, opened, display)
         else:
-            check_address("the sheet's address", sheet)
             study, opened, kubeflow = connect(study, store, host)
-            run = kubeflow.submit(build_cases(study, store, model, sheet, tile_microns))
+            run = kubeflow.submit(build_cases(study, store, model, conceal(sheet, opened), tile_microns))
             follow(kubeflow, run, opened)
     except OncoflowError as error:
         return run, error

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Source, StoreAddress
+from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Source, StoreAddress, one_source
 from oncoflow.errors import OncoflowError
 
 Reason = Annotated[str, Option(help="Why, for the record.")]
@@ -46,18 +46,21 @@ def promote(
     """Verify a version and make it its study's champion, and record who did and why."""
     from oncoflow.cli.promotion import change_champion
     from oncoflow.registry import Registry, find_version
+    from oncoflow.steps.gate import disqualification
     from oncoflow.store import open_store
 
     if "@" not in model:
         raise OncoflowError("Name a version, as in: oncoflow promote busi@2 --reason 'More data'")
     opened = open_store(store)
     version = find_version(model, opened)
-    own = [found for found in Registry(opened, version.name).decisions() if found.version == version.number]
-    if own and own[-1].outcome == "rejected":
+    registry = Registry(opened, version.name)
+    if decision := registry.last_decision(version.digest):
+        rejection = decision.reason if decision.outcome == "rejected" else ""
+    else:  # Its run ended before the gate, or it is a recalibration by 0.2.0 or earlier.
+        rejection = disqualification(registry, version)
+    if rejection:
         if not overrule:
-            raise OncoflowError(
-                f"The gate rejected {version.reference}. {own[-1].reason} To go on anyway, add --overrule."
-            )
+            raise OncoflowError(f"The gate rejected {version.reference}. {rejection} To go on anyway, add --overrule.")
         reason = reason.strip() and f"{reason} (This overrules the gate.)"
     change_champion(opened, version, None, reason, by, host, canary)
 
@@ -97,24 +100,29 @@ def recalibrate(
     from oncoflow.bundle.model import Model
     from oncoflow.cli import results
     from oncoflow.cli.display import displayed
-    from oncoflow.files import check_output
+    from oncoflow.evaluation.metrics import HEADLINES, named
+    from oncoflow.outputs import Output
     from oncoflow.registry import find_bundle
     from oncoflow.reports.tables import read_metrics
-    from oncoflow.steps import external
+    from oncoflow.steps import external, recalibration
     from oncoflow.store import open_store
     from oncoflow.study.load import load_study
 
-    if out:
-        check_output(out)
     opened, loaded = open_store(store), Model(find_bundle(model, store))
-    settings = load_study(study or external.study_of(loaded.manifest), data=data, changes=changes or ())
+    settings = load_study(study or external.study_of(loaded.manifest), data=one_source(data), changes=changes or ())
+    output = out and Output(
+        out, "recalibrate", [*results.EVALUATION, *results.MODEL], [loaded.folder, *settings.data.locations]
+    )
     with displayed():
-        version = external.recalibrate(loaded, settings, opened)
+        version, decision = recalibration.recalibrate(loaded, settings, opened)
     evaluation = opened.folder(version.evaluation)
     metrics = read_metrics(evaluation)
-    for name in ("accuracy", "calibration_error", "ok", "cancers_missed_as_ok"):
-        print(f"  {name.replace('_', ' '):<22} {metrics['before'][name]:.3f} before, {metrics[name]:.3f} after")
-    if out:
-        results.deliver(out, results.evaluation_files(evaluation) | results.model_files(opened, version))
-    promotion = results.command_line("promote", version.reference, "--reason", "Recalibrated to our site", store=store)
-    print(f"{version.reference} is registered. To make it the champion: {promotion}")
+    results.print_data_use(evaluation)
+    for name in (*HEADLINES, "calibration_error", "ok", "cancers_missed_as_ok"):
+        print(f"  {named(name):<22} {metrics['before'][name]:.3f} before, {metrics[name]:.3f} after")
+    results.print_decision(version.name, decision)
+    if output:
+        results.deliver(output, results.evaluation_files(evaluation) | results.model_files(opened, version))
+    if decision.outcome in ("held", "passed"):
+        words = "promote", version.reference, "--reason", "Recalibrated to our site"
+        print(f"To make it the champion: {results.command_line(*words, store=store)}")

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from oncoflow.errors import OncoflowError
+
 DEFAULT_STORE = "~/.oncoflow"
 
 StudyName = Annotated[str, Argument(metavar="STUDY", help="A shipped study's name, or a YAML file.")]
@@ -16,7 +18,7 @@ StoreAddress = Annotated[
     str, Option("--store", envvar="ONCOFLOW_STORE", metavar="DIR|s3://", help="Where models and splits are kept.")
 ]
 Source = Annotated[
-    str | None, Option("--data", metavar="SRC", help="A folder, archive, label sheet, https:// or s3:// address.")
+    list[str] | None, Option("--data", metavar="SRC", help="A folder, archive, label sheet, https:// or s3:// address.")
 ]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a setting of the study. Repeatable.")
@@ -27,3 +29,10 @@ MaybeHost = Annotated[
 ]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the results.")]
 Monitors = Annotated[bool, Option("--monitor", help="The pipeline that monitors the study's champion, in its place.")]
+
+
+def one_source(given: list[str] | None) -> str | None:
+    """The value of `--data`. An ordinary option would keep the last of several, and drop the others."""
+    if given and len(set(given)) > 1:
+        raise OncoflowError("--data is given more than once. Give one folder that holds, or links to, all the data.")
+    return given[0] if given else None

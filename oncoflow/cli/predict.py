@@ -1,5 +1,6 @@
 """The commands that put a model to work on images."""
 
+import glob
 from collections import Counter
 from typing import Annotated
 
@@ -50,19 +51,18 @@ def explain(
     from oncoflow.bundle.model import Model
     from oncoflow.cli.answers import open_log, write_explanations
     from oncoflow.explain.methods import chosen_method
-    from oncoflow.files import check_output
+    from oncoflow.outputs import Output
     from oncoflow.registry import find_bundle
 
     files = list(dict.fromkeys(files))
     if clashes := [stem for stem, count in Counter(path.stem.casefold() for path in files).items() if count > 1]:
         raise OncoflowError(f"Several files would be written to {clashes[0]}.png. Explain them into separate folders.")
-    if {(out / f"{path.stem}.png").resolve() for path in files} & {path.resolve() for path in files}:
-        raise OncoflowError(f"An overlay would replace its own image in {out}. Choose another --out.")
-    check_output(out)
+    names = [f"{glob.escape(path.stem)}.{kind}" for path in files for kind in ("png", "npy")]
+    output = Output(out, "explain", names, files)
     loaded = Model(find_bundle(model, store))
     method = chosen_method(loaded.manifest, method, target)
     with open_log(store, loaded) as log:
-        _fail_for(write_explanations(loaded, log, files, method, target, out))
+        _fail_for(write_explanations(loaded, log, files, method, target, output))
 
 
 def serve(

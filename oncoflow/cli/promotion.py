@@ -55,4 +55,4 @@ def change_champion(
         raise OncoflowError(f"{version.reference} was not promoted: {decision.reason} Look at it, and try again.")
     print_decision(version.name, decision)
     if host is None:
-        print("A running server keeps its model until it is restarted.")
+        print(f"A server that was started as `oncoflow serve {version.name}` now answers with it.")

@@ -28,20 +28,17 @@ def slide(
     from oncoflow.bundle.model import Model
     from oncoflow.cli.answers import this_user
     from oncoflow.cli.display import displayed
-    from oncoflow.files import check_output, output_folder
+    from oncoflow.outputs import Output
     from oncoflow.registry import find_bundle
-    from oncoflow.reports.case import maps_in
+    from oncoflow.reports.case import FILES
     from oncoflow.reports.tables import REPORT
     from oncoflow.steps.slides import assess_case
     from oncoflow.store import open_store
 
-    check_output(out)
+    output = Output(out, "slide", FILES, slides)
     loaded, files = Model(find_bundle(model, store), throughput=True), [(path, mpp) for path in slides]
-    earlier = maps_in(out)
-    with displayed(), output_folder(out) as staged:
+    with displayed(), output.writing() as staged:
         case = assess_case(loaded, files, tile_microns, open_store(store), this_user(), staged)
-    for stale in earlier - maps_in(out):  # An earlier case's map must not pass for one of this case.
-        stale.unlink(missing_ok=True)
     print(case["reason"])
     for name, area in case["areas_mm2"].items():
         print(f"  {name:<18} {area:.2f} mm²")
@@ -61,12 +58,13 @@ def cases(
     from oncoflow.bundle.manifest import read_bundle
     from oncoflow.cli.execution import run_cases
     from oncoflow.cluster.settings import recorded_study
-    from oncoflow.files import check_output, copy_folder, output_folder
+    from oncoflow.files import copy_folder
+    from oncoflow.outputs import Output
     from oncoflow.registry import Registry, find_bundle
     from oncoflow.steps import cases as step
     from oncoflow.store import open_store
 
-    check_output(out)
+    output = Output(out, "cases", [step.TABLE, "case-[1-9]*"], [sheet])
     manifest, _ = read_bundle(find_bundle(model, store))
     opened = open_store(store)
     decisions = reversed(Registry(opened, manifest.name).decisions()) if host else ()
@@ -75,7 +73,7 @@ def cases(
     if (batch := step.Batch.get(opened, run)) is None:
         raise failure or OncoflowError("The run left no list of cases in the store.")
     text, failures = step.table(opened, run, batch)
-    with output_folder(out) as staged:
+    with output.writing() as staged:
         (staged / step.TABLE).write_bytes(text.encode())
         for index in range(len(batch.cases)):
             if folder := opened.find_folder(step.case_key(run, index)):

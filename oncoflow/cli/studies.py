@@ -1,5 +1,6 @@
 """The commands that take a study."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,9 +16,11 @@ from oncoflow.cli.options import (
     Source,
     StoreAddress,
     StudyName,
+    one_source,
 )
 
 if TYPE_CHECKING:
+    from oncoflow.outputs import Output
     from oncoflow.study.schema import Study
 
 
@@ -37,8 +40,9 @@ def run(
     from oncoflow.reports.tables import REPORT
 
     settings = _load(study, data, changes)
-    out = out or Path("out") / settings.name
-    opened, outcome = execute(settings, store, out, "run", host=host)
+    names = [*results.EVALUATION, *results.MODEL, "data-report.html", LINEAGE]
+    output = _output(out or Path("out") / settings.name, "run", names, settings)
+    opened, outcome = execute(settings, store, "run", host=host)
     assert outcome.plan and outcome.evaluation and outcome.decision
     evaluation, decision = opened.folder(outcome.evaluation), outcome.decision
     reference = f"{settings.name}@{decision.version}"
@@ -49,7 +53,7 @@ def run(
         LINEAGE: lineage_page(opened, reference, outcome.lineage),
         **results.model_files(opened, find_version(reference, opened)),
     }
-    results.deliver(out, results.evaluation_files(evaluation) | more)
+    results.deliver(output, results.evaluation_files(evaluation) | more)
     if decision.outcome in ("held", "passed"):
         words = ["promote", reference, "--reason", "...", *(["--host", host] if host else [])]
         print(f"Promote it: {results.command_line(*words, store=store)}")
@@ -65,16 +69,17 @@ def inspect(
     from oncoflow.cli import results
     from oncoflow.cli.execution import execute
     from oncoflow.data.plan import Plan
-    from oncoflow.reports.tables import REPORT
+    from oncoflow.reports.tables import LEFT_OUT, REPORT
 
-    opened, outcome = execute(_load(study, data, changes), store, out, "inspect")
+    settings, names = _load(study, data, changes), ("images.csv", LEFT_OUT, REPORT)
+    output = _output(out, "inspect", names, settings)
+    opened, outcome = execute(settings, store, "inspect")
     assert outcome.plan
     folder = opened.folder(outcome.plan)
-    rows = Plan.load(folder / "plan.json").table.rows
-    usable = [row for row in rows if row.usable]
-    groups = len({row.group for row in usable})
-    print(f"{len(usable):,} images in {groups:,} groups; {len(rows) - len(usable):,} left out.")
-    results.deliver(out, {name: folder / name for name in ("images.csv", REPORT)})
+    table = Plan.load(folder / "plan.json").table
+    usable = [row for row in table.rows if row.usable]
+    results.print_counts(folder, len(usable), len({row.group for row in usable}), table.findings)
+    results.deliver(output, {name: folder / name for name in names})
 
 
 def crossval(
@@ -93,10 +98,11 @@ def crossval(
     from oncoflow.cli.execution import evaluated
 
     settings, sheet = _load(study, data, changes), folds if not folds or "://" in folds else str(Path(folds).absolute())
-    grouped = evaluated(settings, store, out, "crossval", sheet, host)
-    results.deliver_evaluation(out, grouped)
+    output = _output(out, "crossval", [*results.EVALUATION, "leakage.html", "leakage.json"], settings, sheet)
+    grouped = evaluated(settings, store, "crossval", sheet, host)
+    results.deliver_evaluation(output, grouped)
     if leakage:
-        leakage_gap(settings, store, out, sheet, grouped, host)
+        leakage_gap(settings, store, output, sheet, grouped, host)
 
 
 def evaluate(
@@ -111,16 +117,15 @@ def evaluate(
     from oncoflow.bundle.model import Model
     from oncoflow.cli import results
     from oncoflow.cli.display import displayed
-    from oncoflow.files import check_output
     from oncoflow.registry import find_bundle
     from oncoflow.steps.external import evaluate_external
     from oncoflow.store import open_store
 
     settings, opened = _load(study, data, changes), open_store(store)
-    check_output(out)
+    output = _output(out, "evaluate", results.EVALUATION, settings)
     with displayed():
         evaluation = evaluate_external(Model(find_bundle(model, store)), settings, opened)
-    results.deliver_evaluation(out, opened.folder(evaluation))
+    results.deliver_evaluation(output, opened.folder(evaluation))
 
 
 def compile(
@@ -133,19 +138,23 @@ def compile(
 ) -> None:
     """Write a study's pipeline as KFP YAML."""
     from oncoflow.cluster.settings import with_images
-    from oncoflow.files import check_output, output_folder
     from oncoflow.pipelines.definition import build_monitor, build_pipeline, write_yaml
 
     settings = _load(study, data, changes)
-    check_output(out)
     pipeline = (build_monitor if monitor else build_pipeline)(with_images(settings), store)
     name = f"{pipeline.name.removeprefix('oncoflow-')}.yaml"
-    with output_folder(out) as staged:
+    with _output(out, "compile", [name], settings).writing() as staged:
         write_yaml(pipeline, staged / name)
     print(f"Pipeline: {out / name}")
 
 
-def _load(study: str, data: str | None, changes: list[str] | None) -> "Study":
+def _load(study: str, data: list[str] | None, changes: list[str] | None) -> "Study":
     from oncoflow.study.load import load_study
 
-    return load_study(study, data=data, changes=changes or ())
+    return load_study(study, data=one_source(data), changes=changes or ())
+
+
+def _output(out: Path, command: str, names: Sequence[str], study: "Study", folds: str = "") -> "Output":
+    from oncoflow.outputs import Output
+
+    return Output(out, command, names, [*study.data.locations, folds])

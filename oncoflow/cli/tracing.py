@@ -4,14 +4,19 @@ import json
 import shutil
 from pathlib import Path
 
+from oncoflow.cli.results import EVALUATION, evaluation_files
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
-from oncoflow.files import check_output, output_folder
+from oncoflow.outputs import Output
 from oncoflow.records.predictions import Logged, image_key
 from oncoflow.records.trace import Trace
 from oncoflow.registry import Version
-from oncoflow.reports.tables import LEARNT, PREDICTIONS, REPORT, read_metrics
+from oncoflow.reports.card import CARD, model_card
+from oncoflow.reports.lineage import LINEAGE, lineage_page
+from oncoflow.reports.tables import LEARNT, read_metrics
 from oncoflow.store import Store
+
+EVIDENCE = (*EVALUATION, CARD, LINEAGE, "study.json", "version-[1-9]*")
 
 
 def print_trace(store: Store, found: Trace) -> None:
@@ -39,27 +44,23 @@ def print_trace(store: Store, found: Trace) -> None:
         _print_origin(store, version)
 
 
-def write_evidence(store: Store, found: Trace, out: Path) -> None:
+def write_evidence(store: Store, found: Trace, out: Output) -> None:
     """Write the card, evaluation, settings and list of training images of each version, and the run's lineage."""
-    from oncoflow.reports.card import CARD, model_card
-    from oncoflow.reports.lineage import LINEAGE, lineage_page
-
     if not found.versions:
         raise OncoflowError("This store has no evidence on that model. Trace its digest in the store that trained it.")
-    check_output(out)
-    with output_folder(out) as staged:
+    with out.writing() as staged:
         for version in found.versions:
             folder = staged if version is found.versions[0] else staged / f"version-{version.number}"
             folder.mkdir(exist_ok=True)
-            for name in (REPORT, PREDICTIONS, LEARNT, "images.csv", "metrics.json"):
-                shutil.copyfile(store.folder(version.evaluation) / name, folder / name)
+            for name, path in evaluation_files(store.folder(version.evaluation)).items():
+                shutil.copyfile(path, folder / name)
             (folder / CARD).write_text(model_card(store, version), encoding="utf-8")
             (folder / "study.json").write_text(json.dumps(version.settings, indent=2), encoding="utf-8")
         if found.lineage:
             (staged / LINEAGE).write_text(
                 lineage_page(store, found.versions[-1].reference, found.lineage), encoding="utf-8"
             )
-    print(f"Evidence: {out}")
+    print(f"Evidence: {out.folder}")
 
 
 def check_image(store: Store, found: Trace, image: Path) -> None:

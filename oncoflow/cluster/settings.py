@@ -43,7 +43,8 @@ def check_reachable(study: Study, store: str) -> None:
     """Stop if the study needs a file that only this machine has."""
     if not store.startswith("s3://"):
         raise OncoflowError("Steps on a cluster share no disk. Give --store s3://BUCKET/PREFIX, or set ONCOFLOW_STORE.")
-    check_address("--store", store)
+    if found := re.search(r"\$[($]|\{\{", store):
+        raise OncoflowError(f"Kubeflow would rewrite the {found[0]} in --store. Use an address without it.")
     if study.cluster and study.cluster.serving.namespace == study.cluster.namespace:
         raise OncoflowError(
             "cluster.serving.namespace is the namespace of the steps, so served pods would get the steps' keys. "
@@ -57,9 +58,3 @@ def check_reachable(study: Study, store: str) -> None:
             raise OncoflowError(
                 f"A cluster cannot read the local path in {setting}. Give an s3:// or https:// address."
             )
-
-
-def check_address(option: str, address: str) -> None:
-    """Stop if an address that a pipeline takes as plain text would not reach its steps unchanged."""
-    if found := re.search(r"\$[($]|\{\{", address):
-        raise OncoflowError(f"Kubeflow would rewrite the {found[0]} in {option}. Use an address without it.")

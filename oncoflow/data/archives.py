@@ -1,5 +1,6 @@
 """Zip and tar archives, unpacked inside their folder and within limits."""
 
+import json
 import lzma
 import stat
 import tarfile
@@ -12,8 +13,11 @@ from typing import IO
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, move_folder, scratch_in
+from oncoflow.outputs import RECORD
 from oncoflow.progress import track
 
+LINKS = ".links.json"
+"""In an unpacked folder, the names of the symbolic links that the archive held. They are not made."""
 MAX_FILES = 500_000
 MAX_EXPANSION = 200
 _ALWAYS_ALLOWED_BYTES = 256 * 2**20
@@ -25,7 +29,7 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOF
 
 def is_litter(name: str) -> bool:
     """Whether a file or folder is one that an operating system or an editor left behind."""
-    return name.startswith((".", "~$")) or name.casefold() in _LITTER
+    return name != RECORD and (name.startswith((".", "~$")) or name.casefold() in _LITTER)
 
 
 def is_archive(path: Path) -> bool:
@@ -61,8 +65,8 @@ def safe_parts(name: str) -> tuple[str, ...]:
 
 def _extract(archive: Path, folder: Path, max_bytes: int) -> None:
     limit = min(max_bytes, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * archive.stat().st_size))
-    total = 0
-    for count, (name, size, content) in enumerate(track(_entries(archive), "Unpacking"), 1):
+    total, links = 0, []
+    for count, (name, size, content, is_link) in enumerate(track(_entries(archive), "Unpacking"), 1):
         total += size  # Neither library returns more than an entry's declared size.
         if total > limit or count > MAX_FILES:
             raise OncoflowError(
@@ -70,29 +74,35 @@ def _extract(archive: Path, folder: Path, max_bytes: int) -> None:
                 f"times its own size or {MAX_FILES:,} entries. If you trust it, unpack it and pass the folder."
             )
         parts = safe_parts(name)
-        if content and parts and not any(map(is_litter, parts)):
+        if not parts or any(map(is_litter, parts)):
+            continue
+        if is_link:
+            links.append("/".join(parts))
+        elif content:
             target = folder.joinpath(*parts)
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("xb") as file:
                 while chunk := content.read(2**20):
                     file.write(chunk)
+    if links:
+        (folder / LINKS).write_text(json.dumps(links))
 
 
-def _entries(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
-    """Each entry's name, size and content. Folders, symbolic links and devices have no content."""
+def _entries(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None, bool]]:
+    """Each entry's name, size and content, and whether it is a symbolic link. Folders and devices have no content."""
     if tarfile.is_tarfile(archive):
         with tarfile.open(archive) as tar:
             for member in tar:
                 if member.islnk():  # tar stores the second of two identical files as a hard link.
                     safe_parts(member.linkname)
-                    yield member.name, tar.getmember(member.linkname).size, tar.extractfile(member)
+                    yield member.name, tar.getmember(member.linkname).size, tar.extractfile(member), False
                 else:
-                    yield member.name, member.size, tar.extractfile(member) if member.isreg() else None
+                    yield member.name, member.size, tar.extractfile(member) if member.isreg() else None, member.issym()
         return
     with zipfile.ZipFile(archive) as zipped:
         for info in zipped.infolist():
             if info.flag_bits & 1:
                 raise OncoflowError("The archive has a password. Unpack it and pass the folder.")
-            is_file = not info.filename.endswith(("/", "\\")) and not stat.S_ISLNK(info.external_attr >> 16)
+            is_folder, is_link = info.filename.endswith(("/", "\\")), stat.S_ISLNK(info.external_attr >> 16)
             with zipped.open(info) as content:
-                yield info.filename, info.file_size, content if is_file else None
+                yield info.filename, info.file_size, None if is_folder else content, is_link

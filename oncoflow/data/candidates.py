@@ -1,5 +1,7 @@
 """Which pairs of pictures are worth a close comparison: a few for each picture."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from scipy import sparse
@@ -12,35 +14,47 @@ _BY_KEYPOINTS = 3
 _MIN_VOTES = 4
 _BLOCK = 1024
 
+Sketches = np.ndarray | Sequence[np.ndarray]
+Pairs = dict[tuple[int, int], int | None]
+
 
 def turned(image: np.ndarray, turn: int) -> np.ndarray:
     """One of the eight ways to mirror and quarter-turn a picture."""
     return np.ascontiguousarray(np.rot90(image[:, ::-1] if turn >= 4 else image, turn % 4))
 
 
-def candidate_pairs(sketches: np.ndarray) -> dict[tuple[int, int], int | None]:
-    """Pairs (i, j) with i < j. Where they look alike as a whole, the turn of i that matches j."""
-    if len(sketches) < 2:
+def candidate_pairs(sketches: Sketches, others: Sketches | None = None) -> Pairs:
+    """Pairs (i, j) of a sketch and one of `others` or, without those, a later sketch.
+
+    Where the two look alike as a whole, the pair has the turn of i that matches j.
+    """
+    if not (len(sketches) > 1 if others is None else len(sketches) and len(others)):
         return {}
-    return dict.fromkeys(_sharing_keypoints(sketches)) | _looking_alike(sketches)
+    return dict.fromkeys(_sharing_keypoints(sketches, others)) | _looking_alike(sketches, others)
 
 
-def _looking_alike(sketches: np.ndarray) -> dict[tuple[int, int], int]:
+def _looking_alike(sketches: Sketches, others: Sketches | None) -> Pairs:
     """Nearest neighbours among thumbnails. These find copies of smooth pictures with few keypoints."""
-    thumbnails = np.stack([_thumbnail(grey_of(record)) for record in sketches], axis=-1)
-    turns = np.stack([turned(thumbnails, turn).reshape(-1, len(sketches)).T for turn in range(8)])
-    pairs = {}
+    turns = _turned_thumbnails(sketches)
+    targets = turns[0] if others is None else _turned_thumbnails(others)[0]
+    pairs: Pairs = {}
     for start in range(0, len(sketches), _BLOCK):
-        likeness = turns[0, start : start + _BLOCK] @ turns[0].T
-        for others in turns[1:]:
-            np.maximum(likeness, turns[0, start : start + _BLOCK] @ others.T, out=likeness)
-        np.fill_diagonal(likeness[:, start:], -1)
-        for row, scores in enumerate(likeness, start):
-            for other in np.argpartition(-scores, min(_BY_LOOK, len(scores) - 1))[:_BY_LOOK]:
-                if other != row:
-                    i, j = sorted((row, int(other)))
-                    pairs[i, j] = int((turns[:, i] @ turns[0, j]).argmax())
+        similarity = turns[0, start : start + _BLOCK] @ targets.T
+        for thumbnails in turns[1:]:
+            np.maximum(similarity, thumbnails[start : start + _BLOCK] @ targets.T, out=similarity)
+        if others is None:
+            np.fill_diagonal(similarity[:, start:], -1)
+        for row, scores in enumerate(similarity, start):
+            for other in np.argpartition(-scores, min(_BY_LOOK, len(scores) - 1))[:_BY_LOOK].tolist():
+                if others is not None or other != row:
+                    i, j = (row, other) if others is not None else sorted((row, other))
+                    pairs[i, j] = int((turns[:, i] @ targets[j]).argmax())
     return pairs
+
+
+def _turned_thumbnails(sketches: Sketches) -> np.ndarray:
+    thumbnails = np.stack([_thumbnail(grey_of(record)) for record in sketches], axis=-1)
+    return np.stack([turned(thumbnails, turn).reshape(-1, len(sketches)).T for turn in range(8)])
 
 
 def _thumbnail(grey: np.ndarray) -> np.ndarray:
@@ -49,25 +63,33 @@ def _thumbnail(grey: np.ndarray) -> np.ndarray:
     return detail / (np.linalg.norm(detail) + 1e-6)
 
 
-def _sharing_keypoints(sketches: np.ndarray) -> list[tuple[int, int]]:
+def _sharing_keypoints(sketches: Sketches, others: Sketches | None) -> list[tuple[int, int]]:
     """Each keypoint votes for the pictures of its nearest neighbours. These find crops and rotations."""
-    owners = np.repeat(np.arange(len(sketches)), sketches["count"])
-    if len(owners) < 8:
+    owners, keys = _keypoints(sketches)
+    target_owners, targets = (owners, keys) if others is None else _keypoints(others)
+    if min(len(keys), len(targets)) < 8:
         return []
-    keys = np.concatenate([_mirror_blind(record["descriptors"][: record["count"]]) for record in sketches])
     cv2.setRNGSeed(0)
-    index = cv2.flann.Index(keys, {"algorithm": 1, "trees": 2})
+    index = cv2.flann.Index(targets, {"algorithm": 1, "trees": 2})
     neighbours, _ = index.knnSearch(keys, 4, params={"checks": 32})
-    voters, voted = np.repeat(owners, 4), owners[np.asarray(neighbours, np.int32).ravel()]
-    votes = sparse.csr_array(((voters != voted).astype(np.int32), (voters, voted)), shape=(len(sketches),) * 2)
-    votes = (votes + votes.T).tocsr()
+    voters, voted = np.repeat(owners, 4), target_owners[np.asarray(neighbours, np.int32).ravel()]
+    weights = (voters != voted) | (others is not None)
+    shape = len(sketches), len(sketches if others is None else others)
+    votes = sparse.csr_array((weights.astype(np.int32), (voters, voted)), shape=shape)
+    votes = (votes + votes.T).tocsr() if others is None else votes * 2
     pairs = []
     for row in range(len(sketches)):
         span = slice(votes.indptr[row], votes.indptr[row + 1])
-        counts, others = votes.data[span], votes.indices[span]
+        counts, columns = votes.data[span], votes.indices[span]
         best = np.argsort(-counts, kind="stable")[:_BY_KEYPOINTS]
-        pairs += [(min(row, int(j)), max(row, int(j))) for j in others[best[counts[best] >= _MIN_VOTES]]]
-    return pairs
+        pairs += [(row, int(column)) for column in columns[best[counts[best] >= _MIN_VOTES]]]
+    return [(min(pair), max(pair)) for pair in pairs] if others is None else pairs
+
+
+def _keypoints(sketches: Sketches) -> tuple[np.ndarray, np.ndarray]:
+    """The picture and the descriptor of every keypoint."""
+    owners = np.repeat(np.arange(len(sketches)), [int(record["count"]) for record in sketches])
+    return owners, np.concatenate([_mirror_blind(record["descriptors"][: record["count"]]) for record in sketches])
 
 
 def _mirror_blind(descriptors: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Near copies, from pixels alone.
 
 Two pictures are near copies if, once aligned, their fine detail correlates over a large shared
-area. Matching keypoints are not enough: calipers, rulers and lettering match in unrelated scans.
+area, and in its middle. Matching keypoints are not enough: calipers, rulers and lettering match in
+unrelated scans, and so does a scanner's whole frame.
 """
 
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from oncoflow.data.candidates import candidate_pairs, turned
+from oncoflow.data.candidates import Sketches, candidate_pairs, turned
 from oncoflow.data.sketch import MIRRORED_BINS, grey_of
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
@@ -22,6 +23,10 @@ _MAX_SLIPPED = 0.4
 _MIN_INLIERS = 5
 _MIN_OVERLAP = 0.4
 _MAX_ZOOM = 3.0
+_WINDOW = (15, 15)
+_MIN_TEXTURE = 0.1
+_IDENTICAL, _UNRELATED = 0.9, 0.35
+_MIN_FRAME_SHARE, _MAX_UNRELATED_SHARE = 0.05, 0.2
 
 
 @dataclass(frozen=True)
@@ -33,13 +38,14 @@ class Copy:
     likeness: float
 
 
-def find_copies(sketches: np.ndarray) -> list[Copy]:
-    """The near copies among sketches of distinct pictures."""
-    pairs = sorted(candidate_pairs(sketches).items(), key=lambda item: item[0])
+def find_copies(sketches: Sketches, others: Sketches | None = None) -> list[Copy]:
+    """The near copies among sketches of distinct pictures or, given `others`, between those and these."""
+    pairs = sorted(candidate_pairs(sketches, others).items(), key=lambda item: item[0])
+    targets = sketches if others is None else others
 
     def compare(pair: tuple[tuple[int, int], int | None]) -> Copy:
         (first, second), turn = pair
-        return Copy(first, second, likeness(sketches[first], sketches[second], turn))
+        return Copy(first, second, likeness(sketches[first], targets[second], turn))
 
     compared = track(thread_map(compare, pairs), "Looking for near copies", len(pairs))
     return [copy for copy in compared if copy.likeness >= MIN_LIKENESS]
@@ -96,8 +102,11 @@ def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -
     shared = cv2.warpAffine(np.ones_like(moving), transform, size, flags=cv2.INTER_NEAREST) > 0
     if shared.sum() < _MIN_OVERLAP * min(fixed.size, moving.size * zoom):
         return 0.0
-    a, b = (detail / (np.linalg.norm(detail) + 1e-6) for detail in (_detail(warped) * shared, _detail(fixed) * shared))
+    details = _detail(warped) * shared, _detail(fixed) * shared
+    a, b = (detail / (np.linalg.norm(detail) + 1e-6) for detail in details)
     correlation = float((a * b).sum())
+    if correlation >= MIN_LIKENESS and _share_only_a_frame(*details, shared):
+        return 0.0
     if MIN_LIKENESS <= correlation < _PLAIN_LIKENESS:
         # Two frames of one scan correlate weakly, but so do the outlines of two people's bones.
         # Outlines still correlate when one slips along them; shared texture does not.
@@ -105,6 +114,19 @@ def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -
         if slipped > correlation * _MAX_SLIPPED:
             return 0.0
     return correlation
+
+
+def _share_only_a_frame(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> bool:
+    """Whether part of two aligned pictures is identical while much of their middle is unrelated."""
+    energies = [cv2.blur(detail * detail, _WINDOW) for detail in (first, second)]
+    local = cv2.blur(first * second, _WINDOW) / np.sqrt(np.abs(energies[0] * energies[1]) + 1e-6)
+    textured = (np.minimum(*energies) > _MIN_TEXTURE) & shared
+    left, top, width, height = cv2.boundingRect(shared.astype(np.uint8))
+    middle = np.s_[top + height // 5 : top + height * 4 // 5, left + width // 5 : left + width * 4 // 5]
+    has_frame = (textured & (local > _IDENTICAL)).sum() > _MIN_FRAME_SHARE * textured.sum()
+    return bool(
+        has_frame and (textured & (local < _UNRELATED))[middle].sum() > _MAX_UNRELATED_SHARE * textured[middle].sum()
+    )
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:

@@ -20,9 +20,9 @@ def fetch_file(address: str, max_bytes: int, sha256: str | None = None) -> Path:
     else:
         path = Path(address)
     if path is None or not path.is_file():
-        raise OncoflowError(f"There is no file or folder at {address}. Check the path.")
+        raise OncoflowError("There is no file or folder at the given path. Check it.", private=f"It is {address}.")
     if sha256 and file_digest(path) != sha256:
-        raise OncoflowError(f"{address} does not have the checksum in data.sha256. Copy it again.")
+        raise OncoflowError("The data does not have the checksum in data.sha256. Copy it again.")
     return path
 
 
@@ -39,13 +39,13 @@ def mirror(address: str, limit: int, *, whole_prefix: bool) -> dict[str, Path]:
         if not any(map(is_litter, safe_parts(name)))
     }
     if len(objects) > MAX_FILES or sum(item.size or 0 for item in objects.values()) > limit:
-        raise OncoflowError(f"{address} holds over {limit / 1e9:g} GB (data.max_gigabytes) or {MAX_FILES:,} files.")
+        raise OncoflowError(f"The data holds over {limit / 1e9:g} GB (data.max_gigabytes) or {MAX_FILES:,} files.")
 
     def copy(name: str) -> Path:
         version = digest(bucket.endpoint, parent, name, objects[name].etag)[:24]
         path = cache_folder() / "objects" / version / safe_parts(name)[-1]
         if not path.is_file() and not bucket.download(name, path):
-            raise OncoflowError(f"An object vanished from {address} while it was read. Run again.")
+            raise OncoflowError("An object vanished from the data's bucket while it was read. Run again.")
         return path
 
     return dict(zip(objects, track(thread_map(copy, objects, 8), "Copying from S3", len(objects)), strict=True))

@@ -24,8 +24,8 @@ def near_copies(rows: Sequence[Row], sketches: np.ndarray) -> list[Link]:
 
 
 def ties(row: Row) -> list[str]:
-    """What a row shares with others of its group, besides near copies: its picture, patients and original."""
-    return [row.picture, *row.patients, *filter(None, [row.original])]
+    """What a row shares with others of its group, besides near copies: its picture, patients, exam and original."""
+    return [row.picture, *row.patients, *filter(None, [row.exam, row.original])]
 
 
 def form_groups(rows: Sequence[Row], copies: Sequence[Link], earlier: Mapping[str, str]) -> dict[str, str]:

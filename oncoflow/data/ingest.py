@@ -1,26 +1,41 @@
 """Reads every file of a source once: its digest, its picture's sketch, and whether it can be used."""
 
 import hashlib
+import io
+import json
 from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
+from oncoflow.data.fingerprints import SKETCHES, write_index
 from oncoflow.data.listing import list_images
+from oncoflow.data.locations import with_revealed
+from oncoflow.data.masks import looks_like_mask
+from oncoflow.data.modalities import exclude_other_modalities
+from oncoflow.data.patients import identify_patients
 from oncoflow.data.pseudonyms import Pseudonyms
 from oncoflow.data.sketch import SKETCH, sketch
 from oncoflow.data.sources import open_source
-from oncoflow.data.table import Row, Table
+from oncoflow.data.table import Row, Table, Unused
 from oncoflow.digests import code_digest, digest, file_digest
 from oncoflow.errors import OncoflowError
-from oncoflow.images.decode import decode, read_file
+from oncoflow.files import new_array
+from oncoflow.images.decode import Picture, decode, read_file
 from oncoflow.images.faults import UnreadableImage
+from oncoflow.images.header import Header
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
+
+_BLACK = 4
+_SOURCES = "sources.json"
 
 
 @dataclass(frozen=True)
@@ -38,48 +53,50 @@ class Ingested:
     @property
     def sketches(self) -> np.ndarray:
         """The `SKETCH` of each row, mapped from disk."""
-        return np.load(self.folder / "sketches.npy", mmap_mode="r")
+        return np.load(self.folder / SKETCHES, mmap_mode="r")
 
 
 def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
-    """Ingest a study's data. With `keep_files`, later steps find each file in the store by its digest."""
-    source = open_source(study)
-    pseudonyms = Pseudonyms(store)
-    table = list_images(source, study, pseudonyms)
+    """Ingest a study's data. With `keep_files`, later steps find each picture in the store by its row's `stored`."""
+    source, pseudonyms = open_source(with_revealed(study, store)), Pseudonyms(store)
+    table, patients = list_images(source, study, pseudonyms)
     _check_complete(table, study)
-    paths = [source.files[name] for name in sorted({n for row in table.rows for n in (row.path, *row.masks)})]
-    digests = dict(zip(paths, track(thread_map(_digest, paths), "Checking files", len(paths)), strict=True))
-    files = {found: path for path, found in digests.items()}
-    for row in table.rows:
-        row.file = digests[source.files[row.path]]
-        row.masks = [digests[source.files[name]] for name in row.masks]
+    names = sorted({name for row in table.rows for name in (row.path, *row.masks)})
+    found = thread_map(lambda name: _digest(source.files[name]), names)
+    digests = dict(zip(names, track(found, "Checking files", len(names)), strict=True))
     table.public = study.data.public or source.published
+    ids, code = pseudonyms.of("ids", digest(patients)), code_digest("data/*.py", "images/*.py")
+    key = f"work/ingested/{digest(table, digests, ids, study.modality, study.data.modalities, code)[:32]}"
 
-    def scan(folder: Path) -> None:
-        sketches = np.lib.format.open_memmap(folder / "sketches.npy", "w+", SKETCH, (len(table.rows),))
+    def build(folder: Path) -> None:
+        scanner = _Scanner(source.files, digests)
+        sketches = new_array(folder / SKETCHES, SKETCH, (len(table.rows),))
         cv2.setNumThreads(1)  # One picture a thread is faster than several threads a picture.
-        scanned = thread_map(lambda row: _scan(row, files, pseudonyms), table.rows)
-        for index, record in enumerate(track(scanned, "Reading images", len(table.rows))):
+        for index, record in enumerate(track(thread_map(scanner.scan, table.rows), "Reading images", len(table.rows))):
             sketches[index] = record
         sketches.flush()
+        scanner.finish(table, study)
+        table.findings += identify_patients(table.rows, patients, scanner.headers, pseudonyms)
         # Names count, since a renamed copy could carry identifiers in them.
-        table.fingerprint = digest(sorted((Path(row.path).name, row.picture) for row in table.rows))
+        table.key, table.fingerprint = key, digest(sorted((Path(row.path).name, row.picture) for row in table.rows))
         table.public |= table.known is not None and table.fingerprint in table.known.fingerprints
         table.save(folder / "table.json")
+        write_index(folder, [row.stored for row in table.rows])
+        (folder / _SOURCES).write_text(json.dumps(scanner.sources))
 
-    key = f"work/ingested/{digest(table, code_digest('data/*.py', 'images/*.py'))[:32]}"
-    ingested = Ingested(key, store.build(key, scan))
+    ingested = Ingested(key, store.build(key, build))
     if keep_files:
-        usable = {name for row in ingested.table.rows if row.usable for name in (row.file, *row.masks)}
-        _keep(store, {name: files[name] for name in usable.difference(store.names("images"))})
+        usable = {name for row in ingested.table.rows if row.usable for name in (row.stored, *row.masks)}
+        sources = json.loads((ingested.folder / _SOURCES).read_bytes())
+        _keep(store, {name: source.files[sources[name]] for name in usable.difference(store.names("images"))})
     return ingested
 
 
-def stored_pixels(store: Store, file: str) -> np.ndarray:
-    """The picture in a file that ingestion kept."""
-    data = store.read(f"images/{file}")
+def stored_pixels(store: Store, name: str) -> np.ndarray:
+    """A picture that ingestion kept."""
+    data = store.read(f"images/{name}")
     if data is None:
-        raise OncoflowError(f"The store has lost images/{file}. Run again to ingest it anew.")
+        raise OncoflowError(f"The store has lost images/{name}. Run again to ingest it anew.")
     return decode(data).pixels
 
 
@@ -87,34 +104,69 @@ def _digest(path: Path) -> str:
     try:
         return file_digest(path)
     except OSError:
-        return digest(str(path))  # `_scan` will list it as unreadable.
+        return digest(str(path))  # The scanner will list it as unreadable.
 
 
-def _scan(row: Row, files: dict[str, Path], pseudonyms: Pseudonyms) -> np.ndarray:
-    try:
-        picture = decode(read_file(files[row.file]))
-    except UnreadableImage as error:
-        row.exclude(str(error))
-        return np.zeros((), SKETCH)
-    row.picture = picture.digest
-    row.height, row.width = picture.pixels.shape[:2]
-    row.colour = picture.pixels.ndim == 3
-    row.patients = list(dict.fromkeys(row.patients + pseudonyms.patient(picture.patient)))
-    try:
-        fits = all(decode(read_file(files[mask])).pixels.shape[:2] == (row.height, row.width) for mask in row.masks)
-    except UnreadableImage:
-        fits = False
-    if not fits:
-        row.masks = []
-        row.remark("Its mask is unreadable or of another size, and is not used.")
-    return sketch(picture.pixels)
+class _Scanner:
+    """Decodes each row's files. A file with metadata is stored as its pixels alone, under their digest."""
+
+    def __init__(self, files: Mapping[str, Path], digests: Mapping[str, str]) -> None:
+        self._files, self._digests = files, digests
+        self._like_masks: set[str] = set()
+        self._unused_masks: set[str] = set()
+        self.headers: dict[str, Header] = {}
+        self.sources: dict[str, str] = {}
+
+    def scan(self, row: Row) -> np.ndarray:
+        """Fill in a row, and return its sketch."""
+        row.file, masks, row.masks = self._digests[row.path], row.masks, []
+        try:
+            picture, row.stored = self._read(row.path)
+        except UnreadableImage as error:
+            row.exclude(str(error))
+            self._unused_masks.update(masks)
+            return np.zeros((), SKETCH)
+        row.picture, self.headers[row.path] = picture.digest, picture.header
+        row.height, row.width = picture.pixels.shape[:2]
+        row.colour = picture.pixels.ndim == 3
+        if picture.pixels.max() < _BLACK or (picture.pixels == picture.pixels[0, 0]).all():
+            row.exclude("The picture is blank.")
+        elif looks_like_mask(picture.pixels):
+            self._like_masks.add(row.path)
+        with suppress(UnreadableImage):
+            read = [self._read(name) for name in masks]
+            if all(mask.stored_shape in (picture.stored_shape, (row.height, row.width)) for mask, _ in read):
+                row.masks = [stored for _, stored in read]
+        if masks and not row.masks:
+            row.remark("Its mask is unreadable or of another size, and is not used.")
+            self._unused_masks.update(masks)
+        return sketch(picture.pixels)
+
+    def finish(self, table: Table, study: Study) -> None:
+        """Exclude what only the whole table shows to be out of place."""
+        reason = "It is a mask that is unreadable, or whose image is unreadable or of another size."
+        table.unused += [Unused(path=name, reason=reason) for name in sorted(self._unused_masks)]
+        usable = [row for row in table.rows if row.usable]
+        like_masks = [row for row in usable if row.path in self._like_masks]
+        for row in like_masks if len(like_masks) < 0.9 * len(usable) else []:  # Otherwise they are the data.
+            row.exclude("It has only a few flat levels, like a mask. To use it as one, name it <image>_mask.")
+        exclude_other_modalities(table.rows, self.headers, study)
+
+    def _read(self, name: str) -> tuple[Picture, str]:
+        picture = decode(read_file(self._files[name]))
+        stored = picture.digest if picture.has_metadata else self._digests[name]
+        self.sources[stored] = name
+        return picture, stored
 
 
 def _keep(store: Store, files: dict[str, Path]) -> None:
     def keep(name: str) -> None:
         data = read_file(files[name])
         if hashlib.sha256(data).hexdigest() != name:
-            raise OncoflowError("A file changed while it was being read. Run again once the data is at rest.")
+            if (picture := decode(data)).digest != name:
+                raise OncoflowError("A file changed while it was being read. Run again once the data is at rest.")
+            Image.fromarray(picture.pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1)
+            data = buffer.getvalue()
         store.create(f"images/{name}", data)
 
     for _ in track(thread_map(keep, files, 8), "Copying to the store", len(files)):

@@ -1,31 +1,42 @@
 """The rows of a label sheet to entries: which columns hold what, and what the cells say."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from oncoflow.data.sheets import read_table
+from oncoflow.data.laterality import side_in
+from oncoflow.data.patient_columns import filled_down, looks_like_ids, patient_column
+from oncoflow.data.sheets import Table, read_table
 from oncoflow.errors import OncoflowError
-from oncoflow.study.base import plain
+from oncoflow.study.base import label_key, plain
 from oncoflow.study.data import Sheet
+from oncoflow.study.schema import Study
 
 # Headings that need no setting, best first, in lowercase without spaces or punctuation.
 HEADINGS = {
     "path": "path filepath imagepath filename imagefilename imagefile file imagename image imageid "
     "seriesinstanceuid seriesuid",
     "label": "label class classification diagnosis pathology category",
-    "patient": "patient patientid subject subjectid mrn patientnumber patientno patid pid caseid case patientname",
+    "patient": "patient patientid subject subjectid mrn patientnumber patientno patid pid caseid case patientname id1",
     "site": "site siteid hospital centre center institution",
     "mask": "mask maskpath maskfile maskfilename masks",
+    "laterality": "laterality imagelaterality leftright side breastside breast leftorrightbreast lr",
 }
+UNKNOWN = "?"
 
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _YES = frozenset({"1", "true", "yes", "x"})
 _NO = frozenset({"", "0", "false", "no"})
 
 
 @dataclass(frozen=True)
 class Entry:
-    """What one row says. `path` is as written: a file, or a folder whose images share the row."""
+    """What one row says. `path` is as written: a file, or a folder whose images share the row.
+
+    `guessed_heading` is that of the patient's column if only its cells showed what it is.
+    """
 
     row: int
     path: str
@@ -34,6 +45,20 @@ class Entry:
     site: str = ""
     masks: tuple[str, ...] = ()
     extra: dict[str, str] = field(default_factory=dict)
+    laterality: str = ""
+    guessed_heading: str = ""
+
+
+def class_of(label: str, study: Study) -> str | None:
+    """The class that a label means: None if the study leaves it out, `UNKNOWN` if the study does not know it."""
+    key = label_key(label)
+    exact = {label_key(name): name for name in study.classes} | {
+        label_key(alias): target for alias, target in study.data.labels.items()
+    }
+    if key in exact:
+        return exact[key]
+    matches = {target for alias, target in study.data.labels.items() if fnmatchcase(key, label_key(alias))}
+    return matches.pop() if len(matches) == 1 else UNKNOWN
 
 
 def squeezed(heading: str) -> str:
@@ -72,18 +97,35 @@ def read_entries(path: Path, sheet: Sheet, classes: Sequence[str], *, by_patient
         return None
     found = columns(table.header)
     found.check(table.header)
-    return [entry for number, row in table.rows if (entry := found.entry(number, row)).path]
+    return found.entries(table)
+
+
+def check_unrounded(cell: str, what: str, number: int) -> None:
+    """Stop at a long id that a spreadsheet has saved as a number, since different ids then become the same."""
+    if _ROUNDED.fullmatch(cell):
+        raise OncoflowError(
+            f"Excel has rounded the {what} in row {number} of the sheet to scientific notation, so different ones "
+            "may now be the same. Format the column as text, enter them again from their source, and save.",
+            private=f"The cell holds {cell}.",
+        )
+
+
+def _cell(row: list[str], index: int | None) -> str:
+    return row[index] if index is not None and index < len(row) else ""
 
 
 class _Columns:
     def __init__(self, header: list[str], sheet: Sheet, classes: Sequence[str], by_patient: bool) -> None:
         self._sheet = sheet
         self._patient = find_column(header, sheet.patient, "patient")
+        if self._patient is None and sheet.patient is None:
+            self._patient = patient_column(header)
         self._path = find_column(header, sheet.path, "path")
         if self._path is None and by_patient:
             self._path = self._patient
         self._label = None if sheet.flags else find_column(header, sheet.label, "label")
         self._site = find_column(header, sheet.site, "site")
+        self._laterality = find_column(header, sheet.laterality, "laterality")
         self._masks = [find_column(header, wanted, "mask") for wanted in sheet.masks or [""]]
         self._extra = {name: find_column(header, wanted) for name, wanted in sheet.extra.items()}
         # Roboflow and BTXRD give each class a column of ones and zeros.
@@ -94,7 +136,7 @@ class _Columns:
     def check(self, header: list[str]) -> None:
         """Stop if a column that the study names is absent, or one that is used appears twice."""
         sheet = self._sheet
-        for wanted in (sheet.patient, sheet.site, *sheet.masks, *sheet.extra.values()):
+        for wanted in (sheet.patient, sheet.site, sheet.laterality, *sheet.masks, *sheet.extra.values()):
             if wanted is not None and find_column(header, wanted) is None:
                 raise OncoflowError(f"The label sheet has no column {wanted!r}. Add it, or correct the study.")
         headings = [squeezed(cell) for cell in header]
@@ -102,26 +144,38 @@ class _Columns:
             if index is not None and index < len(header) and headings.count(headings[index]) > 1:
                 raise OncoflowError(f"The label sheet has two columns named {header[index]!r}. Remove one.")
 
-    def entry(self, number: int, row: list[str]) -> Entry:
-        """The entry in one row."""
+    def entries(self, table: Table) -> list[Entry]:
+        """The entry in each row."""
+        entries = [self._entry(number, row) for number, row in table.rows]
+        column, guessed = self._patient, ""
+        if column is None:
+            used = {self._path, self._label, self._site, *self._masks, *self._extra.values()}
+            for index, heading in enumerate(table.header):
+                cells = filled_down([_cell(row, index) for _, row in table.rows])
+                if index not in used and looks_like_ids(cells, [entry.label for entry in entries]):
+                    column, guessed = index, heading or str(index + 1)
+                    break
+        patients = filled_down([_cell(row, column) for _, row in table.rows])
+        for entry, patient in zip(entries, patients, strict=True):
+            check_unrounded(patient, "patient id", entry.row)
+            if "\ufffd" in "".join([entry.path, entry.label, patient, entry.site, *entry.masks, *entry.extra.values()]):
+                raise OncoflowError(
+                    f"Row {entry.row} of the label sheet is not UTF-8 or Windows-1252 text. Save it as CSV UTF-8."
+                )
+        return [replace(e, patient=p, guessed_heading=guessed) for e, p in zip(entries, patients, strict=True)]
 
-        def cell(index: int | None) -> str:
-            return row[index] if index is not None and index < len(row) else ""
-
-        label = self._flagged(number, {name: cell(at).casefold() for name, at in self._flags.items()})
-        masks = tuple(name.strip() for index in self._masks for name in cell(index).split("&") if name.strip())
-        entry = Entry(
+    def _entry(self, number: int, row: list[str]) -> Entry:
+        check_unrounded(_cell(row, self._path), "file name", number)
+        label = self._flagged(number, {name: _cell(row, at).casefold() for name, at in self._flags.items()})
+        return Entry(
             row=number,
-            path=cell(self._path),
-            label=label or cell(self._label),
-            patient=cell(self._patient),
-            site=cell(self._site),
-            masks=masks,
-            extra={name: cell(index) for name, index in self._extra.items()},
+            path=_cell(row, self._path),
+            label=label or _cell(row, self._label),
+            site=_cell(row, self._site),
+            masks=tuple(name.strip() for at in self._masks for name in _cell(row, at).split("&") if name.strip()),
+            extra={name: _cell(row, at) for name, at in self._extra.items()},
+            laterality=side_in(_cell(row, self._laterality)),
         )
-        if "\ufffd" in entry.path + entry.label + entry.patient + "".join(masks):
-            raise OncoflowError(f"Row {number} of the label sheet is not UTF-8 text. Save it as CSV UTF-8 or .xlsx.")
-        return entry
 
     def _flagged(self, number: int, cells: dict[str, str]) -> str:
         raised = [name for name, value in cells.items() if value in _YES]

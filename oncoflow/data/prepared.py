@@ -11,7 +11,8 @@ from oncoflow.data.ingest import stored_pixels
 from oncoflow.data.plan import Plan
 from oncoflow.data.table import Row
 from oncoflow.digests import code_digest, digest, file_digest
-from oncoflow.images.preprocess import Input, merge_masks, prepare
+from oncoflow.files import new_array
+from oncoflow.images.preprocess import Input, merge_masks, prepare, resize_map
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
@@ -49,7 +50,11 @@ class Prepared:
 
 def lesion_mask(store: Store, row: Row) -> np.ndarray | None:
     """Where the row's masks mark a lesion, at the picture's size, or None if it has no mask."""
-    return merge_masks([stored_pixels(store, mask) for mask in row.masks]) if row.masks else None
+    if not row.masks:
+        return None
+    masks = [merge_masks([stored_pixels(store, name)]) for name in row.masks]
+    shape = row.height, row.width  # A mask may have the shape of pixels that were not square.
+    return np.any([mask if mask.shape == shape else resize_map(mask, shape) > 0.5 for mask in masks], axis=0)
 
 
 def prepare_images(plan: Plan, study: Study, store: Store) -> str:
@@ -59,11 +64,11 @@ def prepare_images(plan: Plan, study: Study, store: Store) -> str:
     size = study.preprocess.size
 
     def load(row: Row) -> tuple[Input, np.ndarray | int]:
-        found, mask = prepare(stored_pixels(store, row.file), study.preprocess), lesion_mask(store, row)
+        found, mask = prepare(stored_pixels(store, row.stored), study.preprocess), lesion_mask(store, row)
         return found, 0 if mask is None else np.rint(255 * found.window.shown(mask, MASK_SIDE))
 
     def build(folder: Path) -> None:
-        images = np.lib.format.open_memmap(folder / "images.npy", "w+", np.uint8, (len(rows), size, size, 3))
+        images = new_array(folder / "images.npy", np.uint8, (len(rows), size, size, 3))
         masks = np.zeros((len(rows), MASK_SIDE, MASK_SIDE), np.uint8)
         tones = []
         for position, (found, mask) in enumerate(track(thread_map(load, rows), "Preprocessing", len(rows))):
@@ -82,7 +87,7 @@ def prepare_images(plan: Plan, study: Study, store: Store) -> str:
             classes=len(study.classes),
         )
 
-    content = [(row.file, row.masks, row.label) for row in rows]
+    content = [(row.stored, row.masks, row.label) for row in rows]
     code = code_digest("images/*.py", "data/prepared.py")
     key = f"work/prepared/{digest(indices, content, study.classes, study.preprocess, code)[:32]}"
     store.build(key, build)

@@ -38,17 +38,22 @@ class Pseudonyms:
         """The pseudonym of a text."""
         return f"{kind}-{hmac.digest(self._key, f'{kind}:{text}'.encode(), 'sha256').hex()[:16]}"
 
+    def derived_key(self, purpose: str) -> bytes:
+        """A key of 256 bits for another use."""
+        return hmac.digest(self._key, f"key:{purpose}".encode(), "sha256")
+
     def of_file(self, data: bytes) -> str:
         """The keyed hash of a file."""
         return f"file-{hmac.digest(self._key, data, 'sha256').hex()[:32]}"
 
-    def patient(self, identifier: str) -> list[str]:
-        """An identifier's pseudonym, or nothing for a placeholder. Case, spacing and leading zeros do not count."""
-        text = " ".join(identifier.casefold().split())
-        if text in _PLACEHOLDERS:
-            return []
-        text = "".join(char for char in text if char not in " _-")
-        return [self.of("patient", text.lstrip("0") if text.isdigit() else text)]
+
+def canonical_id(identifier: str) -> str:
+    """An id less its letter case, spacing and leading zeros, or an empty string if it is a placeholder."""
+    text = " ".join(identifier.casefold().split())
+    if text in _PLACEHOLDERS:
+        return ""
+    text = "".join(char for char in text if char not in " _-")
+    return text.lstrip("0") or "0" if text.isdigit() else text
 
 
 def key_is_intact(store: Store, name: str) -> bool:

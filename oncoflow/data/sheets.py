@@ -1,8 +1,8 @@
 """CSV and Excel files to rows of text, as people really save them."""
 
-import codecs
 import csv
 import itertools
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO
+
+import charset_normalizer
 
 from oncoflow.errors import OncoflowError
 
@@ -22,6 +24,9 @@ MAX_ROW_CHARACTERS = 1_000_000
 
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 30
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_MERGED_RANGE = re.compile(rb"<(?:\w+:)?mergeCell\s+ref=.([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})")
+_MAX_EXACT_NUMBER = 1e15  # Excel keeps 15 digits.
 
 
 @dataclass(frozen=True)
@@ -74,16 +79,16 @@ def _cleaned(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
 
 
 def _text(cell: object) -> str:
-    text = "" if cell is None else str(cell).replace("\xa0", " ").strip().strip("\u200b\ufeff")
+    if isinstance(cell, int | float) and _MAX_EXACT_NUMBER <= cell < 1e300:
+        return f"{cell:.5E}"
+    text = "" if cell is None else str(cell).replace("\xa0", " ").strip().strip("\u200b")
     # Spreadsheets and pandas save the id 7 as 7.0.
     return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
 def _separated(path: Path) -> Iterable[Iterable[list[str]]]:
-    # Excel's "Unicode text" is marked UTF-16. Its plain CSV is in a code page that the file does not
-    # name: such bytes become U+FFFD, and labels.py stops if a cell that it needs has one.
-    with path.open("rb") as file:
-        encoding = "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    # Bytes in none of these encodings become U+FFFD, and a reader stops if a cell that it needs has one.
+    encoding = getattr(charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best(), "encoding", "utf_8")
     opened = partial(path.open, encoding=encoding, errors="replace", newline="")
     with opened() as text:
         quotes = sum(part.count('"') for part in iter(partial(text.read, 2**20), ""))
@@ -96,7 +101,7 @@ def _separated(path: Path) -> Iterable[Iterable[list[str]]]:
             while line := text.readline(room + 1):
                 if (room := room - len(line)) < 0:
                     raise _too_large()
-                yield line
+                yield line.removeprefix("\ufeff")
 
         with opened() as text:
             reader = csv.reader(lines(text), delimiter=separator, skipinitialspace=True)
@@ -119,16 +124,31 @@ def _worksheets(path: Path) -> Iterable[Iterable[list[str]]]:
     import openpyxl
 
     try:
-        with zipfile.ZipFile(path) as zipped:
+        with zipfile.ZipFile(path) as zipped, warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             if sum(info.file_size for info in zipped.infolist()) > MAX_BYTES:
                 raise _too_large()
-        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
             worksheets = []
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # Some programs record a wrong extent.
                 worksheets.append(list(_cleaned(sheet.iter_rows(values_only=True))))
+                _fill_merged(worksheets[-1], zipped.read(sheet._worksheet_path))
             return worksheets
     except OncoflowError:
         raise
     except Exception:  # openpyxl lets the errors of its zip and XML readers through.
         raise OncoflowError("A label workbook is damaged or has a password. Save it again as .xlsx or CSV.") from None
+
+
+def _fill_merged(rows: list[list[str]], worksheet: bytes) -> None:
+    """Repeat a merged cell's value down its rows. openpyxl's streaming reader does not list merged ranges."""
+    from openpyxl.utils import column_index_from_string
+
+    room = MAX_CELLS
+    for match in _MERGED_RANGE.finditer(worksheet):
+        column = column_index_from_string(match[1].decode()) - 1
+        top, *below = rows[int(match[2]) - 1 : int(match[3])] or [[]]
+        for row in filter(any, below) if column < len(top) else []:
+            row += [""] * (column + 1 - len(row))
+            row[column] = top[column]
+        if (room := room - len(below) * (column + 1)) < 0:
+            raise _too_large()

@@ -1,11 +1,12 @@
 """A study's data, wherever it is, as files on this machine."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote, urljoin
 
 from oncoflow.data import sheets
-from oncoflow.data.archives import is_archive, safe_parts, unpack
+from oncoflow.data.archives import LINKS, is_archive, safe_parts, unpack
 from oncoflow.data.download import download
 from oncoflow.data.fetch import fetch_file, mirror
 from oncoflow.data.labels import read_entries
@@ -13,6 +14,7 @@ from oncoflow.data.phantoms import phantom_folder
 from oncoflow.data.tcia import collection_series, pathdb_images
 from oncoflow.data.tree import Tree, walk
 from oncoflow.errors import OncoflowError
+from oncoflow.outputs import without_results
 from oncoflow.progress import track
 from oncoflow.study.data import Data, Known, Sheet
 from oncoflow.study.schema import Study
@@ -32,7 +34,9 @@ def open_source(study: Study) -> Source:
     data = study.data
     limit = int(data.max_gigabytes * 1e9)
     if data.source:
-        return _at_address(data.source, study, limit)
+        found = _at_address(data.source, study, limit)
+        named = {found.sheet: found.files[found.sheet]} if found.sheet else {}
+        return replace(found, files=without_results(found.files) | named)
     if data.tcia:
         sheet = fetch_file(data.tcia.sheet, limit)
         files = {sheet.name: sheet}
@@ -54,12 +58,18 @@ def _from_publisher(data: Data, limit: int) -> Source:
         files: Tree = {}
         for file in known.files:
             path = download(file.url, max_bytes=limit, sha256=file.sha256)
-            files |= walk(unpack(path, limit)) if is_archive(path) else {path.name: path}
+            files |= _unpacked(path, limit) if is_archive(path) else {path.name: path}
         if known.pathdb:
             files |= pathdb_images(known.pathdb, limit)
     except OncoflowError as error:
         raise OncoflowError(f"{error}\n  {_by_hand(known)}") from None
     return Source(files, published=True)
+
+
+def _unpacked(archive: Path, limit: int) -> Tree:
+    folder = unpack(archive, limit)
+    links = json.loads((folder / LINKS).read_bytes()) if (folder / LINKS).exists() else []
+    return {name: folder / name for name in links if not (folder / name).exists()} | walk(folder)
 
 
 def _by_hand(known: Known) -> str:
@@ -73,7 +83,7 @@ def _at_address(address: str, study: Study, limit: int) -> Source:
         return Source(files)
     path = fetch_file(address, limit, study.data.sha256)
     if is_archive(path):
-        return Source(walk(unpack(path, limit)))
+        return Source(_unpacked(path, limit))
     if path.suffix.lower() not in sheets.SUFFIXES:
         raise OncoflowError("The data is neither a folder, a zip or tar archive, nor a CSV or Excel sheet. Pass one.")
     if address.startswith("s3://"):
@@ -87,17 +97,17 @@ def _at_address(address: str, study: Study, limit: int) -> Source:
 
 def _listed(sheet: Path, study: Study) -> list[str]:
     entries = read_entries(sheet, next(iter(study.data.layout.sheets), Sheet()), study.classes) or []
-    return sorted({name.replace("\\", "/") for entry in entries for name in (entry.path, *entry.masks)})
+    return sorted({name.replace("\\", "/") for entry in entries for name in (entry.path, *entry.masks) if name})
 
 
 def _listed_elsewhere(sheet: Path, study: Study) -> Tree:
     """A sheet that the user names may point outside its own folder. One inside an archive may not."""
     paths = {name: sheet.parent / name for name in _listed(sheet, study) if name.startswith(("/", "../"))}
-    return {
-        Path(name).as_posix(): path
-        for name, path in paths.items()
-        if path.is_file() and not path.resolve().is_relative_to(sheet.parent.resolve())
-    }
+    files: Tree = {}
+    for name, path in paths.items():
+        if path.exists() and not path.resolve().is_relative_to(sheet.parent.resolve()):
+            files |= walk(path, Path(name).as_posix()) if path.is_dir() else {Path(name).as_posix(): path}
+    return files
 
 
 def _listed_online(address: str, sheet: Path, study: Study, limit: int) -> Tree:

@@ -1,14 +1,15 @@
-"""Grouped, stratified and sticky splits."""
+"""Grouped, stratified and persistent splits."""
 
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from oncoflow.data.groups import SIDES, Link, by_group, form_groups, ties
+import numpy as np
+
+from oncoflow.data.groups import SIDES, Link, by_group, form_groups
+from oncoflow.data.ledger import Ledger
 from oncoflow.data.plan import FINAL, Plan, Round
 from oncoflow.data.stratify import stratify
 from oncoflow.data.table import Row, Table
-from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -16,26 +17,14 @@ from oncoflow.study.schema import Study
 MIN_GROUPS = 3
 
 
-def ledger_of(study: Study) -> str:
-    """The log in which a study's groups keep their sides."""
-    return f"splits/{study.name}/{digest(study.split.test, study.split.validation, study.split.seed)[:12]}"
-
-
-def plan_run(table: Table, copies: Sequence[Link], study: Study, store: Store) -> Plan:
+def plan_run(
+    table: Table, copies: Sequence[Link], sketches: np.ndarray, study: Study, store: Store, *, provisional: bool = False
+) -> Plan:
     """Split for a run. Groups keep the sides that the store's ledger gave them, and new ones are added to it."""
-    ledger = ledger_of(study)
     while True:
-        entries = store.entries(ledger)
-        earlier = {node: side for entry in entries for node, side in json.loads(entry)["sides"].items()}
-        plan = split_once(table.model_copy(deep=True), copies, study, earlier)
-        added = {
-            node: row.split if row.split in SIDES else "train"  # Left out in turn, every patient trains the model.
-            for row in plan.table.rows
-            if row.usable
-            for node in ties(row)
-            if node not in earlier
-        }
-        if not added or store.append(ledger, len(entries), json.dumps({"format": 1, "sides": added}).encode()):
+        ledger = Ledger(store, study)
+        plan = split_once(table.model_copy(deep=True), copies, study, ledger.sides(table, copies, sketches))
+        if ledger.record(plan.table, provisional=provisional):
             return plan
 
 
@@ -83,9 +72,9 @@ def plan_crossval(table: Table, copies: Sequence[Link], study: Study, given: Map
     return Plan(table=table, scheme="folds", rounds=_round_per_fold(rows, study))
 
 
-def plan_comparison(table: Table, copies: Sequence[Link], study: Study, store: Store) -> Plan:
+def plan_comparison(table: Table, copies: Sequence[Link], sketches: np.ndarray, study: Study, store: Store) -> Plan:
     """Folds without a run's test groups, so that acting on a comparison selects nothing on them."""
-    table = plan_run(table, copies, study, store).table
+    table = plan_run(table, copies, sketches, study, store).table
     for row in table.rows:
         if row.split == "test":
             row.exclude("It is kept for the test of `oncoflow run`.")
@@ -165,8 +154,10 @@ def _check_classes(rows: Sequence[Row], study: Study, needed: int) -> None:
     groups = Counter(label for group in by_group(rows).values() for label in {row.label for row in group})
     for label in study.classes:
         if not groups[label]:
+            reasons = Counter(row.note for row in rows if row.label == label).most_common(1)
             raise OncoflowError(
                 f"The class {label!r} has no readable image. Add images to it, or remove it from the study's classes."
+                + "".join(f" {count:,} were left out with this note: {note}" for note, count in reasons)
             )
         if groups[label] < needed:
             raise OncoflowError(

@@ -24,16 +24,25 @@ class Record(BaseModel):
 
 
 class Row(BaseModel):
-    """One image file. `patients` and `original` hold pseudonyms, never identifiers."""
+    """One image file.
+
+    `file` is its SHA-256, and `stored` and `masks` are names under the store's `images/`. `patients`, `exam` and
+    `original` hold pseudonyms, never identifiers. So do `number` and `spelling`, which are set if the patient's id is
+    a serial number: the first ignores leading zeros, and the second keeps them.
+    """
 
     path: str
     label: str = ""
     patients: list[str] = []
+    number: str = ""
+    spelling: str = ""
+    exam: str = ""
     original: str = ""
     site: str = ""
     source: str = ""
     extra: dict[str, str] = {}
     file: str = ""
+    stored: str = ""
     masks: list[str] = []
     picture: str = ""
     width: int = 0
@@ -48,11 +57,6 @@ class Row(BaseModel):
         """Whether the image may be trained or tested on."""
         return self.split != EXCLUDED
 
-    @property
-    def marks(self) -> set[str]:
-        """What a bundle keeps of a row that it learnt from: the start of its picture's digest, and its pseudonyms."""
-        return {self.picture[:16], *self.patients, self.original} - {""}
-
     def remark(self, note: str) -> None:
         """Add to the row's note."""
         self.note = f"{self.note} {note}".strip()
@@ -63,12 +67,28 @@ class Row(BaseModel):
         self.remark(note)
 
 
+class Unused(BaseModel):
+    """A file that is not an image to learn from, or a `row` of a `sheet` that leads to none."""
+
+    path: str
+    reason: str
+    sheet: str = ""
+    row: int | None = None
+
+
 class Table(Record):
-    """Every image file of a source."""
+    """Every file of a source. `key` is the ingested folder that holds the rows' sketches."""
 
     rows: list[Row]
+    unused: list[Unused] = []
+    findings: list[str] = []
     public: bool = False
     known: Known | None = None
+    namespace: str = ""
     fingerprint: str = ""
-    labels_without_file: int = 0
-    masks_without_file: int = 0
+    key: str = ""
+
+    @property
+    def left_out(self) -> list[Unused]:
+        """Every file and sheet row that is not used, each with its reason."""
+        return [Unused(path=row.path, reason=row.note) for row in self.rows if not row.usable] + self.unused

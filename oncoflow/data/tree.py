@@ -8,33 +8,41 @@ from pathlib import Path, PurePosixPath
 
 from oncoflow.data.archives import MAX_FILES, is_litter
 from oncoflow.errors import OncoflowError
-from oncoflow.images.decode import SUFFIXES, is_dicom
+from oncoflow.images.decode import SUFFIXES
+from oncoflow.images.header import is_dicom
+from oncoflow.outputs import RECORD
 from oncoflow.study.base import plain
 
 Tree = dict[str, Path]
 
+# Results of 0.2.0 and earlier have no record beside them. These would be read as label sheets.
+_UNRECORDED_TABLES = ("images.csv", "predictions.csv", "training-images.csv")
+
 
 def walk(root: Path, prefix: str = "") -> Tree:
-    """Every file under a folder, litter aside. Linked folders are followed, each once."""
+    """Every file under a folder, litter aside. Linked folders are followed, unless they lead back to a parent."""
     tree: Tree = {}
-    seen = set()
-    for folder, subfolders, names in os.walk(root, onerror=_unreadable, followlinks=True):
+    parents = {root: {root.resolve()}}
+    for count, (folder, subfolders, names) in enumerate(os.walk(root, onerror=_unreadable, followlinks=True)):
         here = Path(folder)
-        if here.resolve() in seen:
-            subfolders.clear()
-            continue
-        seen.add(here.resolve())
-        if "report.html" in names and {"images.csv", "predictions.csv"} & set(names) and here != root:
-            subfolders.clear()  # The --out folder of an earlier run.
-            continue
-        subfolders[:] = sorted(name for name in subfolders if not is_litter(name))
+        above = parents.pop(here)
+        if RECORD not in names and {"report.html", "images.csv"} <= set(names) and _is_our_table(here / "images.csv"):
+            names = [name for name in names if name not in _UNRECORDED_TABLES]
+        targets = {name: (here / name).resolve() for name in sorted(subfolders) if not is_litter(name)}
+        subfolders[:] = [name for name, target in targets.items() if target not in above]
+        parents |= {here / name: above | {targets[name]} for name in subfolders}
         for name in sorted(names):
             if not is_litter(name):
                 relative = (prefix / here.relative_to(root) / name).as_posix()
                 tree[os.fsencode(relative).decode(errors="replace")] = here / name
-        if len(tree) > MAX_FILES:
+        if max(len(tree), count) > MAX_FILES:
             raise OncoflowError(f"The data folder holds over {MAX_FILES:,} files. Point --data at a smaller one.")
     return tree
+
+
+def _is_our_table(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline(100).strip() == b"path,label,group,split,note"
 
 
 def _unreadable(error: OSError) -> None:
@@ -63,12 +71,14 @@ class Finder:
     def __init__(self, names: Iterable[str]) -> None:
         self._names = set(names)
         self._by_last_part: dict[str, list[str]] = defaultdict(list)
-        self._by_folder: dict[str, list[str]] = defaultdict(list)
+        self._by_folder: dict[str, set[str]] = defaultdict(set)
+        self._inside: dict[str, list[str]] = defaultdict(list)
         self._words = {name: _words(name) for name in self._names}
         for name in sorted(self._names):
             self._by_last_part[self._words[name][-1]].append(name)
-            for folder in set(self._words[name][:-1]):
-                self._by_folder[folder].append(name)
+            for folder in map(str, PurePosixPath(name).parents[:-1]):
+                self._by_folder[_folder_words(folder)[-1]].add(folder)
+                self._inside[folder].append(name)
 
     def files(self, written: str, beside: str = "") -> list[str]:
         """The best matches, trying the folder `beside` first. More than one means that the path is ambiguous."""
@@ -79,19 +89,35 @@ class Finder:
         words = _words(written)
         ranked: dict[tuple[int, bool, bool, bool], list[str]] = defaultdict(list)
         for name in self._by_last_part.get(words[-1], []) if words else []:
-            # One path must be the end of the other: benign/1.png is never malignant/1.png.
-            shared = min(len(words), len(self._words[name]))
-            if words[-shared:] == self._words[name][-shared:]:
+            if _is_end_of_other(words, self._words[name]):
+                shared = min(len(words), len(self._words[name]))
                 base, wanted = name.rpartition("/")[2].casefold(), written.rpartition("/")[2].casefold()
                 near = bool(beside) and name.startswith(f"{beside}/")
                 ranked[shared, near, base == wanted, without_suffix(base) == without_suffix(wanted)].append(name)
         return ranked[max(ranked)] if ranked else []
 
-    def inside(self, folder: str) -> list[str]:
-        """The files under folders of this name, such as a patient's or a DICOM series'."""
-        return self._by_folder.get(plain(folder), [])
+    def inside(self, written: str) -> list[str]:
+        """The files under folders whose path ends like this, such as a patient's or a DICOM series'."""
+        words = _folder_words(written.strip().replace("\\", "/"))
+        folders = self._by_folder.get(words[-1], set()) if words else set()
+        fitting = [name for name in folders if _is_end_of_other(words, _folder_words(name))]
+        exact = [name for name in fitting if plain(name.rpartition("/")[2]) == plain(PurePosixPath(written).name)]
+        return sorted({name for folder in exact or fitting for name in self._inside[folder]})
+
+
+def _is_end_of_other(first: list[str], second: list[str]) -> bool:
+    """`benign/1.png` is never `malignant/1.png`."""
+    shared = min(len(first), len(second))
+    return first[-shared:] == second[-shared:]
 
 
 def _words(name: str) -> list[str]:
-    parts = without_suffix(unicodedata.normalize("NFC", name)).split("/")
-    return [plain(part) or part for part in parts if part not in ("", ".", "..")]
+    return _folder_words(without_suffix(name))
+
+
+def _folder_words(name: str) -> list[str]:
+    """Each part of a path as plain words. A number loses its leading zeros, as it does in a spreadsheet."""
+    parts = [
+        plain(part) or part for part in unicodedata.normalize("NFC", name).split("/") if part not in ("", ".", "..")
+    ]
+    return [part.lstrip("0") or "0" if part.isdecimal() else part for part in parts]

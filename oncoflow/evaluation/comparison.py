@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from oncoflow.evaluation.metrics import Outcomes, estimate
+from oncoflow.evaluation.intervals import estimate
+from oncoflow.evaluation.metrics import Outcomes
 from oncoflow.evaluation.significance import anova, holm, paired_p
 from oncoflow.study.arms import Arm
 
@@ -30,7 +31,10 @@ def compare(
         return means | {f"{first} - {second}": means[first] - means[second] for first, second in pairs}
 
     some = runs[arms[0].name][0]
-    estimates = estimate(figures, some.groups)
+    supports = {}
+    if own := some.supports.get(metric):
+        supports = dict.fromkeys(runs, own) | {f"{first} - {second}": own.of_difference for first, second in pairs}
+    estimates = estimate(figures, some.groups, supports)
     scores = {name: np.array([np.mean(by_seed(name, 1.0 * (folds == f))) for f in np.unique(folds)]) for name in runs}
     plain = [paired_p(scores[first], scores[second]) for first, second in pairs]
     overall = anova(np.array([scores[name] for name in candidates])) if candidates else None

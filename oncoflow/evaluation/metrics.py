@@ -1,13 +1,14 @@
 """Classification figures, with intervals from resampling whole groups."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-RESAMPLES = 1000
+from oncoflow.evaluation.intervals import Support, estimate
+
 CALIBRATION_BINS = 10
 HEADLINES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc")
 
@@ -72,8 +73,6 @@ class Outcomes:
         hits, truths, calls, total = table.diagonal(), table.sum(1), table.sum(0), table.sum()
         sick, called_sick = self.cancer_classes[self.labels], self.cancer_classes[self.predicted]
         ok, right = self.statuses == "ok", self.predicted == self.labels
-        confidence = self.probabilities.max(axis=1)
-        bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
         chance_of_truth = self.probabilities[np.arange(len(self.labels)), self.labels]
 
         def mean(values: np.ndarray, among: np.ndarray | bool = True) -> float:
@@ -97,7 +96,7 @@ class Outcomes:
                 "index_mae": mean(np.abs(self.predicted - self.labels)),
                 "index_mse": (squared := mean(np.square(self.predicted - self.labels))),
                 "index_rmse": np.sqrt(squared),
-                "calibration_error": np.abs(np.bincount(bins, weights * (right - confidence))).sum() / total,
+                "calibration_error": np.abs(self.calibration_gaps(weights)).sum(),
                 "brier": mean(np.square(self.probabilities).sum(axis=1) - 2 * chance_of_truth + 1),
                 "log_loss": mean(-np.log(chance_of_truth.clip(1e-15))),
                 "ok": mean(ok),
@@ -109,6 +108,37 @@ class Outcomes:
         for name, values in by_class.items():
             figures |= {f"{name}/{label}": value for label, value in zip(self.classes, values, strict=True)}
         return {name: float(value) for name, value in figures.items()}
+
+    def calibration_gaps(self, weights: np.ndarray) -> np.ndarray:
+        """For each band of confidence, its accuracy less its confidence, times its share of the images."""
+        confidence = self.probabilities.max(axis=1)
+        bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+        return np.bincount(bins, weights * ((self.predicted == self.labels) - confidence)) / weights.sum()
+
+    @cached_property
+    def supports(self) -> dict[str, Support]:
+        """What each bounded figure averages over. One that weighs several classes rests on the smallest."""
+        everything, sick = np.ones(len(self.labels), bool), self.cancer_classes[self.labels]
+        present, last = np.unique(self.labels), len(self.classes) - 1
+        smallest = min((self.labels == at for at in present), key=np.sum)
+        found = {name: Support(everything) for name in ("accuracy", "ok", "uncertain", "refused")} | {
+            "balanced_accuracy": Support(smallest, share=1 / len(present)),
+            "sensitivity": Support(sick),
+            "specificity": Support(~sick),
+            "auc": Support(min(sick, ~sick, key=np.sum)),
+            "kappa": Support(smallest),
+            "index_mae": Support(everything, high=last),
+            "index_mse": Support(everything, high=last**2),
+            "brier": Support(everything, high=2),
+            "accuracy_when_ok": Support(self.statuses == "ok"),
+            "cancers_missed_as_ok": Support(sick),
+        }
+        for at, label in enumerate(self.classes):
+            truth, called = self.labels == at, self.predicted == at
+            images = {"precision": called, "recall": truth, "f1": truth | called, "specificity": ~truth}
+            images["auc"] = min(truth, ~truth, key=np.sum)
+            found |= {f"{name}/{label}": Support(chosen) for name, chosen in images.items()}
+        return found
 
     @cached_property
     def _ranks(self) -> list[np.ndarray]:
@@ -128,33 +158,29 @@ def _auc(ranks: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
     return (positives * (negatives.cumsum() - negatives / 2)).sum() / (positives.sum() * negatives.sum())
 
 
-def group_resamples(groups: np.ndarray, seed: int = 0) -> Iterator[np.ndarray]:
-    """How often each image occurs in each of `RESAMPLES` draws of whole groups, with replacement."""
-    names, member_of = np.unique(groups, return_inverse=True)
-    rng = np.random.default_rng(seed)
-    for _ in range(RESAMPLES):
-        yield np.bincount(rng.integers(len(names), size=len(names)), minlength=len(names))[member_of]
+def _estimates(outcomes: Outcomes) -> dict[str, dict[str, Any]]:
+    """Every figure with its interval.
 
-
-def estimate(figures: Callable[[np.ndarray], Mapping[str, float]], groups: np.ndarray) -> dict[str, dict[str, Any]]:
-    """The `value` and the 95% percentile `interval` of each figure, given a function of the images' weights.
-
-    Either is None where it is undefined.
+    Resampling only adds noise to the calibration error, so its draws lie above it. It cannot differ from the true
+    error by more than its gaps differ from the true gaps, and that distance is what is resampled.
     """
-    drawn = np.array([list(figures(weights).values()) for weights in group_resamples(groups)])
-    found = {}
-    for (name, value), draws in zip(figures(np.ones(len(groups))).items(), drawn.T, strict=True):
-        defined = draws[np.isfinite(draws)]
-        interval = np.percentile(defined, (2.5, 97.5)).tolist() if len(defined) else None
-        found[name] = {"value": value if np.isfinite(value) else None, "interval": interval}
+    gaps = outcomes.calibration_gaps(np.ones(len(outcomes.labels)))
+
+    def figures(weights: np.ndarray) -> dict[str, float]:
+        return outcomes.figures(weights) | {"distance": np.abs(outcomes.calibration_gaps(weights) - gaps).sum()}
+
+    found = estimate(figures, outcomes.groups, outcomes.supports | {"distance": outcomes.supports["accuracy"]})
+    error, reach = found["calibration_error"]["value"], found.pop("distance")["interval"][1]
+    found["calibration_error"]["interval"] = [max(0.0, error - reach), min(1.0, error + reach)]
+    found["index_rmse"]["interval"] = np.sqrt(found["index_mse"]["interval"]).tolist()
     return found
 
 
 def summarise(outcomes: Outcomes) -> dict[str, Any]:
-    """The content of `metrics.json`: each figure, None if undefined, and its 95% percentile interval."""
+    """The content of `metrics.json`: each figure, None if undefined, and its 95% interval."""
     values: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
     intervals: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
-    for key, found in estimate(outcomes.figures, outcomes.groups).items():
+    for key, found in _estimates(outcomes).items():
         name, _, label = key.partition("/")
         (values["per_class"][label] if label else values)[name] = found["value"]
         (intervals["per_class"][label] if label else intervals)[name] = found["interval"]

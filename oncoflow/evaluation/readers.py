@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from oncoflow.data.table import Row
-from oncoflow.evaluation.metrics import Outcomes, estimate, kappa
+from oncoflow.evaluation.intervals import estimate
+from oncoflow.evaluation.metrics import Outcomes, kappa
 from oncoflow.study.analysis import Reader
 from oncoflow.study.base import label_key
 
@@ -43,4 +44,8 @@ def beside_reader(rows: Sequence[Row], outcomes: Outcomes, reader: Reader) -> di
             values[f"difference/{name}"] = own[name] - theirs[name]
         return values
 
-    return found | {"figures": estimate(figures, model.groups)}
+    supports = {"agreement": between.supports["kappa"]}
+    for name in FIGURES:
+        own = model.supports[name]
+        supports |= {f"model/{name}": own, f"reader/{name}": own, f"difference/{name}": own.of_difference}
+    return found | {"figures": estimate(figures, model.groups, supports)}

@@ -54,8 +54,8 @@ def score_rows(
 ) -> list[Scored]:
     """Assess each row exactly as the server would, and pass it on to `explanations`."""
     scored = []
-    for row in track(rows, "Scoring held-out images"):
-        pixels = stored_pixels(store, row.file)
+    for row in track(rows, "Scoring images"):
+        pixels = stored_pixels(store, row.stored)
         case = model.assess(pixels)
         scored.append(Scored(row, case.forward.logits, case.probabilities, case.status, case.signals))
         if explanations:
@@ -65,9 +65,9 @@ def score_rows(
 
 def write_probes(folder: Path, model: Model, rows: Sequence[Row], store: Store) -> None:
     """Keep a bundle's answers for a few small images of each class, which a staged server must repeat."""
-    by_size = sorted(rows, key=lambda row: (row.width * row.height, row.file))
+    by_size = sorted(rows, key=lambda row: (row.width * row.height, row.stored))
     by_class = [[row for row in by_size if row.label == label] for label in model.manifest.classes]
-    files = [row.file for turn in zip_longest(*by_class) for row in turn if row][:_PROBES]
+    files = [row.stored for turn in zip_longest(*by_class) for row in turn if row][:_PROBES]
     answers = (model.answer(model.assess(stored_pixels(store, file))) for file in files)
     tolerance = BFLOAT16_TOLERANCE if model.manifest.allows_bfloat16 else TOLERANCE
     probes = [

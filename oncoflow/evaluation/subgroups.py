@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from oncoflow.data.table import Row
-from oncoflow.evaluation.metrics import HEADLINES, Outcomes, estimate
+from oncoflow.evaluation.intervals import estimate
+from oncoflow.evaluation.metrics import HEADLINES, Outcomes
 from oncoflow.study.base import label_key
 
 MAX_VALUES = 12
@@ -37,7 +38,7 @@ def _figures(part: Outcomes) -> dict[str, Any]:
         return {name: figures[name] for name in HEADLINES}
 
     counts = {"images": len(part.labels), "cancers": int(part.cancer_classes[part.labels].sum())}
-    return counts | {"figures": estimate(headlines, part.groups)}
+    return counts | {"figures": estimate(headlines, part.groups, {name: part.supports[name] for name in HEADLINES})}
 
 
 def _commonest(cells: Sequence[str]) -> tuple[list[str], list[str]]:

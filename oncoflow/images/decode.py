@@ -12,10 +12,18 @@ from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 from oncoflow.images import faults
 from oncoflow.images.depth import to_eight_bits
 from oncoflow.images.faults import ImageTooLarge, SeveralFrames, UnreadableImage
+from oncoflow.images.header import Header, is_dicom
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".dcm", ".dicom"})
 
-_NEW_SUBFILE_TYPE, _PHOTOMETRIC, _ORIENTATION = 254, 262, 274
+_NEW_SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 254, 258, 262, 274
+_PNG_DEPTH_OFFSET = 24
+_MIN_STRETCH = 0.01
+# What Pillow reports of a PNG, JPEG or BMP file that cannot hold text.
+_TECHNICAL = frozenset(
+    {"adobe", "adobe_transform", "APP0", "APP14", "aspect", "chromaticity", "compression", "dpi", "gamma", "interlace",
+     "jfif", "jfif_density", "jfif_unit", "jfif_version", "progression", "progressive", "srgb", "transparency"}
+)  # fmt: skip
 _ROWS_AT_ONCE = 64
 
 # `check_size` holds a lower limit than the one that Pillow warns about.
@@ -24,20 +32,21 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 @dataclass(frozen=True)
 class Picture:
-    """Pixels, as height × width if grey and height × width × 3 if not, and DICOM's patient id."""
+    """Square pixels, as height × width if grey and height × width × 3 if not.
+
+    `stored_shape` is the height and width in the file, whose pixels need not be square. `has_metadata` says that the
+    file has tags or text, which may name the patient.
+    """
 
     pixels: np.ndarray
-    patient: str = ""
+    stored_shape: tuple[int, ...]
+    header: Header
+    has_metadata: bool
 
     @property
     def digest(self) -> str:
         """The same for the same picture, whatever file held it."""
         return hashlib.sha256(repr(self.pixels.shape).encode() + self.pixels.tobytes()).hexdigest()
-
-
-def is_dicom(head: bytes) -> bool:
-    """Whether a file's first 132 bytes are DICOM's preamble."""
-    return head[128:132] == b"DICM"
 
 
 def read_file(path: Path) -> bytes:
@@ -52,15 +61,15 @@ def read_file(path: Path) -> bytes:
 
 def decode(data: bytes) -> Picture:
     """The picture in a file. Raises `UnreadableImage`, and never stands in a blank one."""
-    patient = ""
+    header, aspect, has_metadata = Header(), 1.0, True
     try:
         if is_dicom(data):
             from oncoflow.images.dicom import read_dicom  # pydicom is slow to import.
 
-            frames, patient = read_dicom(data)
+            frames, header, aspect = read_dicom(data)
         else:
-            frames = _raster_frames(data)
-        pixels = frames[0]
+            frames, has_metadata = _raster_frames(data)
+        pixels = _with_square_pixels(frames[0], aspect)
     except UnreadableImage:
         raise
     except UnidentifiedImageError:
@@ -69,11 +78,29 @@ def decode(data: bytes) -> Picture:
         raise faults.too_many_pixels() from None
     except Exception:  # Codecs raise every kind of error on damaged input.
         raise UnreadableImage("The image file is damaged or cut short. Export or copy it again.") from None
-    if not all(np.array_equal(frame, pixels) for frame in frames[1:]):
+    if not all(np.array_equal(frame, frames[0]) for frame in frames[1:]):
         raise SeveralFrames(len(frames))
     if pixels.ndim == 3 and all(map(_is_grey, np.array_split(pixels, 1 + len(pixels) // _ROWS_AT_ONCE))):
         pixels = pixels[..., 0]
-    return Picture(np.ascontiguousarray(pixels), patient)
+    return Picture(np.ascontiguousarray(pixels), frames[0].shape[:2], header, has_metadata)
+
+
+def is_whole_png(data: bytes) -> bool:
+    """Whether a file is a PNG whose chunks all have the right checksums, with nothing after the last."""
+    try:
+        Image.open(io.BytesIO(data), formats=["PNG"]).verify()
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return False
+    return data.endswith(b"\0\0\0\0IEND\xaeB`\x82")
+
+
+def _with_square_pixels(pixels: np.ndarray, aspect: float) -> np.ndarray:
+    """Stretch the coarser axis, given the height of a pixel over its width."""
+    if abs(aspect - 1) < _MIN_STRETCH:
+        return pixels
+    size = round(pixels.shape[1] * max(1, 1 / aspect)), round(pixels.shape[0] * max(1, aspect))
+    faults.check_size(*size, 1)
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
 
 
 def _is_grey(rows: np.ndarray) -> bool:
@@ -83,7 +110,7 @@ def _is_grey(rows: np.ndarray) -> bool:
     return np.count_nonzero(differs) == np.count_nonzero(differs[2::3])
 
 
-def _raster_frames(data: bytes) -> list[np.ndarray]:
+def _raster_frames(data: bytes) -> tuple[list[np.ndarray], bool]:
     frames: list[np.ndarray] = []
     with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "BMP")) as image:
         # The further pictures in a camera's JPEG, and a TIFF's reduced pages, preview the first.
@@ -94,8 +121,31 @@ def _raster_frames(data: bytes) -> list[np.ndarray]:
             image.seek(index)
             if index == 0 or not _tiff_tag(image, _NEW_SUBFILE_TYPE, 0) & 1:
                 faults.check_size(*image.size, len(frames) + 1)
-                frames.append(_upright_pixels(image))
-    return frames
+                frames.append(_deep_colour(data, image) if _is_deep_colour(data, image) else _upright_pixels(image))
+        segments = {name for name, _ in getattr(image, "applist", [])} | image.info.keys()
+        return frames, image.format == "TIFF" or not segments <= _TECHNICAL or bool(
+            getattr(image, "private_chunks", [])
+        )
+
+
+def _is_deep_colour(data: bytes, image: Image.Image) -> bool:
+    """Whether Pillow would keep only the high byte of each sample, which is nearly black if 12 bits are in use."""
+    depth = data[_PNG_DEPTH_OFFSET] if image.format == "PNG" else _tiff_tag(image, _BITS_PER_SAMPLE, 8)
+    return depth > 8 and image.mode in ("RGB", "RGBA", "LA")
+
+
+def _deep_colour(data: bytes, image: Image.Image) -> np.ndarray:
+    import pyvips
+
+    if image.format == "PNG":
+        loaded = pyvips.Image.pngload_buffer(data, fail_on="truncated")
+    else:
+        loaded = pyvips.Image.tiffload_buffer(data, page=image.tell(), fail_on="truncated")
+    samples = loaded.autorot().numpy()
+    pixels = to_eight_bits(samples[..., :3] if loaded.bands > 2 else samples[..., [0, 0, 0]])
+    if image.has_transparency_data and loaded.bands in (2, 4):
+        return np.rint(pixels * (to_eight_bits(samples[..., -1:]) / np.float32(255))).astype(np.uint8)
+    return pixels
 
 
 def _upright_pixels(image: Image.Image) -> np.ndarray:
@@ -112,4 +162,4 @@ def _upright_pixels(image: Image.Image) -> np.ndarray:
 
 
 def _tiff_tag(image: Image.Image, tag: int, default: int) -> int:
-    return int(image.tag_v2.get(tag, default)) if isinstance(image, TiffImagePlugin.TiffImageFile) else default
+    return int(np.max(image.tag_v2.get(tag, default))) if isinstance(image, TiffImagePlugin.TiffImageFile) else default

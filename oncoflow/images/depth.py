@@ -2,31 +2,55 @@
 
 import numpy as np
 
+_DEPTHS = (8, 10, 12, 14, 16)
+_SAMPLED = 1_000_000
+_OUTLIER_SHARE = 0.001
 
-def to_eight_bits(samples: np.ndarray) -> np.ndarray:
-    """Keep the top eight of the bits in use.
 
-    Scanners put 10, 12 or 14 bits in a 16-bit container and most formats do not say how many, so
-    the brightest sample decides. Floats within 0 to 1 are fractions of white. Negative samples
-    have no natural black, and are stretched over their own range.
+def to_eight_bits(samples: np.ndarray, bits: int | None = None) -> np.ndarray:
+    """Keep the top eight of the bits in use. A file may state how many those are, in `bits`.
+
+    Scanners put 10, 12 or 14 bits in a 16-bit container and most formats do not say how many, so the samples
+    decide. They also decide if the stated depth would leave the picture nearly black. Floats within 0 to 1 are
+    fractions of white. Samples that fit no depth, such as negative ones, are stretched over their own range.
     """
-    if samples.dtype == np.uint8:
+    if samples.dtype == np.uint8 and bits in (None, 8):
         return samples
     samples = np.nan_to_num(samples, posinf=0, neginf=0)
-    low, high = float(samples.min()), float(samples.max())
+    low, high = _bulk_range(samples)
+    is_fractional = samples.dtype.kind == "f" and high < 32 and bool((samples % 1).any())
     if low < 0:
-        return to_unit_range(samples, low, high)
-    if samples.dtype.kind in "fb":
-        if high <= 1:
-            return to_unit_range(samples, 0, 1)
-        samples = np.rint(samples)
-    bits = next((bits for bits in (8, 10, 12, 14, 16, 32) if high < 2**bits), None)
-    if bits is None:
-        return to_unit_range(samples, low, high)
-    return (samples.astype(np.uint32) >> (bits - 8)).astype(np.uint8)
+        return to_unit_range(samples, *_range_near(samples, low, high))
+    if samples.dtype.kind in "fb" and high <= 1 and not (is_fractional and 0 < high < 1 / 8):
+        return to_unit_range(samples, 0, 1)
+    if bits is None or not 2**bits / 8 <= high < 2**bits:
+        bits = next((depth for depth in _DEPTHS if high < 2**depth), None)
+    if bits is None or is_fractional:
+        return to_unit_range(samples, 0, _range_near(samples, 0, high)[1])
+    if bits < 8:
+        return to_unit_range(samples, 0, 2**bits - 1)
+    whole = np.rint(samples) if samples.dtype.kind == "f" else samples
+    return (whole.clip(0, 2**bits - 1).astype(np.uint32) >> (bits - 8)).astype(np.uint8)
 
 
 def to_unit_range(samples: np.ndarray, black: float, white: float) -> np.ndarray:
     """Map `black` to 0 and `white` to 255."""
     scaled = (samples.astype(np.float32) - black) * (255 / ((white - black) or 1))
     return np.rint(scaled.clip(0, 255)).astype(np.uint8)
+
+
+def _bulk_range(samples: np.ndarray) -> tuple[float, float]:
+    """The range of nearly all samples. Hot pixels, burnt-in text and padding, at either extreme, do not count."""
+    sampled = samples.reshape(-1)[:: samples.size // _SAMPLED | 1].astype(np.float64)
+    inner = sampled[(sampled > sampled.min()) & (sampled < sampled.max())]
+    if not inner.size:
+        return float(samples.min()), float(samples.max())
+    low, high = np.quantile(inner, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE], method="nearest")
+    return float(low), float(high)
+
+
+def _range_near(samples: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """The extremes among the samples that lie within half a range of the given one."""
+    margin = (high - low) / 2
+    near = samples[(samples >= low - margin) & (samples <= high + margin)] if margin else samples
+    return float(near.min()), float(near.max())

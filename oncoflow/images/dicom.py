@@ -1,58 +1,173 @@
-"""DICOM files as a viewer would show them."""
+"""DICOM files as a viewer would show them (PS3.3 C.7.6.3 and C.11)."""
 
 import io
 import logging
 import warnings
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pydicom
+from pydicom import Dataset
 from pydicom.multival import MultiValue
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, iter_pixels
+from pydicom.pixels import apply_color_lut, iter_pixels
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from oncoflow.images.depth import to_eight_bits, to_unit_range
-from oncoflow.images.faults import UnreadableImage, check_size
+from oncoflow.images.faults import NotAScan, UnreadableImage, check_size
+from oncoflow.images.header import Header
+
+# Objects that hold pixels but were computed from a scan, by modality and by the end of their SOP class UID.
+_DERIVED = {"SEG": "segmentation", "RTDOSE": "dose map", "66.4": "segmentation", "66.7": "segmentation",
+            "481.2": "dose map", "30": "parametric map"}  # fmt: skip
+_STORAGE_CLASSES = "1.2.840.10008.5.1.4.1.1."
+_CENTIMETRES, _PLANAR_REGION = 3, 1
 
 # pydicom quotes tag values, patient names among them, when it finds them malformed.
 logging.getLogger("pydicom").disabled = True
 warnings.filterwarnings("ignore", module="pydicom")
 
 
-def read_dicom(data: bytes) -> tuple[list[np.ndarray], str]:
-    """The frames of a DICOM file in eight bits, and its patient id."""
-    dataset = pydicom.dcmread(io.BytesIO(data))
+def read_dicom(data: bytes) -> tuple[list[np.ndarray], Header, float]:
+    """The frames of a DICOM file in eight bits, its header, and the height of a pixel over its width."""
+    dataset = _read(io.BytesIO(data))
     if "Rows" not in dataset:
         raise UnreadableImage("The DICOM file holds no picture. Send an image, not a report or an index.")
+    header, sop_class = _header(dataset), str(dataset.get("SOPClassUID")).removeprefix(_STORAGE_CLASSES)
+    if kind := _DERIVED.get(header.modality) or _DERIVED.get(sop_class):
+        raise NotAScan(f"The DICOM file is a {kind}, not a scan. Send the image that it was made from.")
     check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
-    return [_shown(frame, dataset) for frame in iter_pixels(dataset)], str(dataset.get("PatientID") or "")
+    return [_displayed(frame, dataset) for frame in iter_pixels(dataset)], header, _pixel_aspect(dataset)
 
 
-def _shown(frame: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
+def read_header(path: Path) -> Header:
+    """The header of a DICOM file, without its pixels. That of any other file is empty."""
+    try:
+        with path.open("rb") as file:
+            return _header(_read(file, stop_before_pixels=True))
+    except Exception:  # pydicom raises every kind of error on damaged input.
+        return Header()
+
+
+def _read(file: IO[bytes], *, stop_before_pixels: bool = False) -> Dataset:
+    dataset = pydicom.dcmread(file, force=True, stop_before_pixels=stop_before_pixels)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        is_implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if is_implicit else ExplicitVRLittleEndian
+    return dataset
+
+
+def _header(dataset: Dataset) -> Header:
+    anatomy = _group(dataset, "FrameAnatomySequence")
+    side = str(dataset.get("ImageLaterality") or anatomy.get("FrameLaterality") or dataset.get("Laterality")).upper()
+    patient, exam, modality = (str(dataset.get(name) or "") for name in ("PatientID", "StudyInstanceUID", "Modality"))
+    return Header(patient, exam, modality.strip().upper(), side if side in ("L", "R") else "")
+
+
+def _group(dataset: Dataset, sequence: str) -> Dataset:
+    """Where a file keeps some attributes: in the functional group of this name if it has one, or else at its top."""
+    for name in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
+        if dataset.get(name) and dataset[name][0].get(sequence):
+            return dataset[name][0][sequence][0]
+    return dataset
+
+
+def _displayed(frame: np.ndarray, dataset: Dataset) -> np.ndarray:
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        return to_eight_bits(apply_color_lut(frame, dataset))
+        palette = apply_color_lut(np.arange(2 ** (8 * frame.itemsize), dtype=frame.dtype), dataset)[:, :3]
+        return (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)[frame]
     if frame.ndim == 3:  # pydicom has already turned YBR into RGB.
-        return to_eight_bits(frame)
-    grey = _windowed(frame, dataset)
-    return 255 - grey if dataset.PhotometricInterpretation == "MONOCHROME1" else grey
+        return to_eight_bits(frame, _stated_bits(dataset))
+    padding = _padding(frame, dataset)
+    grey = np.zeros(frame.shape, np.uint8)
+    if padding is None:
+        grey = _grey(frame, dataset)
+    elif not padding.all():
+        grey[~padding] = _grey(frame[~padding], dataset)
+    return grey
 
 
-def _windowed(frame: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
-    """Apply the first lookup table or window of the file (DICOM PS3.3 C.11.2), if it has one."""
-    if dataset.get("VOILUTSequence"):
-        bits = dataset.VOILUTSequence[0].LUTDescriptor[2]
-        values = np.rint(apply_modality_lut(frame, dataset)).astype(np.int32)
-        return to_unit_range(apply_voi(values, dataset), 0, 2**bits - 1)
-    centre, width = (_first(dataset.get(name)) for name in ("WindowCenter", "WindowWidth"))
-    if centre is None or width is None or width <= 0:
-        return to_eight_bits(frame)
-    # pydicom's own windowing returns a range that depends on five other tags; this maps to 0-255.
-    values = apply_modality_lut(frame, dataset)
-    match dataset.get("VOILUTFunction"):
+def _grey(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """Apply the modality LUT or rescale, then the first VOI LUT or window, then any inversion."""
+    rescale, voi = _group(dataset, "PixelValueTransformationSequence"), _group(dataset, "FrameVOILUTSequence")
+    slope, intercept = _first(rescale.get("RescaleSlope")) or 1, _first(rescale.get("RescaleIntercept")) or 0
+    centre, width = _first(voi.get("WindowCenter")), _first(voi.get("WindowWidth"))
+    bits = _stated_bits(dataset)
+    if modality_lut := _lookup_table(dataset, "ModalityLUTSequence", is_signed=stored.dtype.kind == "i"):
+        stored, slope, intercept = _looked_up(stored, *modality_lut), 1, 0
+        bits = _bits_of(modality_lut[0])
+    is_inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
+    if voi_lut := _lookup_table(voi, "VOILUTSequence", is_signed=stored.dtype.kind == "i" or min(slope, intercept) < 0):
+        # Some devices declare 16 bits for a table that holds 12, so its entries decide.
+        values = np.rint(stored * float(slope) + intercept)
+        grey = to_unit_range(_looked_up(values, *voi_lut), 0, 2 ** _bits_of(voi_lut[0]) - 1)
+    elif centre is not None and width is not None and width > 0:
+        grey = _windowed(stored * float(slope) + intercept, centre, width, voi.get("VOILUTFunction"))
+    else:  # With no window, a rescale decides only which end is bright.
+        grey, is_inverted = to_eight_bits(stored, bits), is_inverted != (slope < 0)
+    return 255 - grey if is_inverted else grey
+
+
+def _windowed(values: np.ndarray, centre: float, width: float, function: str | None) -> np.ndarray:
+    """pydicom's own windowing returns a range that depends on five other tags; this maps to 0-255."""
+    match function:
         case "SIGMOID":
             return to_unit_range(np.tanh(2 * (values - centre) / width), -1, 1)
         case "LINEAR_EXACT":
             return to_unit_range(values, centre - width / 2, centre + width / 2)
         case _:
             return to_unit_range(values, centre - width / 2, centre + width / 2 - 1)
+
+
+def _lookup_table(dataset: Dataset, sequence: str, *, is_signed: bool) -> tuple[np.ndarray, int] | None:
+    """The entries of the first table that has any, and the value that its first entry maps."""
+    for item in dataset.get(sequence) or []:
+        if item.get("LUTDescriptor") and (entries := item.get("LUTData")):
+            count, first = item.LUTDescriptor[0] % 2**16 or 2**16, item.LUTDescriptor[1]
+            if isinstance(entries, bytes):  # Entries of eight bits come one or two to a word.
+                order = ">" if item.original_encoding[1] is False else "<"
+                entries = np.frombuffer(entries, f"{order}u2" if len(entries) >= 2 * count else np.uint8)
+            table = np.atleast_1d(entries).astype(np.uint16)[:count]
+            return table, first - 2**16 if is_signed and first >= 2**15 else first
+    return None
+
+
+def _looked_up(values: np.ndarray, table: np.ndarray, first: int) -> np.ndarray:
+    return table[(values.astype(np.int64) - first).clip(0, len(table) - 1)]
+
+
+def _bits_of(table: np.ndarray) -> int:
+    return max(8, int(table.max()).bit_length())
+
+
+def _stated_bits(dataset: Dataset) -> int | None:
+    """The bits of a sample's magnitude. A `BitsStored` that only repeats the container's size states nothing."""
+    stored = dataset.get("BitsStored")
+    return stored - (dataset.get("PixelRepresentation") or 0) if stored and stored < dataset.BitsAllocated else None
+
+
+def _padding(frame: np.ndarray, dataset: Dataset) -> np.ndarray | None:
+    """Which pixels only fill out the rectangle, if the file marks any."""
+    limits = [dataset.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    if not isinstance(limits[0], int):
+        return None
+    ends = np.array([limit for limit in limits if isinstance(limit, int)]).astype(frame.dtype)
+    return (frame >= ends.min()) & (frame <= ends.max())
+
+
+def _pixel_aspect(dataset: Dataset) -> float:
+    sizes: list[Any] = [
+        _group(dataset, "PixelMeasuresSequence").get("PixelSpacing"),
+        *map(dataset.get, ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")),
+        *(
+            (region.get("PhysicalDeltaY"), region.get("PhysicalDeltaX"))
+            for region in dataset.get("SequenceOfUltrasoundRegions") or []
+            if region.get("RegionSpatialFormat") == _PLANAR_REGION
+            and region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CENTIMETRES
+        ),
+    ]
+    pairs = (size for size in sizes if isinstance(size, MultiValue | tuple) and len(size) == 2 and all(size))
+    return next((abs(float(height) / float(width)) for height, width in pairs), 1.0)
 
 
 def _first(value: MultiValue | float | None) -> float | None:

@@ -18,6 +18,12 @@ class ImageTooLarge(UnreadableImage):
     """The picture is past a stated limit."""
 
 
+class NotAScan(UnreadableImage):
+    """The file is sound, but holds something that was computed from a scan."""
+
+    is_fault = False
+
+
 class SeveralFrames(UnreadableImage):
     """The file holds different pictures, and choosing one is the user's decision."""
 

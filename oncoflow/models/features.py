@@ -9,6 +9,7 @@ import torch
 
 from oncoflow.data.prepared import Prepared
 from oncoflow.digests import code_digest, digest
+from oncoflow.files import new_array
 from oncoflow.models.augment import Changes
 from oncoflow.models.device import best_device, for_speed, mixed_precision
 from oncoflow.models.trunk import Trunk, trunk_digest
@@ -37,7 +38,7 @@ def feature_maps(recipe: FrozenHead | DeepFeatures, data: Prepared) -> np.ndarra
         trunk, positions = Trunk.of(recipe, data), np.arange(len(data.images))
         channels, height, width = trunk.shape()
         shape = (len(positions), recipe.views, height, width, channels)
-        maps = np.lib.format.open_memmap(folder / "maps.npy", "w+", np.float32 if exact else np.float16, shape)
+        maps = new_array(folder / "maps.npy", np.float32 if exact else np.float16, shape)
         for view, changes in enumerate(view_changes(recipe, len(maps))):
             title = f"Features of {recipe.backbone}, view {view + 1} of {recipe.views}"
             extract_into(maps[:, view], trunk, positions, data.images.__getitem__, changes, title, bfloat16)

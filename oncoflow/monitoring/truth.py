@@ -11,7 +11,6 @@ from oncoflow.data.labels import HEADINGS, first_column
 from oncoflow.data.sheets import read_table
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import Outcomes, summarise
-from oncoflow.monitoring.drift import MIN_IMAGES
 from oncoflow.monitoring.result import Check
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
@@ -58,7 +57,7 @@ def shortfall_checks(real: dict[str, Any], evaluated: dict[str, Any]) -> dict[st
             recent=f"{real[name]:.1%}",
             change=real[name] - evaluated[name],
             p=None,
-            alert=real["images"] >= MIN_IMAGES and real["intervals"][name][1] < evaluated["intervals"][name][0],
+            alert=real["intervals"][name][1] < evaluated["intervals"][name][0],
         )
         for name in ("accuracy", "sensitivity")
         if real.get(name) is not None and evaluated.get(name) is not None

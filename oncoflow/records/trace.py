@@ -25,9 +25,22 @@ class Trace:
     @property
     def in_force(self) -> Decision | None:
         """The decision by which the model was champion: when it gave the prediction, or else now."""
-        earlier = [found for found in self.decisions if not self.prediction or found.time <= self.prediction.time]
+        earlier = _before(self.prediction, self.decisions) if self.prediction else self.decisions
         last = next(reversed(standing(earlier)), None)
         return last if last and self.versions and last.digest == self.versions[0].digest else None
+
+
+def _before(prediction: Logged, decisions: list[Decision]) -> list[Decision]:
+    """The decisions that came before a prediction, by the log's order. Those of 0.2.0 and earlier have only a time."""
+    match = ID.fullmatch(prediction.id)
+    assert match
+    stream, number, length, count = match[2], int(match[3]), 0, 0
+    for at, decision in enumerate(decisions, 1):
+        if decision.predictions is None:
+            count = at if count == at - 1 and decision.time <= prediction.time else count
+        elif (length := decision.predictions.get(stream, length)) < number:
+            count = at
+    return decisions[:count]
 
 
 def trace(store: Store, identifier: str) -> Trace:
@@ -48,10 +61,7 @@ def trace(store: Store, identifier: str) -> Trace:
             f"The store {store.address} has no such prediction, finished run or model. Check the id, and --store."
         )
     registry = Registry(store, name)
-    by_digest, versions = {version.digest: version for version in registry.versions()}, []
-    while version := by_digest.pop(digest, None):
-        versions.append(version)
-        digest = version.parent
+    versions = registry.ancestry(digest)
     if versions and not lineage:
         ended = runs.find_outcome(store, versions[-1].run)
         lineage = ended.lineage if ended else versions[-1].lineage

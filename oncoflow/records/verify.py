@@ -4,11 +4,14 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from oncoflow import runs
 from oncoflow.bundle.manifest import MANIFEST, Manifest
 from oncoflow.data.pseudonyms import key_is_intact
+from oncoflow.images.decode import decode, is_whole_png
+from oncoflow.images.faults import UnreadableImage
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.records.lineage import read_step
@@ -52,8 +55,12 @@ class Verification:
             self.findings += found
 
     def _image(self, name: str) -> Iterator[str]:
-        if hashlib.sha256(self._store.read(f"images/{name}") or b"").hexdigest() != name:
-            yield f"images/{name} has changed."
+        """An image is named by its file's digest or, if only its pixels were kept, by theirs."""
+        data = self._store.read(f"images/{name}") or b""
+        with suppress(UnreadableImage):
+            if hashlib.sha256(data).hexdigest() == name or (is_whole_png(data) and decode(data).digest == name):
+                return
+        yield f"images/{name} has changed."
 
     def _bundle(self, name: str) -> Iterator[str]:
         if (found := self._store.digests(key := f"bundles/{name}")) is None:
@@ -128,7 +135,8 @@ class Verification:
             if not any(finding.startswith(version.evaluation) for finding in self.findings) and (
                 evaluation := store.find_folder(version.evaluation)
             ):
-                cited = {found for row in learnt_images(evaluation) for found in (row["sha256"], *row["masks"].split())}
+                rows = learnt_images(evaluation)
+                cited = {found for row in rows for found in (row.get("stored", row["sha256"]), *row["masks"].split())}
                 yield from (f"images/{lost} is missing." for lost in sorted(cited - images))
             outcome = runs.find_outcome(store, version.run)
             for address in filter(None, (version.lineage, outcome.lineage if outcome else "")):

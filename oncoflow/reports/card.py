@@ -16,10 +16,16 @@ def model_card(store: Store, version: Version, *, shared: bool = False) -> str:
     """The card in Markdown. A `shared` one of private data leaves out the subgroups, which name sites."""
     registry, metrics = Registry(store, version.name), read_metrics(store.folder(version.evaluation))
     uses = [found.number for found in registry.versions() if found.test_set == version.test_set]
+    manifest = Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", MANIFEST))
+    # A bundle of 0.2.0 or earlier does not credit its data itself, but the evaluations of its ancestors do.
+    earlier = [read_metrics(store.folder(found.evaluation))["data"] for found in registry.ancestry(version.parent)]
+    if version.parent and not earlier:
+        earlier = [manifest.provenance.get("data") or {}]
     return render(
         "card.md",
         v=version,
-        manifest=Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", MANIFEST)),
+        manifest=manifest,
+        earlier=earlier[::-1],
         m=metrics,
         decisions=[found for found in registry.decisions() if found.version == version.number],
         uses=uses,

@@ -19,6 +19,7 @@ from oncoflow.slides.necrosis import GOOD_RESPONSE
 from oncoflow.slides.survey import Scale
 
 CASE = "case.json"
+FILES = (CASE, REPORT, "slide-[1-9]*.png", "slide-[1-9]*.geojson")
 
 _EXAMPLES = 4
 
@@ -48,19 +49,6 @@ def write_case(folder: Path, case: dict[str, Any], parts: Sequence[Part], model:
     (folder / REPORT).write_text(page, encoding="utf-8")
 
 
-def maps_in(folder: Path) -> set[Path]:
-    """The maps that belong to the case in a folder, if there is one."""
-    try:
-        read = [
-            number
-            for number, slide in enumerate(json.loads((folder / CASE).read_bytes())["slides"], 1)
-            if "size" in slide
-        ]
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
-    return {folder / f"slide-{number}.{kind}" for number in read for kind in ("png", "geojson")}
-
-
 def _examples(parts: Sequence[Part], model: Model, scale: Scale, method: str) -> dict[str, list[dict[str, Any]]]:
     answered = [
         (number, part.survey.slide, tile, tile.probabilities)
@@ -84,7 +72,10 @@ def _examples(parts: Sequence[Part], model: Model, scale: Scale, method: str) ->
             overlay = explainer.explain(scale.filled(picture), method).overlay
             cut = [] if overlay is None else [overlay[: picture.shape[0], : picture.shape[1]]]
             facts = {"slide": number, "tile": tile, "label": manifest.classes[tile.label], "chance": chances.max()}
-            found.append(facts | {"pictures": [thumbnail(image) for image in (picture, *cut)]})
+            found.append(
+                facts
+                | {"box": slide.within_bounds(tile.box), "pictures": [thumbnail(image) for image in (picture, *cut)]}
+            )
         return found
 
     return {

@@ -50,7 +50,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sket
         "readable picture": "picture",
     }
     missing = {name: sum(not getattr(row, field) for row in rows) for name, field in fields.items()}
-    write_images(folder, rows)
+    write_images(folder, table)
     write_pages(
         folder,
         "data.html",
@@ -74,5 +74,6 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sket
         conflicts=shown(audit.conflicts),
         origins={field: found for field in ("source", "site") if len(found := by_class(field)) > 1},
         notes=Counter(row.note for row in noted).most_common(),
+        unused=Counter(found.reason for found in table.unused).most_common(),
         noted=sorted(noted, key=lambda row: bool(row.picture))[:_FILES_SHOWN],
     )

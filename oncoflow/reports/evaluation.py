@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oncoflow.bundle.manifest import Manifest
+from oncoflow.data.cohort import COHORT, Cohort
 from oncoflow.data.table import Row, Table
 from oncoflow.evaluation.metrics import Outcomes
 from oncoflow.evaluation.scoring import Scored
@@ -21,7 +22,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """All that the report shows. Across folds, `manifest` is the last round's."""
+    """All that the report shows. Across folds, `manifest` is the last round's.
+
+    The model learnt from the rows in `learnt` and, if it is a recalibration, from the `earlier` cohort.
+    """
 
     manifest: Manifest
     table: Table
@@ -31,6 +35,7 @@ class Evaluation:
     explanations: "ExplanationScores | None" = None
     selection: "Selection | None" = None
     learnt: list[Row] = field(default_factory=list)
+    earlier: Cohort = field(default_factory=Cohort)
 
 
 def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
@@ -38,8 +43,9 @@ def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
     manifest, table, metrics = evaluation.manifest, evaluation.table, evaluation.metrics | {"data": _data(evaluation)}
     if evaluation.learnt:
         write_learnt(folder, evaluation.learnt)
+        evaluation.earlier.with_rows(table, evaluation.learnt).save(folder / COHORT)
     scored = sorted(evaluation.scored, key=lambda item: item.row.path)
-    write_images(folder, table.rows)
+    write_images(folder, table)
     write_predictions(
         folder, evaluation.outcomes.classes, ((item.row, item.status, item.probabilities.tolist()) for item in scored)
     )
@@ -51,7 +57,7 @@ def write_evaluation(folder: Path, evaluation: Evaluation) -> None:
         manifest=manifest,
         table=table,
         m=metrics,
-        excluded=Counter(row.note for row in table.rows if not row.usable).most_common(),
+        excluded=Counter(found.reason for found in table.left_out).most_common(),
         roc=charts.roc(evaluation.outcomes),
         reliability=charts.reliability(evaluation.outcomes),
         titles=TITLES,
@@ -72,7 +78,9 @@ def _data(evaluation: Evaluation) -> dict[str, Any]:
         "digest": table.fingerprint,
         "public": table.public,
         "learnt": len(evaluation.learnt),
-        "excluded": sum(not row.usable for row in table.rows),
+        "excluded": len(table.left_out),
+        "groups": len({row.group for row in table.rows if row.usable}),
+        "findings": table.findings,
         "without_patient": sum(not item.row.patients for item in evaluation.scored),
         "sides": {
             side: {"groups": len({row.group for row in rows}), "images": Counter(row.label for row in rows)}

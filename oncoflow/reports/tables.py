@@ -3,16 +3,18 @@
 import csv
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oncoflow.data.table import Row
+from oncoflow.data.table import Row, Table
 from oncoflow.evaluation.metrics import Outcomes
 
 LEARNT = "training-images.csv"
+LEFT_OUT = "left-out.csv"
 PREDICTIONS = "predictions.csv"
 PROBES = "probes.json"
 REPORT = "report.html"
@@ -21,16 +23,24 @@ SHARED_REPORT = "shared.html"
 _FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]+$)")
 
 
-def write_images(folder: Path, rows: Sequence[Row]) -> None:
-    """One line for each image file."""
-    lines = ([*_identity(row), row.note] for row in rows)
+def write_images(folder: Path, table: Table) -> None:
+    """One table with a line for each image file, and one with a line for each file or sheet row that is not used."""
+    lines = ([*_identity(row), row.note] for row in table.rows)
     _write(folder / "images.csv", ["path", "label", "group", "split", "note"], lines)
+    lines = ([found.path, found.sheet, str(found.row or ""), found.reason] for found in table.left_out)
+    _write(folder / LEFT_OUT, ["path", "sheet", "row", "reason"], lines)
+
+
+def reasons_left_out(folder: Path) -> Counter[str]:
+    """How many files and sheet rows a result left out, for each reason."""
+    with (folder / LEFT_OUT).open(newline="", encoding="utf-8") as file:
+        return Counter(line["reason"] for line in csv.DictReader(file))
 
 
 def write_learnt(folder: Path, rows: Sequence[Row]) -> None:
-    """One line for each image that a model learnt from, with the digests under which the store keeps its files."""
-    lines = ([*_identity(row), row.file, " ".join(row.masks)] for row in rows)
-    _write(folder / LEARNT, ["path", "label", "group", "split", "sha256", "masks"], lines)
+    """One line for each image that a model learnt from, with its file's digest and its names in the store."""
+    lines = ([*_identity(row), row.file, " ".join(row.masks), row.stored] for row in rows)
+    _write(folder / LEARNT, ["path", "label", "group", "split", "sha256", "masks", "stored"], lines)
 
 
 def write_predictions(

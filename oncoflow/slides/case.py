@@ -15,8 +15,9 @@ from oncoflow.bundle.manifest import Manifest
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.parallel import thread_map
+from oncoflow.slides.formats import open_slides
 from oncoflow.slides.necrosis import class_areas, necrosis
-from oncoflow.slides.reader import Unreadable, open_slide
+from oncoflow.slides.reader import Slide, Unreadable
 from oncoflow.slides.survey import Classify, Scale, Survey, Tile
 
 
@@ -51,26 +52,41 @@ def surveyed(files: Sequence[tuple[Path, float | None]], scale: Scale, classify:
     if len(set(digests)) < len(digests):
         raise OncoflowError("One slide is given twice, and would count twice. Give each once.")
     with ExitStack() as stack:
-        opened: list[Any] = []
-        for path, mpp in files:  # All first, so that a missing scale stops the case before the long work.
+        opened: list[tuple[str, str, Slide | Unreadable]] = []
+        # All are opened first, so that a missing scale stops the case before the long work.
+        for (path, mpp), digest in zip(files, digests, strict=True):
             try:
-                opened.append(stack.enter_context(open_slide(path, mpp)))
+                scenes = stack.enter_context(open_slides(path, mpp))
+                for number, scene in enumerate(scenes, 1):
+                    opened.append((f"{path.name}, scene {number}" if scenes[1:] else path.name, digest, scene))
             except Unreadable as error:
-                opened.append(error)
+                opened.append((path.name, digest, error))
             except OncoflowError as error:
                 raise OncoflowError(str(error), private=f"The slide is {path}.") from None
-        if all(isinstance(slide, Unreadable) for slide in opened):
-            raise OncoflowError(f"No slide could be read. {opened[0]}")
+        if all(isinstance(slide, Unreadable) for *_, slide in opened):
+            raise OncoflowError(f"No slide could be read. {opened[0][2]}")
+        opened = _one_file_a_series(opened)
         yield [
-            Part(path.name, digest, problem=str(slide))
+            Part(name, digest, problem=str(slide))
             if isinstance(slide, Unreadable)
-            else Part(path.name, digest, Survey(slide, scale, classify, f"Slide {number} of {len(files)}"))
-            for number, ((path, _), digest, slide) in enumerate(zip(files, digests, opened, strict=True), 1)
+            else Part(name, digest, Survey(slide, scale, classify, f"Slide {number} of {len(opened)}"))
+            for number, (name, digest, slide) in enumerate(opened, 1)
         ]
 
 
-def summarise_case(parts: Sequence[Part], manifest: Manifest) -> dict[str, Any]:
-    """The content of `case.json`, less its id and model."""
+def _one_file_a_series(opened: list[tuple[str, str, Slide | Unreadable]]) -> list[tuple[str, str, Slide | Unreadable]]:
+    """A DICOM slide is a series of files, each of which opens it. The one that reaches the finest level is kept."""
+    kept: dict[str | int, tuple[int, tuple[str, str, Slide | Unreadable]]] = {}
+    for index, item in enumerate(opened):
+        slide = item[2]
+        key, width = (slide.series or index, slide.size[0]) if isinstance(slide, Slide) else (index, 0)
+        if key not in kept or width > kept[key][0]:
+            kept[key] = width, item
+    return [item for _, item in kept.values()]
+
+
+def summarise_case(parts: Sequence[Part], manifest: Manifest, rejection: str = "") -> dict[str, Any]:
+    """The content of `case.json`, less its id and model. A model with a `rejection` by the gate grades no case."""
     tiles = [tile for part in parts if part.survey for tile in part.survey.tiles]
     slides = [
         {"file": part.name, "sha256": part.digest, "problem": part.problem or None}
@@ -79,9 +95,11 @@ def summarise_case(parts: Sequence[Part], manifest: Manifest) -> dict[str, Any]:
         for part in parts
     ]
     found = _figures(tiles, manifest)
-    if found["grade"] and any(part.problem for part in parts):
-        found["grade"] = "indeterminate"
-    return found | {"reason": _reason(found, parts, manifest), "slides": slides, "notice": NOTICE}
+    for graded in (found, *slides) if rejection else [found] if any(part.problem for part in parts) else []:
+        if graded.get("grade"):
+            graded["grade"] = "indeterminate"
+    reason = f"{rejection} {_reason(found, parts, manifest)}".strip()
+    return found | {"reason": reason, "rejected": bool(rejection), "slides": slides, "notice": NOTICE}
 
 
 def as_prediction(case: dict[str, Any], model_version: str) -> Prediction:

@@ -35,11 +35,11 @@ def class_map(survey: Survey, classes: Sequence[str]) -> np.ndarray:
 
 
 def geojson(survey: Survey, classes: Sequence[str]) -> dict[str, Any]:
-    """One QuPath tile object for each tile, in pixels of level 0."""
+    """One QuPath tile object for each tile, in pixels of level 0 from the corner of the scanned area, as in QuPath."""
     palette = colours(classes)
 
     def feature(tile: Tile) -> dict[str, Any]:
-        left, top, right, bottom = tile.box
+        left, top, right, bottom = survey.slide.within_bounds(tile.box)
         ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
         measurements = {} if tile.status == "damaged" else {"Tissue mm^2": tile.area}
         if tile.probabilities is not None:

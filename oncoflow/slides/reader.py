@@ -1,10 +1,9 @@
 """A slide as a grid of tiles of one physical size. Its label and macro images are never opened."""
 
-import logging
 import math
+import mmap
+import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,7 +12,6 @@ import numpy as np
 import openslide
 
 from oncoflow.errors import OncoflowError
-from oncoflow.files import cache_folder, scratch_in
 
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, in pixels of level 0."""
@@ -22,6 +20,8 @@ Box = tuple[int, int, int, int]
 MIN_MPP, MAX_MPP = 0.05, 20
 MAX_TILES = 250_000
 _MAX_READ_SIDE = 8192
+# In a JPEG 2000 codestream, the first frame's start and then its coding style, up to the flag of the colour transform.
+_CODING_STYLE = re.compile(rb"\xff\x4f\xff\x51.{38,200}?\xff\x52\x00.{5}([\x00\x01])", re.DOTALL)
 
 
 class Unreadable(OncoflowError):
@@ -29,19 +29,21 @@ class Unreadable(OncoflowError):
 
 
 class Slide:
-    """An open slide, which any number of threads may read."""
+    """An open slide, which any number of threads may read. Its `series` is the UID that DICOM's files share."""
 
-    def __init__(self, path: Path, mpp: float | None = None) -> None:
+    def __init__(self, path: Path, mpp: tuple[float, float] | None = None) -> None:
         self._path, self._local = path, threading.local()
         opened = self._handle()
         found = opened.properties
         stated = [float(found.get(f"openslide.mpp-{axis}") or 0) for axis in "xy"]
-        self.mpp = (mpp, mpp) if mpp else (stated[0], stated[1])
+        self.mpp = mpp or (stated[0], stated[1])
         if not all(MIN_MPP <= value <= MAX_MPP for value in self.mpp):
             raise OncoflowError(
                 f"A slide's scale is unknown, or not between {MIN_MPP} and {MAX_MPP} µm a pixel. Give it with --mpp: "
                 "it is in the scanner's software."
             )
+        self.series: str = found.get("dicom.SeriesInstanceUID", "")
+        self._is_ycbcr = found.get("dicom.PhotometricInterpretation") == "YBR_ICT" and _lacks_transform(path)
         self.size: tuple[int, int] = opened.dimensions
         self._downsamples: tuple[float, ...] = opened.level_downsamples
         left, top = (int(found.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
@@ -68,6 +70,11 @@ class Slide:
         across, down = edges(left, right, self.mpp[0]), edges(top, bottom, self.mpp[1])
         return [(x, y, x_end, y_end) for y, y_end in down for x, x_end in across]
 
+    def within_bounds(self, box: Box) -> Box:
+        """A box as viewers place it, which crop a slide to its scanned area."""
+        left, top = self.bounds[:2]
+        return box[0] - left, box[1] - top, box[2] - left, box[3] - top
+
     def square_millimetres(self, box: Box) -> float:
         """The area of a box."""
         return (box[2] - box[0]) * self.mpp[0] * (box[3] - box[1]) * self.mpp[1] / 1e6
@@ -88,6 +95,8 @@ class Slide:
             del self._local.slide  # After one error, a handle refuses every read.
             raise Unreadable("A region of the slide is damaged.") from None
         pixels = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
+        if self._is_ycbcr:
+            pixels = cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
         if rgba[..., 3].min() < 128:
             pixels[rgba[..., 3] < 128] = 255
         wanted = [max(1, round(side * own / mpp)) for side, own in zip(extent, self.mpp, strict=True)]
@@ -102,19 +111,8 @@ class Slide:
         return self._local.slide
 
 
-@contextmanager
-def open_slide(path: Path, mpp: float | None = None) -> Iterator[Slide]:
-    """A slide in any of OpenSlide's formats or, through a tiled copy in the cache, a plain TIFF."""
-    if openslide.OpenSlide.detect_format(path) or path.suffix.lower() not in (".tif", ".tiff"):
-        yield Slide(path, mpp)
-        return
-    import pyvips
-
-    logging.getLogger("pyvips").disabled = True  # It quotes the file's name.
-    with scratch_in(cache_folder()) as scratch:
-        try:
-            image = pyvips.Image.tiffload(str(path), access="sequential", fail_on="warning").colourspace("srgb")
-            image.tiffsave(str(scratch / "tiled.tif"), tile=True, pyramid=True, bigtiff=True, compression="deflate")
-        except pyvips.Error:
-            raise Unreadable("The TIFF is damaged, or the cache has no room for a tiled copy of it.") from None
-        yield Slide(scratch / "tiled.tif", mpp)
+def _lacks_transform(path: Path) -> bool:
+    """Whether a DICOM slide's JPEG 2000 frames hold plain YCbCr samples, which OpenSlide would pass on as RGB."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        match = _CODING_STYLE.search(content)
+        return match is not None and match[1] == b"\x00"

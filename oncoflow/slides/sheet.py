@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from oncoflow.data import sheets
 from oncoflow.data.fetch import fetch_file
-from oncoflow.data.labels import first_column
+from oncoflow.data.labels import check_unrounded, first_column
 from oncoflow.errors import OncoflowError
 from oncoflow.study.base import label_key
 
@@ -48,6 +48,7 @@ def read_cases(address: str) -> list[Case]:
             raise OncoflowError(
                 f"Row {number} of the sheet of cases lacks its case or its slide. Fill it in, or remove it."
             )
+        check_unrounded(name, "case", number)
         try:
             mpp = _SCALE.validate_python(scale.replace(",", ".")) if scale.lower() not in _NO_VALUE else None
         except ValueError:

@@ -10,11 +10,12 @@ import numpy as np
 from oncoflow.parallel import CORES, thread_map
 from oncoflow.progress import track
 from oncoflow.slides.reader import Box, Slide, Unreadable
-from oncoflow.slides.tissue import MIN_CHROMA, chroma, tissue_mask
+from oncoflow.slides.tissue import Glass
 
 MIN_TISSUE = 0.02
 _THUMBNAIL_SIDE = 1600
 _GLANCE_SIDE = 64
+_PATCHES_ACROSS, _PATCH_SIDE = 12, 24
 
 Classify = Callable[[np.ndarray], tuple[str, np.ndarray]]
 """A square tile to its status and its probabilities."""
@@ -64,6 +65,7 @@ class Survey:
         self.thumbnail = np.full((max(1, rows.stop), max(1, columns.stop), 3), 255, np.uint8)
         self.tissue = np.zeros(self.thumbnail.shape[:2], np.uint8)
         boxes = slide.tiles(scale.microns)
+        self.glass = Glass.among(self._patches())
         # One thread more than the cores, so that some read while others are in the network.
         found = track(thread_map(self._look, boxes, min(CORES, 16) + 1), title, len(boxes))
         self.tiles = [tile for tile in found if tile]
@@ -73,6 +75,17 @@ class Survey:
         left, top, right, bottom = (round((at - self.slide.bounds[n % 2]) * self._zoom) for n, at in enumerate(box))
         return slice(top, bottom), slice(left, right)
 
+    def _patches(self) -> list[np.ndarray]:
+        """Small pictures on a grid over the slide, from its corners inwards."""
+        slide, patches = self.slide, []
+        left, top, right, bottom = slide.bounds
+        side = min(max(1, round(_PATCH_SIDE * self._scale.mpp / slide.mpp[0])), right - left, bottom - top)
+        for y in np.linspace(top, bottom - side, _PATCHES_ACROSS, dtype=int).tolist():
+            for x in np.linspace(left, right - side, _PATCHES_ACROSS, dtype=int).tolist():
+                with suppress(Unreadable):
+                    patches.append(slide.read((x, y, x + side, y + side), self._scale.mpp))
+        return patches
+
     def _look(self, box: Box) -> Tile | None:
         slide, scale = self.slide, self._scale
         if self._is_glass(box):
@@ -81,7 +94,7 @@ class Survey:
             picture = slide.read(box, scale.mpp)
         except Unreadable:
             return Tile(box, slide.square_millimetres(box), "damaged")
-        mask = tissue_mask(picture, scale.mpp)
+        mask = self.glass.tissue(picture, scale.mpp)
         self._paste(picture, self.thumbnail, box)
         if (share := float(mask.mean())) < MIN_TISSUE:
             return None
@@ -90,12 +103,12 @@ class Survey:
         return Tile(box, share * slide.square_millimetres(box), status, None if status == "refused" else probabilities)
 
     def _is_glass(self, box: Box) -> bool:
-        """A glance at a coarse level, if there is one. Pale tissue fades there, so half the usual stain will do."""
+        """A glance at a coarse level, if there is one. Pale tissue fades there, so less stain will do."""
         coarse = self._scale.microns / _GLANCE_SIDE
         if self.slide.level_for(coarse) > self.slide.level_for(self._scale.mpp):
             with suppress(Unreadable):
                 glance = self.slide.read(box, coarse)
-                if (chroma(glance) >= MIN_CHROMA / 2).mean() < MIN_TISSUE / 8:
+                if (self.glass.chroma(glance) >= 0.75 * self.glass.threshold).mean() < MIN_TISSUE / 8:
                     self._paste(glance, self.thumbnail, box)
                     return True
         return False

@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from oncoflow import runs
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.data.fetch import fetch_file
+from oncoflow.data.locations import reveal
 from oncoflow.errors import OncoflowError, explained
 from oncoflow.progress import track
 from oncoflow.records.predictions import Caller
@@ -55,7 +56,8 @@ def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None)
     manifest, digest = read_bundle(folder := find_bundle(model, store.address))
     scale_of(manifest, tile_microns)
     pinned = f"{manifest.name}@{digest}" if store.find_folder(f"bundles/{digest}") == folder else model
-    batch = Batch(model=pinned, classes=manifest.classes, tile_microns=tile_microns, cases=read_cases(sheet))
+    cases = read_cases(reveal(sheet, store))
+    batch = Batch(model=pinned, classes=manifest.classes, tile_microns=tile_microns, cases=cases)
     store.append(f"runs/{runs.current()}/batch", 0, batch.model_dump_json().encode())
     return len(batch.cases)
 

@@ -13,6 +13,7 @@ from oncoflow.data.audit import audit
 from oncoflow.data.fetch import fetch_file
 from oncoflow.data.folds import read_folds
 from oncoflow.data.groups import Link, near_copies
+from oncoflow.data.locations import reveal
 from oncoflow.data.oversample import target_counts
 from oncoflow.data.plan import Plan
 from oncoflow.data.prepared import Prepared, prepare_images
@@ -55,7 +56,7 @@ class Inputs(BaseModel):
 def ingest(study: Study, store: Store, mode: str, folds: str, code: str) -> str:
     """Read the data and fetch the weights. Returns the key of the run's `Inputs`."""
     trains, cache_id = mode != "inspect", store.cache_id()
-    folds_file = fetch_file(folds, MAX_BYTES) if folds else None
+    folds_file = fetch_file(reveal(folds, store), MAX_BYTES) if folds else None
     if study.cluster and pod_namespace():
         from oncoflow.steps.release import services_of
 
@@ -94,8 +95,10 @@ def audit_and_split(study: Study, store: Store, mode: str, inputs_key: str) -> R
         plan = plan_crossval(ingested.table, copies, study, inputs.folds)
     elif mode == "leaky":
         plan = plan_leaky(ingested.table, study, inputs.folds)
+    elif mode == "compare":
+        plan = plan_comparison(ingested.table, copies, ingested.sketches, study, store)
     else:
-        plan = (plan_comparison if mode == "compare" else plan_run)(ingested.table, copies, study, store)
+        plan = plan_run(ingested.table, copies, ingested.sketches, study, store, provisional=mode == "inspect")
 
     def build(folder: Path) -> None:
         plan.save(folder / "plan.json")
@@ -108,7 +111,7 @@ def audit_and_split(study: Study, store: Store, mode: str, inputs_key: str) -> R
     usable = [row for row in plan.table.rows if row.usable]
     facts: dict[str, str | float] = {
         "images": len(usable),
-        "excluded": len(plan.table.rows) - len(usable),
+        "excluded": len(plan.table.left_out),
         "groups": len({row.group for row in usable}),
         "scheme": plan.scheme,
         "data_digest": plan.table.fingerprint,

@@ -4,20 +4,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oncoflow import runs
+from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import Model
 from oncoflow.cluster.environment import pod_namespace
+from oncoflow.data.cohort import find_cohort, find_overlap
+from oncoflow.data.ingest import Ingested
 from oncoflow.data.plan import FINAL
 from oncoflow.data.table import Record
 from oncoflow.digests import code_digest, digest
+from oncoflow.evaluation.floors import shortfalls
 from oncoflow.evaluation.metrics import named
 from oncoflow.evaluation.paired import Difference, differences
-from oncoflow.evaluation.scoring import outcomes_of, score_rows
-from oncoflow.registry import PIPELINE, Decision, Registry, standing
+from oncoflow.evaluation.scoring import Scored, outcomes_of, score_rows
+from oncoflow.registry import PIPELINE, Decision, Registry, Version, standing
 from oncoflow.reports.tables import read_metrics
 from oncoflow.steps.data import load_plan
 from oncoflow.store import Store
 from oncoflow.study.cluster import Cluster
-from oncoflow.study.schema import Study
+from oncoflow.study.schema import Gate, Study
 
 
 class Contest(Record):
@@ -26,6 +30,7 @@ class Contest(Record):
     images: int
     groups: int
     differences: dict[str, Difference]
+    doubts: list[str] = []
 
 
 class Verdict(NamedTuple):
@@ -49,8 +54,8 @@ def gate(study: Study, store: Store, candidate: str, plan_key: str, evaluation_k
         if deployment is None or _serving(deployment) == _serving(champion.deployment):
             return champion
         verdict = Verdict("promoted", "It was the champion already, and its images or serving settings have changed.")
-    elif shortfalls := read_metrics(store.folder(evaluation_key))["shortfalls"]:
-        verdict = Verdict("rejected", f"Its {'; its '.join(shortfalls)}.")
+    elif missed := read_metrics(store.folder(evaluation_key))["shortfalls"]:
+        verdict = Verdict("rejected", f"Its {'; its '.join(missed)}.")
     elif deployment is None and any(found.deployment for found in decisions):
         verdict = Verdict(
             "held", "It meets the floors. The study runs on a cluster, which a local run does not change."
@@ -60,9 +65,8 @@ def gate(study: Study, store: Store, candidate: str, plan_key: str, evaluation_k
     elif own.count("promoted") > own.count("reverted"):
         verdict = Verdict("held", "It has been the champion and was replaced, so only a person can bring it back.")
     else:
-        verdict = _against(
-            f"{study.name}@{champion.version}", _contest(store, plan_key, candidate, champion.digest), study
-        )
+        on_test = _contest_on_test(store, plan_key, candidate, champion.digest)
+        verdict = against(f"{study.name}@{champion.version}", on_test, study)
     if verdict.outcome == "promoted" and deployment and study.gate.approval:
         verdict = verdict._replace(outcome="passed")
     return registry.unless_repeated(
@@ -78,28 +82,46 @@ def gate(study: Study, store: Store, candidate: str, plan_key: str, evaluation_k
     )
 
 
-def _contest(store: Store, plan_key: str, *digests: str) -> Contest:
+def disqualification(registry: Registry, version: Version) -> str:
+    """Why a version cannot pass, whatever the champion: it misses the floors, or comes from a rejected version."""
+    ancestry = registry.ancestry(version.digest)
+    for parent in ancestry[1:]:
+        if (decision := registry.last_decision(parent.digest)) and decision.outcome == "rejected":
+            return f"It is a recalibration of {parent.reference}, which was rejected. {decision.reason}"
+    missed = shortfalls(read_metrics(registry.store.folder(version.evaluation)), Gate(**ancestry[-1].settings["gate"]))
+    return f"Its {'; its '.join(missed)}." if missed else ""
+
+
+def contest(ours: Manifest, first: list[Scored], theirs: Manifest, second: list[Scored]) -> Contest:
+    """Two models' results on the same rows."""
+    found = {}
+    is_comparable = (set(ours.classes), set(ours.cancer)) == (set(theirs.classes), set(theirs.cancer))
+    if is_comparable and any(item.row.label in ours.cancer for item in first):
+        champion = outcomes_of(second, theirs.classes, ours.cancer).in_order(ours.classes)
+        found = differences(outcomes_of(first, ours.classes, ours.cancer), champion)
+    return Contest(images=len(first), groups=len({item.row.group for item in first}), differences=found)
+
+
+def _contest_on_test(store: Store, plan_key: str, candidate: str, champion: str) -> Contest:
     def build(folder: Path) -> None:
-        plan, models = load_plan(store, plan_key), [Model(store.folder(f"bundles/{found}")) for found in digests]
-        learnt = set().union(*(model.groups_seen(plan.table.rows) for model in models))
-        rows = [row for at in plan.round(FINAL).held_out if (row := plan.table.rows[at]).group not in learnt]
-        ours, theirs = (model.manifest for model in models)
-        if (set(ours.classes), set(ours.cancer)) != (set(theirs.classes), set(theirs.cancer)):
-            rows = []
-        found = {}
-        if any(row.label in ours.cancer for row in rows):
-            first, second = (outcomes_of(score_rows(m, rows, store), m.manifest.classes, ours.cancer) for m in models)
-            found = differences(first, second.in_order(ours.classes))
-        Contest(images=len(rows), groups=len({row.group for row in rows}), differences=found).save(
-            folder / "contest.json"
-        )
+        plan = load_plan(store, plan_key)
+        ours, theirs = (Model(store.folder(f"bundles/{found}")) for found in (candidate, champion))
+        sketches = Ingested(plan.table.key, store.folder(plan.table.key)).sketches
+        # The candidate learnt from this plan's other splits, so only the champion can have met its test groups.
+        overlap = find_overlap(find_cohort(store, theirs.manifest.name, champion), plan.table, sketches, store, "test")
+        rows = [row for at in plan.round(FINAL).held_out if (row := plan.table.rows[at]).path not in overlap.reasons]
+        found = contest(ours.manifest, score_rows(ours, rows, store), theirs.manifest, score_rows(theirs, rows, store))
+        found.model_copy(update={"doubts": overlap.doubts}).save(folder / "contest.json")
 
-    return Contest.load(
-        store.build(f"work/contests/{digest(plan_key, digests, code_digest())[:32]}", build) / "contest.json"
-    )
+    key = f"work/contests/{digest(plan_key, candidate, champion, code_digest())[:32]}"
+    return Contest.load(store.build(key, build) / "contest.json")
 
 
-def _against(champion: str, contest: Contest, study: Study) -> Verdict:
+def against(champion: str, contest: Contest, study: Study) -> Verdict:
+    """The verdict of the champion–challenger test."""
+    if contest.doubts:
+        said = f"It meets the floors, but {champion} may have learnt from the test images, and stays champion."
+        return Verdict("held", " ".join([said, *contest.doubts]))
     margin = study.gate.margin
     if not contest.differences:
         return Verdict(
@@ -107,7 +129,7 @@ def _against(champion: str, contest: Contest, study: Study) -> Verdict:
             f"It meets the floors, but there is too little data to tell it from {champion}, which stays champion: "
             "the two share no test cancer that neither has learnt from, or differ in their classes.",
         )
-    evidence = contest.model_dump() | {"champion": champion, "margin": margin}
+    evidence = contest.model_dump(exclude={"doubts"}) | {"champion": champion, "margin": margin}
     figures = "; ".join(
         f"{named(name)} {found.candidate:.3f} against {found.champion:.3f}, "
         f"difference between {found.lower:+.3f} and {found.upper:+.3f}"

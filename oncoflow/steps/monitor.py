@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.data.fetch import fetch_file
+from oncoflow.data.locations import reveal
 from oncoflow.data.sheets import MAX_BYTES
 from oncoflow.monitoring.drift import MIN_IMAGES, drift
 from oncoflow.monitoring.result import Monitored
@@ -28,7 +29,7 @@ def monitor(model: str, store: Store, settings: Monitor) -> Monitored:
                 break
     checks, real = drift(list(window.values()), manifest.reference), None
     if settings.truth:
-        real = real_figures(fetch_file(settings.truth, MAX_BYTES), store, manifest, digest)
+        real = real_figures(fetch_file(reveal(settings.truth, store), MAX_BYTES), store, manifest, digest)
         for version in Registry(store, manifest.name).versions():
             if version.digest == digest:
                 checks |= shortfall_checks(real, read_metrics(store.folder(version.evaluation)))

@@ -7,8 +7,8 @@ from pydantic import TypeAdapter
 from oncoflow import runs
 from oncoflow.cluster.environment import pod_namespace
 from oncoflow.cluster.model_registry import publish_versions
+from oncoflow.data.ledger import ledger_of
 from oncoflow.data.plan import FINAL
-from oncoflow.data.split import ledger_of
 from oncoflow.endpoint import Probe, local_endpoint
 from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.records.predictions import image_key

@@ -102,6 +102,8 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
     # Far beyond a typical image, and never so near that the study's own varied images would be refused.
     novelty = max(study.answers.refuse_beyond, 1.1 * float(np.quantile(distances, 0.99)))
     cancer = [study.classes.index(name) for name in study.cancer]
+    rows = shared(names)
+    groups, known = [plan.table.rows[at].group for at in rows], plan.table.known
     manifest = Manifest(
         name=study.name,
         modality=study.modality,
@@ -111,17 +113,17 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
         tiles=study.bundled_tiles,
         members=[trainings[name].member for name in names],
         calibration=calibration,
-        thresholds=fit_thresholds(logits, labels, calibration, cancer, study.answers, novelty),
+        thresholds=fit_thresholds(logits, labels, groups, calibration, cancer, study.answers, novelty),
         provenance={
             "oncoflow": __version__,
             "data_digest": plan.table.fingerprint,
+            "data": known and known.model_dump(include={"title", "licence", "citation"}),
             "images": len(found.development),
             "seed": study.seed,
             "candidate": standings[0].candidate,
             "recipes": {name: trainings[name].recipe.model_dump(exclude=_NOT_PROVENANCE) for name in names},
         },
     )
-    rows = shared(names)
     manifest.reference = reference_of(
         manifest, logits, [signals[at] for at in rows], [plan.table.rows[at] for at in rows]
     )
@@ -130,6 +132,5 @@ def _choose(study: Study, plan: Plan, found: Round, folders: Mapping[str, Path],
         for name in names
         for path in (folders[name] / MEMBER).rglob("*.*")
     }
-    seen = {mark for row in found.development for mark in plan.table.rows[row].marks}
-    written = write_bundle(bundle, manifest, files, seen)
+    written = write_bundle(bundle, manifest, files)
     return Choice(standings=standings, members=names, digest=written, trainings=trainings)

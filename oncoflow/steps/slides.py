@@ -8,6 +8,7 @@ import numpy as np
 
 from oncoflow.bundle.model import Model
 from oncoflow.records.predictions import Caller, PredictionLog
+from oncoflow.registry import rejection_notice
 from oncoflow.reports.case import write_case
 from oncoflow.slides.case import as_prediction, scale_of, summarise_case, surveyed
 from oncoflow.store import Store
@@ -29,7 +30,7 @@ def assess_case(
 
     scale = scale_of(model.manifest, tile_microns)
     with PredictionLog(store, model.manifest.name, model.digest) as log, surveyed(files, scale, classify) as parts:
-        case = summarise_case(parts, model.manifest)
+        case = summarise_case(parts, model.manifest, rejection_notice(store, model.manifest.name, model.digest))
         answer = as_prediction(case, model.version)
         log.record([(answer, log.hash_of(" ".join(sorted(part.digest for part in parts)).encode()))], caller, "slide")
         origin = {"id": answer.id, "model_version": model.version, "model_digest": model.digest}

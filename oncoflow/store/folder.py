@@ -2,11 +2,10 @@
 
 import os
 import shutil
-import uuid
 from pathlib import Path
 
 from oncoflow.digests import folder_digests
-from oncoflow.files import move_folder
+from oncoflow.files import move_folder, partial_in
 from oncoflow.store.base import Store
 
 
@@ -27,15 +26,13 @@ class FolderStore(Store):
     def create(self, key: str, data: bytes) -> bool:
         target = self.local / key
         _make_folder(target.parent)
-        partial = target.with_name(f".partial-{uuid.uuid4().hex}")
-        try:
+        with partial_in(self.local) as partial:
             partial.write_bytes(data)
             _sync(partial)
-            os.link(partial, target)  # Unlike a rename, a link never replaces.
-        except FileExistsError:
-            return False
-        finally:
-            partial.unlink(missing_ok=True)
+            try:
+                os.link(partial, target)  # Unlike a rename, a link never replaces.
+            except FileExistsError:
+                return False
         _sync(target.parent)
         return True
 

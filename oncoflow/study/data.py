@@ -18,6 +18,7 @@ class Sheet(Section):
     label: Column | None = None
     patient: Column | None = None
     site: Column | None = None
+    laterality: Column | None = None
     masks: list[Column] = []
     flags: list[str] = []
     no_flag: str | None = None
@@ -77,9 +78,16 @@ class Data(Section):
     public: bool = False
     partial: bool = False
     labels: dict[str, str | None] = {}
+    namespace: str = ""
+    modalities: list[str] = []
     layout: Layout = Layout()
     known: list[Known] = []
     max_gigabytes: PositiveFloat = 50
+
+    @property
+    def locations(self) -> list[str]:
+        """The paths or addresses that the user gave for the data."""
+        return [place for place in (self.source, self.tcia and self.tcia.sheet) if place]
 
 
 class Split(Section):

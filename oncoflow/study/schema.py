@@ -1,6 +1,6 @@
 """A whole study."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
@@ -93,6 +93,14 @@ class Study(Section):
     def recipes(self) -> dict[str, Single]:
         """The candidates that need training: all but the ensembles."""
         return {name: found for name, found in self.candidates.items() if not isinstance(found, Ensemble)}
+
+    def with_locations(self, change: Callable[[str], str]) -> Self:
+        """This study with a change made to each path or address of its data."""
+        data, monitor = self.data, self.monitor
+        tcia = data.tcia and data.tcia.model_copy(update={"sheet": change(data.tcia.sheet)})
+        data = data.model_copy(update={"source": data.source and change(data.source), "tcia": tcia})
+        monitor = monitor.model_copy(update={"truth": monitor.truth and change(monitor.truth)})
+        return self.model_copy(update={"data": data, "monitor": monitor})
 
     def members(self, candidate: str) -> list[str]:
         """The recipes that a candidate is made of."""

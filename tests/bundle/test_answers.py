@@ -5,13 +5,15 @@ import sys
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, logit, softmax
+from scipy.stats import norm
 
 from oncoflow.bundle.answers import judge, probabilities
-from oncoflow.bundle.calibration import fit_calibration, fit_thresholds
+from oncoflow.bundle.calibration import fit_calibration, fit_thresholds, rule_out_threshold
 from oncoflow.bundle.manifest import Calibration, read_bundle
 from oncoflow.bundle.model import Model
 from oncoflow.errors import OncoflowError
+from oncoflow.steps.recalibration import holding_sensitivity
 from oncoflow.study.schema import Answers
 from tests.support import phantom
 
@@ -37,10 +39,30 @@ def test_calibration_stays_finite_on_separable_rows_that_lack_a_class():
 def test_the_threshold_meets_its_target_on_new_cancers():
     plain, missed = Calibration(temperature=1, bias=[0, 0, 0]), []
     for _ in range(100):
-        limit = fit_thresholds(*drawn(300), plain, [1], Answers(sensitivity=0.9), 2).cancer_probability
+        limit = fit_thresholds(*drawn(300), np.arange(300), plain, [1], Answers(sensitivity=0.9), 2).cancer_probability
         logits, labels = drawn(300)
         missed.append((softmax(logits, axis=1)[labels == 1, 1] < limit).mean())
     assert 0.08 < np.mean(missed) < 0.105
+
+
+@pytest.mark.parametrize(("patients", "images"), [(5, 1), (10, 1), (10, 12), (20, 12), (60, 12)])
+def test_the_threshold_holds_for_few_patients_and_for_many_images_of_each(patients, images):
+    rng, missed = np.random.default_rng(0), []
+    for _ in range(4000):
+        groups = np.repeat(np.arange(patients), rng.integers(1, images + 1, patients))
+        log_odds = 0.95 * rng.normal(size=patients)[groups] + np.sqrt(1 - 0.95**2) * rng.normal(size=len(groups))
+        missed.append(norm.cdf(logit(rule_out_threshold(expit(log_odds), groups, 0.95))))
+    assert 0.01 < np.mean(missed) < 0.055  # The simulation's own error is about 0.002.
+
+
+def test_recalibration_to_a_site_where_cancer_is_rare_finds_as_many_cancers():
+    rng, labels = np.random.default_rng(0), (np.arange(1000) < 50).astype(int)
+    logits = np.stack([np.zeros(1000), rng.normal(1.5 * labels - 1.1)], axis=1)
+    old, new = Calibration(temperature=1, bias=[0, 0]), fit_calibration(logits, labels)
+    held = holding_sensitivity(new, old, logits[:50], np.array([False, True]), 0.95)
+    before, fitted, after = (probabilities(logits[:50], found).argmax(1).mean() for found in (old, new, held))
+    assert fitted < before / 2
+    assert after == before
 
 
 @pytest.mark.parametrize(

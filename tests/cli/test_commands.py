@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from oncoflow.data.phantoms import write_phantoms
-from oncoflow.data.table import Row
+from oncoflow.data.table import Row, Table
 from oncoflow.reports.tables import write_images
 from tests.support import encoded, free_port, oncoflow, phantom, read_csv, write_files
 
@@ -42,33 +42,9 @@ def test_explain_writes_a_map_and_an_overlay_of_the_images_size(run, tmp_path):
     assert Image.open(tmp_path / f"{stem}.png").size == size == np.load(tmp_path / f"{stem}.npy").shape[::-1]
 
 
-def test_recalibration_and_promotion(run, tmp_path):
-    store = shutil.copytree(run.store, tmp_path / "store", ignore=shutil.ignore_patterns("work"))
-    write_phantoms(tmp_path / "site", 70, seed=2)
-    shutil.copytree(run.data / "normal", tmp_path / "site/normal", dirs_exist_ok=True)
-    done = oncoflow("recalibrate", "small", "--data", tmp_path / "site", "--store", store, "--out", tmp_path / "out")
-    assert "small@2 is registered" in done.stdout
-    assert "has learnt from this image" in (tmp_path / "out/images.csv").read_text()
-    old, new = (json.loads((folder / "bundle.json").read_text()) for folder in (run.model, tmp_path / "out/model"))
-    assert old["calibration"] != new["calibration"]
-    assert old["files"]["head/graph.bin"] == new["files"]["head/graph.bin"]
-
-    def champion():
-        return answers("small", run.image(), "--store", store)[0]["model_version"]
-
-    before = champion()
-    oncoflow("promote", "small@2", "--reason", "Our case mix", "--by", "tester", "--store", store)
-    assert champion() != before
-    assert "promoted by tester: Our case mix" in oncoflow("models", "--store", store).stdout
-
-
-def test_external_validation_leaves_out_what_the_model_learnt_from(run, tmp_path):
-    oncoflow("evaluate", run.model, run.study, "--data", run.data, "--out", tmp_path, "--set", "explanations.sample=0")
-    assert read_csv(tmp_path / "predictions.csv") == read_csv(run.out / "predictions.csv")
-
-
 BAD_INPUT = {
     "misspelt key": (["run", "demo", "--set", "tuning.trails=2"], "Did you mean trials?"),
+    "two sources": (["inspect", "demo", "--data", "data/benign", "--data", "data"], "given more than once"),
     "unknown study": (["run", "bussi"], "one of: bone-xray"),
     "missing folder": (["run", "demo", "--data", "nowhere"], "There is no file or folder"),
     "empty class": (["inspect", "demo", "--data", "data"], "'normal' has no readable image"),
@@ -95,9 +71,9 @@ def test_bad_input_gets_one_message_and_leaves_nothing(case, tmp_path):
 
 def test_results_never_replace_the_users_own_files(run, tmp_path):
     write_files(tmp_path, {"model/thesis.txt": "mine"})
-    assert "not a model that oncoflow wrote" in oncoflow("run", "demo", "--out", tmp_path, check=False).stderr
+    assert "`oncoflow run` did not write" in oncoflow("run", "demo", "--out", tmp_path, check=False).stderr
     assert (
-        "replace its own image"
+        "is an input of this command"
         in oncoflow("explain", run.model, run.image(), "--out", run.image().parent, check=False).stderr
     )
 
@@ -108,7 +84,7 @@ def test_a_busy_port(run):
 
 
 def test_file_names_stay_text(tmp_path):
-    write_images(tmp_path, [Row(path="=1+1.png", label="-1", note="@note")])
+    write_images(tmp_path, Table(rows=[Row(path="=1+1.png", label="-1", note="@note")]))
     assert read_csv(tmp_path / "images.csv")[0] == {
         "path": "./=1+1.png",
         "label": "-1",

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 
+from benchmarks.quality.duplicates import BOXES, framed
 from oncoflow.data.duplicates import find_copies
 from oncoflow.data.sketch import sketch
 from oncoflow.images.decode import decode
@@ -53,6 +54,12 @@ def test_shared_lettering_does_not_join_scans():
     assert (
         pairs_among([with_calipers(Image.fromarray(phantom(seed)).resize((400, 320))) for seed in range(12)]) == set()
     )
+
+
+@pytest.mark.parametrize("box", BOXES)
+def test_a_scanners_frame_joins_only_copies(box):
+    screens = [framed(Image.fromarray(phantom(seed)), BOXES[box], seed) for seed in range(20)]
+    assert pairs_among([*screens, ALTERATIONS["darker jpeg"](screens[0])]) == {(0, 20)}
 
 
 def test_featureless_pictures_join_nothing():

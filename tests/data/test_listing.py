@@ -62,7 +62,9 @@ def test_a_workbook_is_found_in_its_folder(tmp_path, store):
         (CLEAN.replace("patient", "Label"), "two columns named"),
         (CLEAN.replace("scans/", "other/"), "No path in the label sheet leads to an image"),
         (CLEAN.replace(",7", ',"7', 1) + "x,y,z\n", "quote left open"),
-        (CLEAN.replace(",8", ",Müller").encode("cp1252"), "Row 4 of the label sheet is not UTF-8"),
+        (CLEAN.encode().replace(b",8", b",\x81\x8d"), "Row 4 of the label sheet is not UTF-8"),
+        (CLEAN.replace(",8", ",2.02401E+11"), "Excel has rounded the patient id in row 4"),
+        (CLEAN.replace(",", ";").replace(";8", ";2,02401e+11"), "Excel has rounded the patient id in row 4"),
         ("file,benign,malignant,normal\nscans/a.png,1,1,0\n", "Row 2 of the label sheet needs a 1 under one class"),
     ],
 )
@@ -85,7 +87,7 @@ def test_every_file_is_accounted_for(tmp_path, store):
     table = ingest(study_for(tmp_path), store).table
     assert [(row.usable, len(row.masks)) for row in table.rows] == [(True, 1), (False, 0), (False, 0)]
     assert ["two different labels" in table.rows[1].note, "no label" in table.rows[2].note] == [True, True]
-    assert table.labels_without_file == 1
+    assert [(found.path, found.row) for found in table.unused] == [("gone.png", 5)]
 
 
 def test_class_folders_with_masks_litter_and_a_broken_file(tmp_path, store):

@@ -29,7 +29,7 @@ def test_counts(real_data, store, name, counts, patients, labels_without_file):
     table = inspected(study_for(real_data / name, "data.partial=true", name=name), store)[0].table
     assert (len(table.rows) if isinstance(counts, int) else Counter(row.label for row in table.rows)) == counts
     assert len({patient for row in table.rows for patient in row.patients}) == patients
-    assert table.labels_without_file == labels_without_file
+    assert sum("file that is missing" in found.reason for found in table.unused) == labels_without_file
     assert all(row.usable or "leaves its label out" in row.note for row in table.rows)
 
 
@@ -67,3 +67,13 @@ def test_the_bone_report_exposes_leaks_and_shortcuts(real_data, store):
     assert "own train and test folders leak" in page
     assert "<b>Shortcut:</b> source alone" in page
     assert "patients may cross the split" in page
+
+
+@pytest.mark.parametrize(
+    ("name", "groups", "masks"), [("gt", 60, 60), ("merged", 20, 0), ("heading", 20, 0), ("zeros", None, 0)]
+)
+def test_the_shared_folders(real_data, store, name, groups, masks):
+    folders = real_data / "cases/folders"
+    table = inspected(study_for(folders / name, name=str(folders / "two.yaml")), store)[0].table
+    assert (len(table.rows), table.left_out, sum(len(row.masks) for row in table.rows)) == (60, [], masks)
+    assert groups in (None, len({row.group for row in table.rows}))

@@ -6,6 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from oncoflow.data.oversample import oversample
+from oncoflow.data.sketch import SKETCH
 from oncoflow.data.split import plan_crossval, plan_run, split_once
 from oncoflow.data.table import Row, Table
 from oncoflow.errors import OncoflowError
@@ -28,6 +29,12 @@ def table(count, *more):
 
 def link(first, second):
     return row(first).picture, row(second).picture
+
+
+def run_plan(table, copies, store, **options):
+    for found in table.rows:
+        found.stored = found.picture
+    return plan_run(table, copies, np.zeros(len(table.rows), SKETCH), STUDY, store, **options)
 
 
 def sides(plan):
@@ -89,7 +96,7 @@ def test_old_images_keep_their_sides_as_data_grows(tangle):
 
 
 def test_each_side_gets_its_share_of_each_class(store):
-    counts = Counter((row.split, row.label) for row in plan_run(table(300), [], STUDY, store).table.rows)
+    counts = Counter((row.split, row.label) for row in run_plan(table(300), [], store).table.rows)
     for label in STUDY.classes:
         assert [counts[side, label] for side in ("train", "validation", "test")] == [64, 16, 20]
 
@@ -100,27 +107,39 @@ def test_the_split_depends_on_pixels_not_names_or_order():
 
 
 def test_new_images_follow_their_group_and_a_bridge_is_excluded(store):
-    before = sides(plan_run(table(60), [], STUDY, store))
+    before = sides(run_plan(table(60), [], store))
     train, test = (next(number for number in before if before[number] == side) for side in ("train", "test"))
-    plan = plan_run(table(90), [link(60, train), link(60, test), link(61, test)], STUDY, store)
+    plan = run_plan(table(90), [link(60, train), link(60, test), link(61, test)], store)
     assert before.items() <= sides(plan).items()
     assert (sides(plan)[60], sides(plan)[61]) == ("excluded", "test")
     assert "would tie the train and test sides" in plan.table.rows[60].note
 
 
 def test_a_test_image_that_proves_tied_to_training_is_dropped(store):
-    before = sides(plan_run(table(60), [], STUDY, store))
+    before = sides(run_plan(table(60), [], store))
     train, test = (next(number for number in before if before[number] == side) for side in ("train", "test"))
-    after = sides(plan_run(table(60), [link(train, test)], STUDY, store))
+    after = sides(run_plan(table(60), [link(train, test)], store))
     assert (after[train], after[test]) == ("train", "excluded")
+
+
+def test_a_split_that_nothing_was_trained_on_gives_way_to_late_ids(store):
+    before = sides(run_plan(table(90), [], store, provisional=True))
+    assert sides(run_plan(table(120), [], store, provisional=True)).items() >= before.items()
+    with_ids = [row(number, patient=number // 9 * 3 + number % 3) for number in range(90)]
+    plan = run_plan(Table(rows=with_ids), [], store)
+    assert_no_leak(plan, [])
+    counts = Counter(sides(plan).values())
+    assert counts["excluded"] == 0
+    assert 15 <= counts["test"] <= 21
+    assert sides(run_plan(table(90), [], store, provisional=True)) == sides(plan)
 
 
 def test_few_patients_are_left_out_in_turn_and_never_become_test_patients(store):
     few = [row(number, patient=number % 4) for number in range(100, 140)]
-    plan = plan_run(table(0, *few), [], STUDY, store)
+    plan = run_plan(table(0, *few), [], store)
     assert plan.scheme == "patients"
     assert [(len(found.held_out), len(found.development)) for found in plan.rounds] == [(10, 30)] * 4 + [(0, 40)]
-    grown = sides(plan_run(table(60, *few), [], STUDY, store))
+    grown = sides(run_plan(table(60, *few), [], store))
     assert {grown[number] for number in range(100, 140)} == {"train"}
 
 

@@ -1,13 +1,17 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn import metrics
 
 from oncoflow.evaluation.floors import shortfalls
+from oncoflow.evaluation.intervals import Support, estimate
 from oncoflow.evaluation.metrics import Outcomes, summarise
+from oncoflow.monitoring.truth import shortfall_checks
 from oncoflow.study.schema import Gate
 
 CLASSES = ["benign", "malignant", "normal"]
@@ -66,3 +70,51 @@ def test_what_cannot_be_measured_is_null_and_misses_its_floor():
     summary = summarise(outcomes(0, count=1))
     assert json.loads(json.dumps(summary, allow_nan=False))["sensitivity"] is None
     assert "could not be measured" in shortfalls(summary, Gate(floors={"sensitivity": 0}))[0]
+
+
+def with_hits(hits, cancers):
+    chances = np.eye(3)[(np.arange(cancers) < hits).astype(int)]
+    return Outcomes(CLASSES, ["malignant"], np.ones(cancers, int), chances, np.full(cancers, "ok"), np.arange(cancers))
+
+
+@pytest.mark.parametrize(("hits", "cancers"), [(5, 5), (0, 25), (3, 7), (40, 42), (200, 200)])
+def test_a_proportion_of_independent_images_has_the_exact_interval(hits, cancers):
+    exact = binomtest(hits, cancers).proportion_ci()
+    assert summarise(with_hits(hits, cancers))["intervals"]["sensitivity"] == pytest.approx(exact, abs=0.025)
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 999), st.integers(1, 40), st.booleans())
+def test_every_interval_holds_its_value_and_none_is_a_point(seed, count, perfect):
+    found = outcomes(seed, count + 3)
+    summary = summarise(replace(found, probabilities=0.01 + 0.97 * np.eye(3)[found.labels]) if perfect else found)
+    pairs = [
+        (summary, summary["intervals"]),
+        *((summary["per_class"][c], summary["intervals"]["per_class"][c]) for c in CLASSES),
+    ]
+    for values, intervals in pairs:
+        for name, interval in intervals.items():
+            if name not in ("per_class", "log_loss") and interval:
+                assert interval[0] <= values[name] <= interval[1] > interval[0] + 0.01, name
+
+
+@pytest.mark.parametrize(("cancers", "sensitivity"), [(5, 0.7), (5, 0.97), (30, 0.9)])
+def test_intervals_cover_the_truth_when_a_patients_images_fail_together(cancers, sensitivity):
+    rng = np.random.default_rng(0)
+
+    def covers():
+        groups = np.repeat(np.arange(cancers), rng.integers(1, 9, cancers))
+        hits, support = (rng.random(cancers) < sensitivity)[groups], {"x": Support(np.ones(len(groups), bool))}
+        low, high = estimate(lambda weights: {"x": weights @ hits / weights.sum()}, groups, support)["x"]["interval"]
+        return low <= sensitivity <= high
+
+    assert np.mean([covers() for _ in range(150)]) >= 0.93
+
+
+def test_the_monitor_alerts_on_a_few_cancers_only_if_they_prove_a_fall():
+    evaluated = summarise(with_hits(36, 42))
+    alerts = [
+        shortfall_checks(summarise(with_hits(*real)), evaluated)["sensitivity"].alert
+        for real in ((0, 25), (0, 5), (0, 1), (19, 25))
+    ]
+    assert alerts == [True, True, False, False]

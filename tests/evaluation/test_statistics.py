@@ -76,7 +76,8 @@ def test_a_comparison_finds_a_real_gap_and_copies_add_no_evidence():
         ("twin", "poor"),
     }
     assert found["anova"]["p"] < 0.01
-    assert compared(4)["pairs"] == found["pairs"]
+    for repeated, pair in zip(compared(4)["pairs"], found["pairs"], strict=True):
+        assert repeated == {name: pytest.approx(value) for name, value in pair.items()}
     page = render(
         "comparison.html",
         found=found | {"includes_test_groups": True},

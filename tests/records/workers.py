@@ -16,6 +16,7 @@ from oncoflow.records.predictions import PredictionLog, find_prediction
 from oncoflow.records.verify import Verification
 from oncoflow.registry import Decision, Registry
 from oncoflow.serving.limits import Limits
+from oncoflow.serving.server import run_app
 from oncoflow.steps import release
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
@@ -32,7 +33,7 @@ def release_one(store, bundle, mark, tell):
     store.build(f"evaluations/{mark}", lambda folder: (folder / "training-images.csv").write_text(header))
     registry = Registry(store, "small")
     with tempfile.TemporaryDirectory(dir=bundle.parent) as folder:
-        write_bundle(Path(folder), manifest, {"head/novelty.safetensors": bundle / "head/novelty.safetensors"}, [mark])
+        write_bundle(Path(folder), manifest, {"head/novelty.safetensors": bundle / "head/novelty.safetensors"})
         version = registry.register(Path(folder), f"evaluations/{mark}", {})
     tell(("registered", version.number, version.digest))
     champion = registry.promotion()
@@ -53,7 +54,8 @@ def serve(address, variables, bundle, pipe):
     os.environ.update(variables)
     listener, model = socket.create_server(("127.0.0.1", 0)), Model(bundle)
     pipe.send(listener.getsockname()[1])
-    oncoflow.serving.predictor.serve_predictor(model, open_store(address), listener, None, Limits(), (1, None))
+    with oncoflow.serving.predictor.predictor_app(model, open_store(address), None, Limits(), (1, None)) as app:
+        run_app(app, listener)
 
 
 def fill_the_disk(disk, bundle):

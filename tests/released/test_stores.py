@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from tests.support import oncoflow, read_csv
+from tests.support import encoded, oncoflow, read_csv, write_files
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
@@ -41,6 +42,14 @@ def test_its_champion_gives_the_same_answer_and_its_log_goes_on(old):
 def test_its_networks_are_explained(old):
     command(old, "explain", "tiny", "scan.png", "--method", "attention", "--out", "maps")
     assert np.load(old / "maps/scan.npy").max() > 0.5
+
+
+def test_its_training_images_are_known_again_as_jpeg(old):
+    sides = {row["path"]: row["split"] for row in read_csv(old / "images.csv")}
+    write_files(old / "jpeg", {path: encoded(Image.open(old / "phantoms" / path), "JPEG") for path in sides})
+    said = command(old, "evaluate", "tiny", "tiny.yaml", "--data", "jpeg", "--out", "external")
+    assert "held-out images" in said
+    assert {sides[row["path"]] for row in read_csv(old / "external/predictions.csv")} == {"test"}
 
 
 def test_its_split_holds_when_half_the_images_are_gone(old):

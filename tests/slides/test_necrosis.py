@@ -9,7 +9,6 @@ from oncoflow.errors import OncoflowError
 from oncoflow.slides.case import surveyed
 from oncoflow.slides.necrosis import class_areas, necrosis
 from oncoflow.slides.survey import MIN_TISSUE, Scale, Tile
-from oncoflow.slides.tissue import tissue_mask
 from tests.slides.mosaics import write_slide
 from tests.support import study_for
 
@@ -65,8 +64,10 @@ def test_real_tiles_with_their_true_labels(real_data, store, tmp_path):
         chosen = np.arange(10 * number, 10 * number + 10).reshape(2, 5)
         grid = [[np.asarray(pictures[at]) for at in row] for row in chosen]
         files.append(write_slide(tmp_path / f"{number}.tif", grid, mpp, crop=(4096 + 640, 1024 + 768)))
+        with surveyed([(files[-1], None)], SCALE, true_label) as (part,):
+            glass = part.survey.glass
         for (row, column), at in np.ndenumerate(chosen):
-            mask = tissue_mask(small[at][: (256, 192)[row], : 160 if column == 4 else 256], 4)
+            mask = glass.tissue(small[at][: (256, 192)[row], : 160 if column == 4 else 256], 4)
             areas[labels[at]] += mask.sum() * (mask.mean() >= MIN_TISSUE)
     found = necrosis(tiles_of(files, true_label), DEAD, LIVE, SHARP).percent
     print(f"{found:.3f} against {100 * areas[DEAD] / areas[1:].sum():.3f}")

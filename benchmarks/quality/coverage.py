@@ -1,0 +1,47 @@
+"""How often the 95% intervals hold the true value, on simulated test sets.
+
+python -m benchmarks.quality.coverage [--repeats N]
+"""
+
+import argparse
+from itertools import product
+
+import numpy as np
+from scipy.special import expit
+from scipy.stats import norm
+
+from oncoflow.evaluation.metrics import HEADLINES, Outcomes, summarise
+
+NAMES = (*HEADLINES, "calibration_error")
+
+
+def simulated(rng: np.random.Generator, cancers: int, sensitivity: float, grouped: bool) -> Outcomes:
+    """Patients with cancer and twice as many without. A grouped one has 1 to 8 images that correlate by 0.7."""
+    sizes = rng.integers(1, 9, 3 * cancers) if grouped else np.ones(3 * cancers, int)
+    groups = np.repeat(np.arange(3 * cancers), sizes)
+    labels = (groups < cancers).astype(int)
+    noise = np.sqrt(0.7) * rng.normal(size=3 * cancers)[groups] + np.sqrt(0.3) * rng.normal(size=len(groups))
+    chance = expit(2 * (noise + np.where(labels, norm.ppf(sensitivity), -norm.ppf(0.9))))
+    probabilities = np.stack([1 - chance, chance], 1)
+    return Outcomes(("other", "cancer"), ("cancer",), labels, probabilities, np.full(len(groups), "ok"), groups)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=200)
+    repeats, rng = parser.parse_args().repeats, np.random.default_rng(0)
+    print("| Cancers | Grouped | Sensitivity |", " | ".join(NAMES), "|")
+    for cancers, grouped, sensitivity in product((5, 30, 200), (False, True), (0.7, 0.97)):
+        truth = simulated(rng, 300_000, sensitivity, False).figures()
+        found = [summarise(simulated(rng, cancers, sensitivity, grouped))["intervals"] for _ in range(repeats)]
+        shares = [np.mean([one[name][0] <= truth[name] <= one[name][1] for one in found]) for name in NAMES]
+        print(
+            f"| {cancers} | {grouped} | {sensitivity} |",
+            " | ".join(f"{share:.1%}" for share in shares),
+            "|",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""The real coverage of the sensitivity threshold, for each model family.
+
+    python -m benchmarks.quality.threshold BUSI SCRATCH [--draws N]
+
+Each draw trains on a random part of BUSI's groups and sets the threshold from the folds, as a run does. It then counts
+the other groups' cancers that the mean of those folds' models would rule out.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from oncoflow.bundle.answers import probabilities
+from oncoflow.bundle.calibration import fit_calibration, fit_thresholds
+from oncoflow.bundle.classifiers import Classifier
+from oncoflow.data.prepared import Prepared, prepare_images
+from oncoflow.data.stratify import stratify
+from oncoflow.models.family import Fit, Task, family_of
+from oncoflow.models.head_fit import Top, gathered
+from oncoflow.steps import data as steps
+from oncoflow.store import open_store
+from oncoflow.study.load import load_study
+
+_BACKBONE = {"backbone": "resnet18.a1_in1k"}
+CANDIDATES = {
+    "hand-made": {"family": "hand-made", "features": ["moments", "glcm"]},
+    "deep-features": {"family": "deep-features", **_BACKBONE, "trees": 40, "views": 1},
+    "frozen-head": {"family": "frozen-head", **_BACKBONE, "blocks": [3], "width": 24, "epochs": 8, "views": 1},
+    "fine-tune": {"family": "fine-tune", **_BACKBONE, "size": 64, "epochs": 4, "trainable": 0.3},
+}
+_FOLDS = 5
+
+
+@torch.no_grad()
+def served_logits(family: Any, fits: list[Fit], positions: np.ndarray) -> np.ndarray:
+    """What the export of these fits would give."""
+    match family.recipe.family:
+        case "frozen-head":
+            return Top.merged([fit.model[0] for fit in fits])(gathered(family._maps, positions)).float().numpy()
+        case "fine-tune":
+            return fits[0].model.eval()(family._images(positions))[0].float().numpy()
+        case _:
+            return Classifier([fit.model[0] for fit in fits]).logits(family.vectors[positions, 0])
+
+
+def main() -> None:
+    """Print each family's mean coverage over the draws, with its standard error."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("busi")
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--draws", type=int, default=30)
+    arguments = parser.parse_args()
+    fields = {"name": "coverage", "classes": ["benign", "malignant", "normal"], "cancer": ["malignant"]}
+    fields |= {"preprocess": {"size": 96, "grey": True}, "candidates": CANDIDATES}
+    study, store = load_study(fields, data=arguments.busi), open_store(str(arguments.scratch))
+    split = steps.audit_and_split(study, store, "crossval", steps.ingest(study, store, "crossval", "", ""))
+    plan = steps.load_plan(store, split.key)
+    data = Prepared(store, prepare_images(plan, study, store))
+    rows = [plan.table.rows[index] for index in data.rows]
+    groups = np.array([row.group for row in rows])
+    for name, recipe in study.recipes.items():
+        family = family_of(recipe, data)
+        for share in (0.15, 0.6):
+            coverage = []
+            for draw in range(arguments.draws):
+                assigned = stratify(rows, [share / _FOLDS] * _FOLDS + [1 - share], draw)
+                parts = np.array([assigned[group] for group in groups])
+                tasks = [
+                    Task(
+                        np.flatnonzero((parts < _FOLDS) & (parts != fold)),
+                        np.flatnonzero(parts == fold),
+                        study.oversample,
+                        draw,
+                    )
+                    for fold in range(_FOLDS if family.out_of_fold else 1)
+                ]
+                fits, fitted = [family.fit(task) for task in tasks], np.concatenate([task.validation for task in tasks])
+                logits, labels = np.concatenate([fit.logits for fit in fits]), data.labels[fitted]
+                calibration = fit_calibration(logits, labels)
+                limits = fit_thresholds(logits, labels, groups[fitted].tolist(), calibration, [1], study.answers, 2)
+                cancers = np.flatnonzero((parts == _FOLDS) & (data.labels == 1))
+                scores = probabilities(served_logits(family, fits, cancers), calibration)[:, 1]
+                coverage.append(np.mean(scores >= limits.cancer_probability))
+            error = np.std(coverage, ddof=1) / np.sqrt(len(coverage))
+            print(f"{name}, on about {limits.cancer_groups} cancers: {np.mean(coverage):.1%} ± {error:.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

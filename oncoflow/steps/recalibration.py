@@ -1,0 +1,165 @@
+"""A finished model, recalibrated to a site's own labelled images and put through the gate."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oncoflow.bundle.answers import judge, probabilities
+from oncoflow.bundle.calibration import fit_calibration, fit_thresholds, reference_of
+from oncoflow.bundle.manifest import Calibration, Manifest, write_bundle
+from oncoflow.bundle.model import Model
+from oncoflow.data.cohort import SEEN, find_cohort, find_overlap
+from oncoflow.data.locations import with_concealed
+from oncoflow.data.stratify import stratify
+from oncoflow.data.table import Row
+from oncoflow.digests import code_digest, digest
+from oncoflow.errors import OncoflowError
+from oncoflow.evaluation.floors import shortfalls
+from oncoflow.evaluation.metrics import summarise
+from oncoflow.evaluation.scoring import Scored, analyse, outcomes_of, score_rows, write_probes
+from oncoflow.files import scratch_in
+from oncoflow.registry import PIPELINE, Decision, Registry, Version
+from oncoflow.reports.evaluation import Evaluation, write_evaluation
+from oncoflow.steps import gate
+from oncoflow.steps.external import Unseen, check_classes, unseen_rows
+from oncoflow.store import Store
+from oncoflow.study.schema import Answers, Gate, Study
+
+MIN_GROUPS = 10
+_FOLDS = 5
+
+
+def recalibrate(model: Model, study: Study, store: Store) -> tuple[Version, Decision]:
+    """Register the model anew, with calibration and thresholds fitted to a study's data. Its weights stay."""
+    manifest, registry = model.manifest, Registry(store, model.manifest.name)
+    check_classes(manifest.classes, study, "")
+    if ancestors := registry.ancestry(model.digest):  # The new version is one of that study's, under its rules.
+        settings = ancestors[-1].settings
+        inherited = {"gate": Gate(**settings["gate"]), "intended_use": settings["intended_use"]}
+        study = study.model_copy(update=inherited)
+    unseen = unseen_rows(model, study, store)
+    before = score_rows(model, unseen.rows, store)
+    answered = [item for item in before if item.status != "refused"]
+    _check_enough([item.row for item in answered], manifest)
+    refitted, after = _refitted(manifest, before, study.answers), _out_of_fold(manifest, before, study)
+    refitted.reference = reference_of(
+        refitted, np.array([i.logits for i in answered]), [i.signals for i in answered], [i.row for i in answered]
+    )
+    refitted.provenance = manifest.provenance | {
+        "recalibrated": {"from": model.digest, "data_digest": unseen.table.fingerprint, "images": len(unseen.rows)}
+    }
+    with scratch_in(store.local / "work") as bundle:
+        new = write_bundle(bundle, refitted, {name: model.folder / name for name in manifest.files if name != SEEN})
+
+        def build(folder: Path) -> None:
+            outcomes = outcomes_of(after, manifest.classes, manifest.cancer)
+            metrics = analyse(after, outcomes, study.evaluation)
+            metrics |= {
+                "scheme": "recalibration",
+                "models": {"recalibrated": new},
+                "held_out": not unseen.doubts,
+                "doubts": unseen.doubts,
+                "floors": study.gate.floors,
+                "shortfalls": shortfalls(metrics, study.gate),
+                "before": summarise(outcomes_of(before, manifest.classes, manifest.cancer)),
+            }
+            evaluation = Evaluation(refitted, unseen.table, after, outcomes, metrics, learnt=unseen.rows)
+            write_evaluation(folder, replace(evaluation, earlier=unseen.cohort))
+            write_probes(folder, Model(bundle), unseen.rows, store)
+
+        used = study.model_dump(include={"seed", "evaluation", "gate"})
+        key = f"evaluations/{digest(new, unseen.table, unseen.doubts, used, code_digest())[:32]}"
+        store.build(key, build)
+        settings = with_concealed(study, store).model_dump(mode="json")
+        version = registry.register(bundle, key, settings, parent=model.digest)
+    champion = registry.promotion()
+    if champion and champion.digest == version.digest:
+        return version, champion
+    verdict = _verdict(registry, version, study, unseen, before, after)
+    fields: dict[str, Any] = {
+        "version": version.number,
+        "digest": version.digest,
+        "replaces": champion and champion.version,
+    }
+    return version, registry.decide(Decision(**verdict._asdict(), **fields, by=PIPELINE))
+
+
+def _verdict(
+    registry: Registry, version: Version, study: Study, unseen: Unseen, before: list[Scored], after: list[Scored]
+) -> gate.Verdict:
+    """The gate's verdict on the site's images. At best the version passes, and waits for a person."""
+    store, champion = registry.store, registry.champion()
+    if reason := gate.disqualification(registry, version):
+        return gate.Verdict("rejected", reason)
+    if unseen.doubts:
+        return gate.Verdict("held", f"It may have learnt from the site's images. {' '.join(unseen.doubts)}")
+    if champion is None:
+        return gate.Verdict("passed", "It meets the floors on the site's images, and the study has no champion.")
+    ours, theirs = (Model(store.folder(f"bundles/{found.digest}")) for found in (version, champion))
+    if champion.digest != version.parent:
+        overlap = find_overlap(find_cohort(store, champion.name, champion.digest), unseen.table, unseen.sketches, store)
+        after = [item for item in after if item.row.path not in overlap.reasons and not overlap.doubts]
+        before = score_rows(theirs, [item.row for item in after], store)
+    verdict = gate.against(champion.reference, gate.contest(ours.manifest, after, theirs.manifest, before), study)
+    return verdict._replace(outcome="passed") if verdict.outcome == "promoted" else verdict
+
+
+def _check_enough(rows: list[Row], manifest: Manifest) -> None:
+    with_cancer, without = (
+        len({row.group for row in rows if (row.label in manifest.cancer) == side}) for side in (True, False)
+    )
+    if min(with_cancer, without) < MIN_GROUPS:
+        raise OncoflowError(
+            f"Recalibration needs {MIN_GROUPS} patients with cancer and as many without, whose images are new to the "
+            f"model and not refused by it. Found {with_cancer} and {without}. Add labelled images."
+        )
+
+
+def _refitted(manifest: Manifest, scored: list[Scored], answers: Answers) -> Manifest:
+    answered = [item for item in scored if item.status != "refused"]
+    logits = np.array([item.logits for item in answered])
+    labels = np.array([manifest.classes.index(item.row.label) for item in answered])
+    is_cancer = np.isin(manifest.classes, manifest.cancer)
+    calibration = holding_sensitivity(
+        fit_calibration(logits, labels), manifest.calibration, logits[is_cancer[labels]], is_cancer, answers.sensitivity
+    )
+    groups, cancer = [item.row.group for item in answered], np.flatnonzero(is_cancer).tolist()
+    thresholds = fit_thresholds(logits, labels, groups, calibration, cancer, answers, manifest.thresholds.novelty)
+    return manifest.model_copy(update={"calibration": calibration, "thresholds": thresholds})
+
+
+def holding_sensitivity(
+    new: Calibration, old: Calibration, logits: np.ndarray, is_cancer: np.ndarray, target: float
+) -> Calibration:
+    """`new`, with its bias for cancer raised until it finds as many cancers as `old` did, or the target's share.
+
+    `logits` are those of the cancers. Where cancer is rare, a fitted bias alone would label many of them otherwise.
+    """
+
+    def shortfall(calibration: Calibration) -> np.ndarray:
+        scaled = logits / calibration.temperature + calibration.bias
+        return scaled[:, ~is_cancer].max(axis=1) - scaled[:, is_cancer].max(axis=1)
+
+    needed = np.sort(shortfall(new)[shortfall(old) < 0])[: math.ceil(target * (len(logits) + 1))]
+    if not needed.size or needed[-1] < 0:
+        return new
+    return new.model_copy(update={"bias": (new.bias + is_cancer * (needed[-1] + 1e-3)).tolist()})
+
+
+def _out_of_fold(manifest: Manifest, scored: list[Scored], study: Study) -> list[Scored]:
+    """Each row's answer under a recalibration that was fitted without its group."""
+    parts = stratify([item.row for item in scored], [1 / _FOLDS] * _FOLDS, study.seed)
+    fitted = [
+        _refitted(manifest, [item for item in scored if parts[item.row.group] != fold], study.answers)
+        for fold in range(_FOLDS)
+    ]
+    after = []
+    for item in scored:
+        own = fitted[parts[item.row.group]]
+        calibrated = probabilities(item.logits, own.calibration)
+        status = "refused" if item.status == "refused" else judge(calibrated, 0, "", own)[0]
+        after.append(replace(item, probabilities=calibrated, status=status))
+    return after

@@ -1,0 +1,89 @@
+"""An application that always answers with a study's champion."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from anyio import to_thread
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from oncoflow.errors import OncoflowError, explained
+from oncoflow.registry import Registry
+from oncoflow.serving.guard import error_reply
+from oncoflow.serving.protocol import Rejection
+from oncoflow.store import Store
+
+_SECONDS_BETWEEN_CHECKS = 0.25
+
+
+@dataclass
+class _Served:
+    digest: str
+    app: ASGIApp
+    resources: ExitStack = field(repr=False)
+    requests: int = 0
+
+
+class Follower:
+    """Looks for a new decision before it answers, at most four times a second, and loads any new champion first.
+
+    Requests that have begun end on the model that they began with.
+    """
+
+    def __init__(self, store: Store, name: str, serve: Callable[[Path], AbstractContextManager[ASGIApp]]) -> None:
+        self._registry, self._serve, self._lock = Registry(store, name), serve, threading.Lock()
+        self._decisions, self._next_check = 0, 0.0
+        self._current: _Served | None = None
+        self._retired: list[_Served] = []
+
+    def __enter__(self) -> Self:
+        self._follow()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for served in filter(None, (*self._retired, self._current)):
+            served.resources.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if time.monotonic() >= self._next_check:
+            await to_thread.run_sync(self._try_to_follow)
+        if (served := self._current) is None:
+            rejection = Rejection(503, "The study's champion cannot be loaded. The server's log says why.")
+            await error_reply(rejection)(scope, receive, send)
+            return
+        served.requests += 1
+        try:
+            await served.app(scope, receive, send)
+        finally:
+            served.requests -= 1
+            for idle in [old for old in self._retired if not old.requests]:
+                self._retired.remove(idle)
+                threading.Thread(target=idle.resources.close).start()
+
+    def _try_to_follow(self) -> None:
+        """While the store is down the model stays, and gives no answer that it cannot record."""
+        with self._lock:
+            try:
+                if time.monotonic() >= self._next_check:
+                    self._follow()
+            except OncoflowError as error:
+                logging.getLogger("oncoflow.serving").error("%s", error)
+            self._next_check = max(self._next_check, time.monotonic() + _SECONDS_BETWEEN_CHECKS)
+
+    def _follow(self) -> None:
+        with explained():
+            if self._current and not self._registry.has_more_decisions(self._decisions):
+                return
+            count, digest = len(self._registry.decisions()), self._registry.find(None).digest
+            if self._current and self._current.digest != digest:
+                self._retired.append(self._current)
+                self._current = None
+            if self._current is None:
+                resources, bundle = ExitStack(), self._registry.store.folder(f"bundles/{digest}")
+                self._current = _Served(digest, resources.enter_context(self._serve(bundle.absolute())), resources)
+            self._decisions = count

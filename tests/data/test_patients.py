@@ -1,0 +1,93 @@
+"""No patient is divided, and no two are merged, however a sheet or a scanner wrote their ids."""
+
+import openpyxl
+import pytest
+
+from oncoflow.data.groups import by_group, form_groups
+from oncoflow.data.ingest import ingest
+from tests.support import dicom, encoded, phantom, study_for, write_files
+
+COUNT = 36
+PICTURES = [phantom(seed)[:48, :48].copy() for seed in range(COUNT)]
+IN_THREES = [{n, n + 1, n + 2} for n in range(0, COUNT, 3)]
+
+
+def label(number):
+    return ("benign", "malignant")[number // 3 % 2]
+
+
+def sheet(heading, cells, labels=label):
+    return "\n".join([f"path,label,{heading}", *(f"{n},{labels(n)},{cells(n)}" for n in range(COUNT))])
+
+
+def ingested(folder, store, files, picture=lambda n: (f"{n:03}.png", encoded(PICTURES[n]))):
+    write_files(folder, dict(map(picture, range(COUNT))) | files)
+    return ingest(study_for(folder), store, keep_files=False).table
+
+
+def groups(table):
+    form_groups(table.rows, [], {})
+    return sorted(({int(row.path[-7:-4]) for row in rows} for rows in by_group(table.rows).values()), key=min)
+
+
+@pytest.mark.parametrize("heading", ["Patient Ref", "Pt. No", "Patienten-ID", "ID du patient", "NHS number", "Akte"])
+def test_ids_under_any_heading(tmp_path, store, heading):
+    table = ingested(
+        tmp_path, store, {"labels.csv": sheet(f"Patient Age,{heading}", lambda n: f"5{n % 2},A-90{n // 3}")}
+    )
+    assert groups(table) == IN_THREES
+    assert bool(table.findings) == (heading == "Akte")
+
+
+def test_a_measure_that_recurs_is_not_an_id(tmp_path, store):
+    assert len(groups(ingested(tmp_path, store, {"labels.csv": sheet("age", lambda n: 40 + n % 15)}))) == COUNT
+
+
+def test_merged_cells(tmp_path, store):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["path", "label", "patient"])
+    for n in range(COUNT):
+        workbook.active.append([n, label(n), f"MRN-{n // 3}"])
+    for n in range(0, COUNT, 3):
+        for column in "BC":
+            workbook.active.merge_cells(f"{column}{n + 2}:{column}{n + 4}")
+    workbook.save(tmp_path / "labels.xlsx")
+    assert groups(ingested(tmp_path, store, {})) == IN_THREES
+
+
+def test_merged_cells_saved_as_csv(tmp_path, store):
+    text = sheet("patient", lambda n: "" if n % 3 else f"MRN-{n}")
+    assert groups(ingested(tmp_path, store, {"labels.csv": text})) == IN_THREES
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+def test_text_is_read_as_it_was_typed(tmp_path, store, encoding):
+    table = ingested(tmp_path, store, {"labels.csv": sheet("site", lambda _: "Besançon").encode(encoding)})
+    assert {row.site for row in table.rows} == {"Besançon"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "patients"),
+    [
+        (lambda n: f"north,{n // 3 + 1:03}" if n < 18 else f"south,{n // 3 - 5}", 12),
+        (lambda n: f"north,{n // 3 + 1}" if n < 15 else f"south,{n // 3 - 4}", 12),
+        (lambda n: f"{('north', 'south')[n % 2]},{n // 3 + 1}", 12),
+        (lambda n: f"{('north', 'south')[n // 18]},MRN-77{n // 3 % 6}", 6),
+        (lambda n: f"{('left breast', 'right breast')[n >= 15]},{n // 3 % 5 + 1}", 5),
+    ],
+    ids=["zeros", "each counts from 1", "all attend both", "record numbers", "parts of the body"],
+)
+def test_one_id_at_two_sites(tmp_path, store, cells, patients):
+    assert len(groups(ingested(tmp_path, store, {"labels.csv": sheet("site,patient", cells)}))) == patients
+
+
+@pytest.mark.parametrize("has_sheet", [True, False])
+def test_an_anonymisers_constant_id_joins_nobody(tmp_path, store, has_sheet):
+    def picture(n):
+        exam = "1.2.3" if has_sheet else f"1.2.{n // 3}"
+        return f"{label(n)}/{n:03}.dcm", dicom(PICTURES[n], PatientID="ANON0001", StudyInstanceUID=exam)
+
+    files = {"labels.csv": sheet("patient", lambda n: f"MRN-{n // 3}")} if has_sheet else {}
+    table = ingested(tmp_path, store, files, picture)
+    assert groups(table) == IN_THREES
+    assert "cover too many people" in table.findings[0]
