@@ -17,7 +17,9 @@ def measure(setting):
         yield row(f"`predict`, {count:,} file(s)", ours("predict", "busi", *files), theirs("predict", *files), target)
     for count in (1, 100):
         files = setting.images(count)
-        yield row(f"`explain`, {count} file(s)", ours("explain", "busi", *files, "--out", out), theirs(out, *files))
+        yield row(
+            f"`explain`, {count} file(s)", ours("explain", "busi", *files, "--out", out), theirs(f"{out}-peer", *files)
+        )
     for method in ("shap", "lime"):
         yield row(f"`explain --method {method}`", ours("explain", "busi", files[0], "--method", method, "--out", out))
     yield row(

@@ -1,6 +1,6 @@
 """The real coverage of the sensitivity threshold, for each model family.
 
-    python -m benchmarks.quality.threshold BUSI SCRATCH [--draws N]
+    python -m benchmarks.quality.threshold BUSI SCRATCH [--draws N] [--family NAME]
 
 Each draw trains on a random part of BUSI's groups and sets the threshold from the folds, as a run does. It then counts
 the other groups' cancers that the mean of those folds' models would rule out.
@@ -52,6 +52,7 @@ def main() -> None:
     parser.add_argument("busi")
     parser.add_argument("scratch", type=Path)
     parser.add_argument("--draws", type=int, default=30)
+    parser.add_argument("--family", choices=CANDIDATES)
     arguments = parser.parse_args()
     fields = {"name": "coverage", "classes": ["benign", "malignant", "normal"], "cancer": ["malignant"]}
     fields |= {"preprocess": {"size": 96, "grey": True}, "candidates": CANDIDATES}
@@ -62,6 +63,8 @@ def main() -> None:
     rows = [plan.table.rows[index] for index in data.rows]
     groups = np.array([row.group for row in rows])
     for name, recipe in study.recipes.items():
+        if arguments.family not in (None, name):
+            continue
         family = family_of(recipe, data)
         for share in (0.15, 0.6):
             coverage = []

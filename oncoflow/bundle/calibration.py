@@ -67,7 +67,7 @@ def rule_out_threshold(scores: np.ndarray, groups: np.ndarray, sensitivity: floa
 
     It is the hierarchical conformal quantile (Lee, Barber and Willett, 2023), in which each group weighs the same.
     Where groups are too few for that quantile, it is a normal prediction bound on the log-odds, if that is lower
-    than every score.
+    than every score. That bound allows only half the misses, since real log-odds have a heavier lower tail.
     """
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     count, order = len(sizes), np.argsort(scores)
@@ -80,7 +80,7 @@ def rule_out_threshold(scores: np.ndarray, groups: np.ndarray, sensitivity: floa
     log_odds, weights = logit(scores.clip(1e-12, 1 - 1e-12)), 1 / sizes[group]
     mean = np.average(log_odds, weights=weights)
     variance = np.average((log_odds - mean) ** 2, weights=weights) * (count + 1) / (count - 1)
-    return float(min(scores.min(), expit(mean - stdtrit(count - 1, sensitivity) * math.sqrt(variance))))
+    return float(min(scores.min(), expit(mean - stdtrit(count - 1, (1 + sensitivity) / 2) * math.sqrt(variance))))
 
 
 def reference_of(

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from oncoflow.data.labels import find_column
+from oncoflow.data.pseudonyms import canonical_id
 from oncoflow.data.sheets import read_table
 from oncoflow.data.table import Table
 from oncoflow.data.tree import Finder
@@ -27,7 +28,8 @@ def read_folds(path: Path, table: Table) -> dict[str, str]:
         written, fold = (row[index] if index < len(row) else "" for index in columns(sheet.header) if index is not None)
         if not written:
             continue
-        matches, fold = finder.files(written), plain(fold).replace(" ", "-")
+        is_given = canonical_id(fold)  # Neither `n/a` nor a spreadsheet's error is a fold.
+        matches, fold = finder.files(written), plain(fold).replace(" ", "-") if is_given else ""
         if len(matches) != 1:
             raise OncoflowError(f"Row {number} of --folds fits {len(matches)} images, not one. Correct its path.")
         if not fold or folds.setdefault(matches[0], fold) != fold:

@@ -11,8 +11,8 @@ KEY_VARIABLE = "ONCOFLOW_PSEUDONYM_KEY"
 
 # What anonymisers and typists put where there is no id. Taken as one, it would make everyone one patient.
 _PLACEHOLDERS = frozenset(
-    {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "not available", "anon", "anonymous",
-     "anonymized", "anonymised", "removed"}
+    {"", "-", "?", "na", "n/a", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "nan", "none", "null", "unknown",
+     "not available", "anon", "anonymous", "anonymized", "anonymised", "removed"}
 )  # fmt: skip
 
 

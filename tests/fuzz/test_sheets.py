@@ -52,7 +52,7 @@ def folder(tmp_path_factory):
 
 def check(path):
     with suppress(OncoflowError):
-        assert all(entry.path for entry in read_entries(path, Sheet(), CLASSES) or [])
+        assert all(entry.row > 1 for entry in read_entries(path, Sheet(), CLASSES) or [])
     with suppress(OncoflowError):
         table = SimpleNamespace(rows=[SimpleNamespace(path=row[0]) for row in ROWS[1:]])
         assert read_folds(path, table).keys() == {"a/1.png", "a/2.png"}
