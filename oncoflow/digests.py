@@ -36,11 +36,12 @@ def folder_digests(folder: Path) -> dict[str, str]:
 def code_digest(*patterns: str) -> str:
     """A digest of the library's source files (all, or those that match) and of what they build on."""
     root = Path(str(resources.files("oncoflow")))
-    files = {
-        path.relative_to(root).as_posix(): file_digest(path)
-        for pattern in patterns or ("**/*.py", "reports/templates/*")
-        for path in root.glob(pattern)
-    }
+    files = {}
+    for pattern in patterns or ("**/*.py", "reports/templates/*"):
+        # After a file is moved, a stale pattern would stop its edits from invalidating any cache.
+        if not (paths := list(root.glob(pattern))):
+            raise ValueError(f"No source file matches {pattern!r}.")
+        files |= {path.relative_to(root).as_posix(): file_digest(path) for path in paths}
     return digest(files, [_version(name) for name in _LIBRARIES])
 
 
