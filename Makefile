@@ -8,7 +8,7 @@ ENGINE ?= $(shell command -v podman || echo docker)
 BASE ?= python:3.11-slim-bookworm
 TRAINING_BASE ?= $(BASE)
 PREFIX = $(or $(ONCOFLOW_REGISTRY:/=),localhost/oncoflow)
-TAG = $(shell $(PYTHON) -m oncoflow.cluster.images)
+TAG = $(shell $(PYTHON) -m oncoflow.code_version)
 BUILD = $(ENGINE) build $(BUILD_OPTIONS) --build-arg PIP_OPTIONS="$(PIP_OPTIONS)"
 
 .PHONY: install demo test fuzz bench soak lint tools package wheels images policies deploy test-live clean
@@ -43,12 +43,13 @@ tools:
 		micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --channel conda-forge \
 			minio-server etcd kubernetes-server kubernetes-client prometheus; fi
 
-# mypy does not follow setuptools' package-dir, so it reads a tree of links with the installed layout.
+# mypy and import-linter do not follow setuptools' package-dir, so they read a tree of links with the installed layout.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed/oncoflow
 	ln -s $(CURDIR)/oncoflow/* $(CURDIR)/components $(CURDIR)/pipelines $(CURDIR)/serving build/typed/oncoflow
+	cd build/typed && $(abspath $(BIN))/lint-imports ../../pyproject.toml --no-cache
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p oncoflow
 
 package: install
@@ -72,10 +73,10 @@ endif
 
 # The bucket policies of the steps and of the served pods, for ONCOFLOW_STORE.
 policies: install
-	@$(BIN)/python -m oncoflow.cluster.policies manifests build/policies
+	@$(BIN)/python -m oncoflow.backends.kubeflow.policies manifests build/policies
 
 deploy: install
-	$(TOOLS) $(BIN)/python -m oncoflow.cluster.install manifests "$(CONTEXT)" "$(or $(OVERLAY),standalone)" "$(PROFILE)"
+	$(TOOLS) $(BIN)/python -m oncoflow.backends.kubeflow.install manifests "$(CONTEXT)" "$(or $(OVERLAY),standalone)" "$(PROFILE)"
 
 # Checks a real install. The kubeconfig must be named on the command line: one in the environment does not count.
 test-live: install

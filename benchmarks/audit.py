@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import row, timed
-from oncoflow.data.phantoms import draw_phantom
+from oncoflow.data.sources.phantoms import draw_phantom
 from oncoflow.parallel import thread_map
 
 LABELS = ("benign", "malignant", "normal")

@@ -25,17 +25,18 @@ def measure(setting):
 def second_epoch(backbone, scratch):
     import numpy as np
 
-    from oncoflow.data.prepared import Prepared
-    from oncoflow.models.family import Task, family_of
+    from oncoflow.data.dataset.preprocessing import Prepared
     from oncoflow.steps import data
     from oncoflow.store import open_store
     from oncoflow.study.load import load_study
+    from oncoflow.training.families.factory import create_family
+    from oncoflow.training.tasks import Task
 
     recipe = f"candidates.timed={{family: fine-tune, backbone: {backbone}, epochs: 2}}"
-    study = load_study("demo", changes=["preprocess.size=224", "oversample.method=none", recipe])
+    study = load_study("demo", overrides=["preprocess.size=224", "oversample.method=none", recipe])
     store, ends = open_store(str(scratch)), []
     plan = data.audit_and_split(study, store, "run", data.ingest(study, store, "run", "", ""))
-    family = family_of(study.recipes["timed"], Prepared(store, data.preprocess(study, store, plan.key).key))
+    family = create_family(study.recipes["timed"], Prepared(store, data.preprocess(study, store, plan.key).key))
     rows = np.arange(IMAGES + 2)
     family.fit(Task(rows[2:], rows[:2], study.oversample, 0, report=lambda _: ends.append(time.perf_counter())))
     return ends[1] - ends[0]

@@ -8,8 +8,8 @@ import shutil
 import tempfile
 
 from benchmarks.harness import row, timed
-from oncoflow.bundle.answers import Prediction
-from oncoflow.records.predictions import Caller, PredictionLog
+from oncoflow.audit.predictions import Caller, PredictionLog
+from oncoflow.bundle.prediction import Prediction
 from oncoflow.registry import find_version
 from oncoflow.store import open_store
 

@@ -10,9 +10,9 @@ from functools import partial
 from benchmarks.harness import Cost, each_seconds, median_seconds, row
 from benchmarks.peers.eager import Eager, opened
 from benchmarks.servers import request_for, served
-from oncoflow.bundle.model import Model
+from oncoflow.bundle.model import BundleModel
+from oncoflow.explain.explainable import ExplainableModel
 from oncoflow.explain.gradcam import gradcam
-from oncoflow.explain.subject import Subject
 
 CLIENTS = 8
 TARGETS = {"ready": "5 s", "one image": "3 times", "clients": "3 times", "Grad-CAM": "3 times"}
@@ -43,8 +43,8 @@ def measure(setting):
 
 def gradcam_alone(setting):
     """From decoded pixels to the map, with no file or request around it."""
-    model, eager = Model(setting.model), Eager(setting.model)
-    subject, pictures = Subject.of(model), [opened(path.read_bytes()) for path in setting.images(40)]
+    model, eager = BundleModel(setting.model), Eager(setting.model)
+    subject, pictures = ExplainableModel.of(model), [opened(path.read_bytes()) for path in setting.images(40)]
 
     def ours(pixels):
         case = model.assess(pixels)

@@ -12,18 +12,18 @@ import shap
 
 from benchmarks.harness import Cost, row
 from benchmarks.peers.eager import Eager
-from oncoflow.bundle.model import Model
+from oncoflow.bundle.model import BundleModel
 from oncoflow.explain import measures
+from oncoflow.explain.explainable import ExplainableModel, blurred
 from oncoflow.explain.shapley import shapley
-from oncoflow.explain.subject import Subject, blurred
 from oncoflow.images.decode import decode
 
 IMAGES = 3
 
 
 def measure(setting):
-    model, eager = Model(setting.model), Eager(setting.model)
-    subject = Subject.of(model)
+    model, eager = BundleModel(setting.model), Eager(setting.model)
+    subject = ExplainableModel.of(model)
 
     def ours(case, target):
         return shapley(subject, case, target)
@@ -37,7 +37,7 @@ def measure(setting):
         target, start = int(case.probabilities.argmax()), time.perf_counter()
         values = method(case, target).astype(np.float32)
         seconds = time.perf_counter() - start
-        curves = measures.deletion_and_insertion(case.image, values, lambda image: model.chances(image)[target])
+        curves = measures.deletion_and_insertion(case.image, values, lambda image: model.probabilities(image)[target])
         return seconds, *map(measures.area, curves)
 
     with (setting.model.parent / "predictions.csv").open(newline="") as file:

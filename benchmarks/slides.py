@@ -15,7 +15,7 @@ from benchmarks.harness import Cost, row, timed
 from benchmarks.peers.eager import Eager
 from oncoflow.slides.case import scale_of
 from oncoflow.slides.formats import open_slides
-from oncoflow.slides.survey import Survey
+from oncoflow.slides.scan import SlideScan
 
 SIDE, CELLS = 50_000, 25
 QUICK = ("data.partial=true", "tuning.trials=0", "explanations.methods=[]")
@@ -42,7 +42,7 @@ def plain(model, path, boxes):
             side = round((right - left) / slide.level_downsamples[level])
             region = slide.read_region((left, top), level, (side, side)).convert("RGB")
             batch.append(np.asarray(region.resize((size, size), Image.Resampling.BILINEAR)))
-        calls.append(model.chances(np.stack(batch)))
+        calls.append(model.probabilities(np.stack(batch)))
     return time.perf_counter() - start
 
 
@@ -55,6 +55,6 @@ def measure(setting):
     cost = timed("oncoflow", "slide", folder / "out/model", path, *places)
     with open_slides(path) as (slide,):
         manifest = (eager := Eager(folder / "out/model")).manifest
-        survey = Survey(slide, scale_of(manifest, None), lambda tile: ("refused", None))
+        survey = SlideScan(slide, scale_of(manifest, None), lambda tile: ("refused", None))
     theirs = Cost(plain(eager, path, [tile.box for tile in survey.tiles]))
     yield row(f"`slide`, {SIDE:,} pixels across, {len(survey.tiles)} tiles of tissue", cost, theirs, "2 times")

@@ -17,9 +17,9 @@ from functools import partial
 
 from benchmarks.harness import timed
 from benchmarks.servers import request_for, served
-from oncoflow.bundle.model import Model
+from oncoflow.audit.predictions import newest_first
+from oncoflow.bundle.model import BundleModel
 from oncoflow.images.decode import decode
-from oncoflow.records.predictions import newest_first
 from oncoflow.store import open_store
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", 600))
@@ -28,8 +28,8 @@ MAX_GROWTH = 0.1
 
 
 def measure(setting):
-    paths, model, rng = setting.images(IMAGES), Model(setting.model), random.Random(0)
-    expected = [model.answer(model.assess(decode(path.read_bytes()).pixels)).probabilities for path in paths]
+    paths, model, rng = setting.images(IMAGES), BundleModel(setting.model), random.Random(0)
+    expected = [model.prediction(model.assess(decode(path.read_bytes()).pixels)).probabilities for path in paths]
     singles = [request_for(path) for path in paths]
     bad = [
         b"",

@@ -8,11 +8,12 @@ from oncoflow.components.base import component
 @component
 def ingest(study: str, store: str, mode: str, folds: str) -> str:
     """Read the data. Never cached: its one string holds the digests of data, weights and code."""
-    from oncoflow.components.runtime import all_code, running
+    from oncoflow.artifacts.mode import Mode
+    from oncoflow.components.runtime import pipeline_code_digest, step_context
     from oncoflow.steps import data
 
-    with running("Ingest", locals()) as step:
-        return data.ingest(step.study, step.store, mode, folds, all_code())
+    with step_context("Ingest", locals()) as step:
+        return data.ingest(step.study, step.store, step.backend, Mode(mode), folds, pipeline_code_digest())
 
 
 @component
@@ -20,31 +21,32 @@ def audit_and_split(
     study: str, store: str, mode: str, inputs: str, split: Output[Dataset], data_report: Output[HTML]
 ) -> list:
     """Group near copies and patients, split, and report. Returns the names of the training jobs."""
-    from oncoflow.components.runtime import emit, running
+    from oncoflow.artifacts.mode import Mode
+    from oncoflow.components.runtime import step_context, write_result
     from oncoflow.steps import data
 
-    with running("Audit and split", locals()) as step:
-        result = data.audit_and_split(step.study, step.store, mode, inputs)
-        emit(split, result)
+    with step_context("Audit and split", locals()) as step:
+        result = data.audit_and_split(step.study, step.store, Mode(mode), inputs)
+        write_result(split, result)
         step.show(data_report, result)
-        return data.job_names(step.study, data.load_plan(step.store, result.key))
+        return data.job_names(step.study, step.backend, data.load_plan(step.store, result.key))
 
 
 @component
 def preprocess(store: str, split: Input[Dataset], prepared: Output[Dataset]) -> None:
     """Resize the images that models may learn from."""
-    from oncoflow.components.runtime import emit, key, running
+    from oncoflow.components.runtime import step_context, store_key, write_result
     from oncoflow.steps import data
 
-    with running("Preprocess", locals()) as step:
-        emit(prepared, data.preprocess(step.study, step.store, key(split)))
+    with step_context("Preprocess", locals()) as step:
+        write_result(prepared, data.preprocess(step.study, step.store, store_key(split)))
 
 
 @component
 def oversample(store: str, name: str, split: Input[Dataset], prepared: Input[Dataset], job: Output[Artifact]) -> None:
     """Plan one candidate's oversampling."""
-    from oncoflow.components.runtime import emit, key, running
+    from oncoflow.components.runtime import step_context, store_key, write_result
     from oncoflow.steps import data
 
-    with running(f"Oversample {name}", locals()) as step:
-        emit(job, data.oversample(step.study, step.store, key(split), key(prepared), name))
+    with step_context(f"Oversample {name}", locals()) as step:
+        write_result(job, data.oversample(step.study, step.store, store_key(split), store_key(prepared), name))

@@ -7,9 +7,9 @@ from typing import Any
 
 from kfp import dsl
 
-from oncoflow import runs
-from oncoflow.cluster.images import tag
-from oncoflow.records.lineage import Made, Source, StepRecord
+from oncoflow.audit import runs
+from oncoflow.audit.lineage import StepInput, StepOutput, StepRecord
+from oncoflow.code_version import code_version
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
@@ -38,21 +38,25 @@ def record_lineage(
     for name, artifact in artifacts(arguments):
         if _STAMP in artifact.metadata:
             step, _, output = artifact.metadata[_STAMP].partition("#")
-            inputs.append(Source(name=name, step=step, output=output))
+            inputs.append(StepInput(name=name, step=step, output=output))
         else:
             outputs[name] = artifact
     if not outputs:
         return
     image = study.cluster.images.components if study.cluster else None
-    common: dict[str, Any] = {"seed": study.seed, "code_version": tag(), "image": image or "none (a local run)"}
+    common: dict[str, Any] = {
+        "seed": study.seed,
+        "code_version": code_version(),
+        "image": image or "none (a local run)",
+    }
     address = StepRecord(
         title=title,
-        run=runs.current(),
+        run=runs.current_run(),
         started=started,
         seconds=(datetime.now(UTC) - started).total_seconds(),
         inputs=inputs,
         outputs={
-            name: Made(type=type(artifact).__name__, facts=_facts(artifact)) for name, artifact in outputs.items()
+            name: StepOutput(type=type(artifact).__name__, facts=_facts(artifact)) for name, artifact in outputs.items()
         },
         **common,
     ).put(store)

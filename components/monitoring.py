@@ -10,14 +10,14 @@ def monitor(study: str, store: str, drift: Output[Metrics], report: Output[HTML]
     """Compare the champion's recent traffic with its reference."""
     from pathlib import Path
 
-    from oncoflow import runs
+    from oncoflow.audit import runs
     from oncoflow.components.lineage import step_of
-    from oncoflow.components.runtime import running
+    from oncoflow.components.runtime import step_context
     from oncoflow.steps import monitor
 
-    with running("Monitor", locals()) as step:
+    with step_context("Monitor", locals()) as step:
         found = monitor.monitor(step.study.name, step.store, step.study.monitor)
         drift.metadata.update({name: check.change for name, check in found.checks.items()})
         drift.metadata.update(images=found.images, alerts=len(found.alerts), digest=found.digest)
         Path(report.path).write_text(monitor.page(found), encoding="utf-8")
-    runs.record_outcome(step.store, runs.Outcome(study=step.study.name, lineage=step_of(report)))
+    runs.record_outcome(step.store, runs.RunOutcome(study=step.study.name, lineage=step_of(report)))

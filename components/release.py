@@ -17,14 +17,14 @@ def evaluate(
     report: Output[HTML],
 ) -> None:
     """Score the winner on held-out groups."""
-    from oncoflow.components.runtime import emit, key, running
-    from oncoflow.components.viewers import show_figures, show_roc
+    from oncoflow.components.runtime import step_context, store_key, write_result
+    from oncoflow.components.viewers import show_metrics, show_roc
     from oncoflow.steps.evaluation import evaluate
 
-    with running("Evaluate", locals()) as step:
-        result = evaluate(step.study, step.store, key(split), key(winner))
-        emit(evaluation, result)
-        show_figures(step.store.folder(result.key), metrics, confusion_matrix)
+    with step_context("Evaluate", locals()) as step:
+        result = evaluate(step.study, step.store, store_key(split), store_key(winner))
+        write_result(evaluation, result)
+        show_metrics(step.store.folder(result.key), metrics, confusion_matrix)
         show_roc(step.store.folder(result.key), step.study.cancer, roc_for_cancer)
         step.show(report, result)
 
@@ -32,23 +32,23 @@ def evaluate(
 @component
 def roc_of_class(store: str, index: int, evaluation: Input[Artifact], roc: Output[ClassificationMetrics]) -> None:
     """Draw one class against the rest. An artifact can hold only one curve."""
-    from oncoflow.components.runtime import key, running
+    from oncoflow.components.runtime import step_context, store_key
     from oncoflow.components.viewers import show_roc
 
-    with running(f"ROC of class {int(index) + 1}", locals()) as step:
-        show_roc(step.store.folder(key(evaluation)), [step.study.classes[int(index)]], roc)
+    with step_context(f"ROC of class {int(index) + 1}", locals()) as step:
+        show_roc(step.store.folder(store_key(evaluation)), [step.study.classes[int(index)]], roc)
 
 
 @component
 def record_results(store: str, split: Input[Dataset], evaluation: Input[Artifact]) -> None:
     """Say where the results lie, for a run that ends with its evaluation."""
-    from oncoflow import runs
+    from oncoflow.audit import runs
     from oncoflow.components.lineage import step_of
-    from oncoflow.components.runtime import key, running
+    from oncoflow.components.runtime import step_context, store_key
 
-    with running("Record results", locals()) as step:
-        outcome = runs.Outcome(
-            study=step.study.name, lineage=step_of(evaluation), plan=key(split), evaluation=key(evaluation)
+    with step_context("Record results", locals()) as step:
+        outcome = runs.RunOutcome(
+            study=step.study.name, lineage=step_of(evaluation), plan=store_key(split), evaluation=store_key(evaluation)
         )
         runs.record_outcome(step.store, outcome)
 
@@ -57,13 +57,13 @@ def record_results(store: str, split: Input[Dataset], evaluation: Input[Artifact
 def register(store: str, winner: Input[Model], evaluation: Input[Artifact], version: Output[Model]) -> None:
     """Give the winner a version."""
     from oncoflow.components.lineage import step_of
-    from oncoflow.components.runtime import emit, key, running
-    from oncoflow.steps import Result, release
+    from oncoflow.components.runtime import step_context, store_key, write_result
+    from oncoflow.steps import StepResult, release
 
-    with running("Register", locals()) as step:
-        found = release.register(step.study, step.store, key(winner), key(evaluation), step_of(evaluation))
-        facts = {"version": found.reference, "digest": found.digest, **release.publish(step.study, step.store)}
-        emit(version, Result(f"bundles/{found.digest}", dict(facts)))
+    with step_context("Register", locals()) as step:
+        found = release.register(step.study, step.store, store_key(winner), store_key(evaluation), step_of(evaluation))
+        facts = {"version": found.reference, "digest": found.digest, **step.backend.deployer().publish()}
+        write_result(version, StepResult(f"bundles/{found.digest}", dict(facts)))
 
 
 @component
@@ -75,33 +75,43 @@ def gate(
     verdict: Output[Artifact],
 ) -> None:
     """Decide whether the version should become champion."""
-    from oncoflow.components.runtime import emit_decision, key, running
+    from oncoflow.components.runtime import step_context, store_key, write_decision
     from oncoflow.steps.gate import gate
 
-    verdict.metadata.update(plan=key(split), evaluation=key(evaluation))
-    with running("Gate", locals()) as step:
-        emit_decision(verdict, gate(step.study, step.store, version.metadata["digest"], key(split), key(evaluation)))
+    verdict.metadata.update(plan=store_key(split), evaluation=store_key(evaluation))
+    with step_context("Gate", locals()) as step:
+        write_decision(
+            verdict,
+            gate(
+                step.study,
+                step.store,
+                step.backend.deployer(),
+                version.metadata["digest"],
+                store_key(split),
+                store_key(evaluation),
+            ),
+        )
 
 
 @component
 def approve(study: str, store: str, decision: str, verdict: Output[Artifact]) -> None:
     """Take a person's decision."""
-    from oncoflow import runs
-    from oncoflow.components.runtime import emit_decision, running
+    from oncoflow.audit import runs
+    from oncoflow.components.runtime import step_context, write_decision
     from oncoflow.registry import Decision
 
-    with running("Approve", locals()):
-        emit_decision(verdict, Decision.model_validate_json(decision).model_copy(update={"run": runs.current()}))
+    with step_context("Approve", locals()):
+        write_decision(verdict, Decision.model_validate_json(decision).model_copy(update={"run": runs.current_run()}))
 
 
 @component
 def stage_and_verify(store: str, verdict: Input[Artifact], staging: Output[Artifact]) -> None:
     """Check the version's predictions and explanations on a server of its own."""
-    from oncoflow.components.runtime import decision_in, emit, running
+    from oncoflow.components.runtime import read_decision, step_context, write_result
     from oncoflow.steps import release
 
-    with running("Stage and verify", locals()) as step:
-        emit(staging, release.stage(step.study, step.store, decision_in(verdict)))
+    with step_context("Stage and verify", locals()) as step:
+        write_result(staging, release.stage(step.study, step.store, step.backend.deployer(), read_decision(verdict)))
 
 
 @component
@@ -116,18 +126,18 @@ def promote(
     """Record the decision and serve the champion. The card and the lineage then tell the version's whole story."""
     from pathlib import Path
 
-    from oncoflow import runs
+    from oncoflow.audit import runs
     from oncoflow.components.lineage import step_of
-    from oncoflow.components.runtime import decision_in, emit_decision, running
+    from oncoflow.components.runtime import read_decision, step_context, write_decision
     from oncoflow.registry import Registry
     from oncoflow.reports import card
     from oncoflow.reports.lineage import lineage_page
     from oncoflow.steps import release
 
-    with running("Promote", locals()) as step:
-        decision = release.promote(step.study, step.store, decision_in(verdict))
-        deployment.metadata.update(release.live_facts(step.study, step.store) | release.publish(step.study, step.store))
-        emit_decision(deployment, decision)
+    with step_context("Promote", locals()) as step:
+        decision = step.backend.deployer().deploy(read_decision(verdict))
+        deployment.metadata.update(release.live_facts(step.study, step.store) | step.backend.deployer().publish())
+        write_decision(deployment, decision)
         version = Registry(step.store, step.study.name).find(decision.digest)
         Path(model_card.path).write_text(card.model_card(step.store, version, shared=True), encoding="utf-8")
     keys = {name: verdict.metadata.get(name) for name in ("plan", "evaluation")}
@@ -135,5 +145,5 @@ def promote(
     ends = [step_of(deployment)] if keys["plan"] else [version.lineage, step_of(deployment)]
     Path(lineage.path).write_text(lineage_page(step.store, version.reference, *filter(None, ends)), encoding="utf-8")
     runs.record_outcome(
-        step.store, runs.Outcome(study=step.study.name, lineage=step_of(deployment), decision=decision, **keys)
+        step.store, runs.RunOutcome(study=step.study.name, lineage=step_of(deployment), decision=decision, **keys)
     )

@@ -14,14 +14,17 @@ from typing import Any
 
 from kfp import dsl
 
-from oncoflow import progress, runs
-from oncoflow.cluster.environment import adopt_pod_settings, pod_namespace
+from oncoflow import progress
+from oncoflow.artifacts.names import SHARED_REPORT
+from oncoflow.audit import runs
+from oncoflow.backends.base import Backend
+from oncoflow.backends.kubeflow.environment import adopt_pod_settings, pod_namespace
+from oncoflow.backends.select import select_backend
 from oncoflow.components.lineage import STUDY, artifacts, record_lineage
 from oncoflow.digests import code_digest, digest, file_digest
-from oncoflow.errors import OncoflowError, Unavailable, explained
+from oncoflow.errors import OncoflowError, Unavailable, user_errors
 from oncoflow.registry import Decision
-from oncoflow.reports.tables import SHARED_REPORT
-from oncoflow.steps import Result
+from oncoflow.steps import StepResult
 from oncoflow.store import Store, open_store
 from oncoflow.study.schema import Study
 
@@ -37,7 +40,7 @@ _SECONDS_BETWEEN_LOG_LINES = 15
 
 
 @dataclasses.dataclass(frozen=True)
-class Step:
+class StepContext:
     """A running step's store, and its run's study."""
 
     store: Store
@@ -63,13 +66,18 @@ class Step:
             raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
         return Study.model_validate_json(text)
 
-    def show(self, artifact: dsl.Artifact, result: Result) -> None:
+    @cached_property
+    def backend(self) -> Backend:
+        """The back end on which this step runs."""
+        return select_backend(self.study, self.store)
+
+    def show(self, artifact: dsl.Artifact, result: StepResult) -> None:
         """Fill an HTML artifact with the form of a step's report that is safe for the Kubeflow UI."""
         Path(artifact.path).write_bytes((self.store.folder(result.key) / SHARED_REPORT).read_bytes())
 
 
 @contextmanager
-def running(title: str, arguments: Mapping[str, Any]) -> Iterator[Step]:
+def step_context(title: str, arguments: Mapping[str, Any]) -> Iterator[StepContext]:
     """Run a step with its progress reported, and any failure that the user can fix told in one message.
 
     `arguments` are the component's own. Its artifacts, in and out, become a record of lineage.
@@ -86,11 +94,11 @@ def running(title: str, arguments: Mapping[str, Any]) -> Iterator[Step]:
     _send(started=title)
     opened = None
     try:
-        with progress.listening(tell), explained():
+        with progress.listening(tell), user_errors():
             adopt_pod_settings()
             opened = open_store(arguments["store"])
             _announce(opened, f"{title}: started")
-            yield (step := Step(opened, arguments))
+            yield (step := StepContext(opened, arguments))
             if any(artifacts(arguments)):
                 record_lineage(title, started, step.study, step.study_key, opened, arguments)
             _announce(opened, f"{title}: done in {(datetime.now(UTC) - started).total_seconds():.0f} s")
@@ -121,13 +129,13 @@ def _retry(error: Unavailable) -> None:
         os.execve(sys.executable, sys.orig_argv, os.environ | {RETRIES_VARIABLE: str(retries - 1)})
 
 
-def emit(artifact: dsl.Artifact, result: Result) -> None:
+def write_result(artifact: dsl.Artifact, result: StepResult) -> None:
     """Describe a step's result in an artifact. The data itself stays in the store, where the UI cannot preview it."""
     artifact.metadata.update(result.facts, key=result.key)
     Path(artifact.path).write_text(json.dumps(artifact.metadata, indent=1), encoding="utf-8")
 
 
-def emit_decision(artifact: dsl.Artifact, decision: Decision) -> None:
+def write_decision(artifact: dsl.Artifact, decision: Decision) -> None:
     """Put a decision in an artifact."""
     shown = {name: getattr(decision, name) for name in ("outcome", "version", "by")} | artifact.metadata
     artifact.metadata = shown | decision.model_dump(include={"reason", "digest"})
@@ -136,17 +144,17 @@ def emit_decision(artifact: dsl.Artifact, decision: Decision) -> None:
     Path(artifact.path).write_text(text, encoding="utf-8")
 
 
-def decision_in(artifact: dsl.Artifact) -> Decision:
+def read_decision(artifact: dsl.Artifact) -> Decision:
     """The decision in an artifact."""
     return Decision.model_validate_json(Path(artifact.path).read_bytes())
 
 
-def key(artifact: dsl.Artifact) -> str:
+def store_key(artifact: dsl.Artifact) -> str:
     """Where an input artifact's data lies in the store."""
     return str(artifact.metadata["key"])
 
 
-def all_code() -> str:
+def pipeline_code_digest() -> str:
     """A digest of the library and of the components."""
     return digest(code_digest(), [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
 

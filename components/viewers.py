@@ -5,27 +5,39 @@ from pathlib import Path
 import numpy as np
 from kfp import dsl
 
-from oncoflow.evaluation.metrics import HEADLINES
-from oncoflow.reports.tables import read_metrics, read_outcomes
+from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.evaluation.metrics import HEADLINE_METRICS
+from oncoflow.evaluation.results import read_predictions
 
-_SCALARS = (*HEADLINES, "kappa", "calibration_error", "ok", "refused", "cancers_missed_as_ok", "images", "groups")
+_SCALARS = (
+    *HEADLINE_METRICS,
+    "kappa",
+    "calibration_error",
+    "ok",
+    "refused",
+    "cancers_missed_as_ok",
+    "images",
+    "groups",
+)
 _ROC_POINTS = 200
 
 
-def show_figures(evaluation: Path, metrics: dsl.Metrics, confusion: dsl.ClassificationMetrics) -> None:
+def show_metrics(evaluation: Path, metrics: dsl.Metrics, confusion: dsl.ClassificationMetrics) -> None:
     """The scalars, with the headlines' intervals, and the confusion matrix."""
-    found = read_metrics(evaluation)
+    found = read_evaluation(evaluation)
     for name in _SCALARS:
         if found[name] is not None:
             metrics.log_metric(name, found[name])
-            for end, value in zip(("low", "high"), found["intervals"][name] if name in HEADLINES else (), strict=False):
+            for end, value in zip(
+                ("low", "high"), found.intervals[name] if name in HEADLINE_METRICS else (), strict=False
+            ):
                 metrics.log_metric(f"{name}_{end}", value)
-    confusion.log_confusion_matrix(found["classes"], found["confusion"])
+    confusion.log_confusion_matrix(found.classes, found.confusion)
 
 
 def show_roc(evaluation: Path, classes: list[str], roc: dsl.ClassificationMetrics) -> None:
     """The ROC curve of some classes against the rest, if the held-out images hold both."""
-    outcomes, _ = read_outcomes(evaluation)
+    outcomes, _ = read_predictions(evaluation)
     chosen = np.isin(outcomes.classes, classes)
     scores, positive = outcomes.probabilities[:, chosen].sum(axis=1), chosen[outcomes.labels]
     roc.metadata.update(positive=", ".join(classes), display_name=f"{' or '.join(classes)} against the rest")

@@ -10,8 +10,9 @@ from pydantic_core import to_jsonable_python
 
 # A new release of any of these can change what a step computes.
 _LIBRARIES = (
-    "captum", "imbalanced-learn", "numpy", "opencv-python-headless", "openvino", "optuna", "pillow", "pydicom",
-    "scikit-image", "scikit-learn", "scipy", "shap", "timm", "torch", "torchvision", "xgboost", "xgboost-cpu",
+    "captum", "imbalanced-learn", "lightning-fabric", "numpy", "opencv-python-headless", "openvino", "optuna", "pillow",
+    "pydicom", "scikit-image", "scikit-learn", "scipy", "shap", "timm", "torch", "torchvision", "xgboost",
+    "xgboost-cpu",
 )  # fmt: skip
 
 
@@ -36,7 +37,7 @@ def folder_digests(folder: Path) -> dict[str, str]:
 def code_digest(*patterns: str) -> str:
     """A digest of the library's source files (all, or those that match) and of what they build on."""
     root = Path(str(resources.files("oncoflow")))
-    files = {}
+    files: dict[str, str] = {}
     for pattern in patterns or ("**/*.py", "reports/templates/*"):
         # After a file is moved, a stale pattern would stop its edits from invalidating any cache.
         if not (paths := list(root.glob(pattern))):

@@ -21,10 +21,15 @@ class Unavailable(OncoflowError):
 
 
 @contextmanager
-def explained() -> Iterator[None]:
-    """Turn the operating system's refusals, such as a full disk, into messages that quote no path."""
+def user_errors() -> Iterator[None]:
+    """Turn a missing package, or an OS error such as a full disk, into an `OncoflowError` that quotes no path."""
     try:
         yield
+    except ModuleNotFoundError as error:
+        raise OncoflowError(
+            f"This needs the package {str(error.name).partition('.')[0]}, which is not installed. The light install can "
+            "only predict: run `make install` for everything else."
+        ) from None
     except OSError as error:
         if not error.strerror or isinstance(error, BrokenPipeError):
             raise

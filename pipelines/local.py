@@ -20,15 +20,16 @@ from typing import Any, Protocol, TextIO
 
 from kfp import local
 
+from oncoflow.artifacts.mode import Mode
+from oncoflow.audit.runs import RUN_VARIABLE, RunOutcome
 from oncoflow.components.lineage import step_of
-from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, decision_in, key
-from oncoflow.data.locations import conceal, with_concealed
+from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, read_decision, store_key
+from oncoflow.data.sources.locations import conceal, with_concealed
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, remove_partials
 from oncoflow.pipelines.definition import build_pipeline
 from oncoflow.progress import Event
-from oncoflow.runs import RUN_VARIABLE, Outcome
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
@@ -54,16 +55,16 @@ class Watcher(Protocol):
     def reused(self, step: str) -> None: ...
 
 
-def run_locally(study: Study, store: Store, watcher: Watcher, mode: str = "run", folds: str = "") -> Outcome:
+def run_locally(study: Study, store: Store, watcher: Watcher, mode: Mode = Mode.RUN, folds: str = "") -> RunOutcome:
     """Run a study. Steps that an earlier run finished on the same data, settings and code are reused."""
     study = with_concealed(study, store).model_copy(update={"cluster": None})
     pipeline = build_pipeline(study, safe_path(store.address), mode, conceal(folds, store))
     outputs = run_pipeline(pipeline, new_run(study.name), store, watcher)
-    return Outcome(
-        plan=key(outputs["split"]),
-        evaluation=key(outputs["evaluation"]) if "evaluation" in outputs else None,
+    return RunOutcome(
+        plan=store_key(outputs["split"]),
+        evaluation=store_key(outputs["evaluation"]) if "evaluation" in outputs else None,
         lineage=step_of(outputs["deployment"]) if "deployment" in outputs else "",
-        decision=decision_in(outputs["deployment"]) if "deployment" in outputs else None,
+        decision=read_decision(outputs["deployment"]) if "deployment" in outputs else None,
     )
 
 

@@ -1,16 +1,46 @@
 """How each task runs: whether it may be cached and, on a cluster, its image, resources and credentials."""
 
+from typing import NamedTuple
+
 from kfp import dsl, kubernetes
 
-from oncoflow.cluster import model_registry, pods
-from oncoflow.cluster.environment import ENDPOINT, NAMESPACE_VARIABLE, PREFIX, PRIVATE_CA, WORKFLOW_VARIABLE
+from oncoflow.audit.runs import RUN_VARIABLE
+from oncoflow.backends.kubeflow import model_registry, pods
+from oncoflow.backends.kubeflow.environment import ENDPOINT, NAMESPACE_VARIABLE, PREFIX, PRIVATE_CA, WORKFLOW_VARIABLE
 from oncoflow.components.runtime import RETRIES_VARIABLE, RETRY_SECONDS
-from oncoflow.data.pseudonyms import KEY_VARIABLE
-from oncoflow.runs import RUN_VARIABLE
+from oncoflow.store.pseudonyms import KEY_VARIABLE
 from oncoflow.study.cluster import Cluster
 
-# These read or change the world outside the pipeline.
-_NEVER_CACHED = ("ingest", "release", "monitor", "cases")
+
+class StepPolicy(NamedTuple):
+    """The key under `cluster.steps` that gives a step its resources, and whether KFP may reuse the step's outputs."""
+
+    resources: str
+    cached: bool
+
+
+# A step is cached only if its outputs follow from its inputs alone. The others read or change something outside them.
+POLICIES = {
+    "ingest": StepPolicy("ingest", cached=False),
+    "audit-and-split": StepPolicy("audit", cached=True),
+    "preprocess": StepPolicy("preprocess", cached=True),
+    "oversample": StepPolicy("oversample", cached=True),
+    "tune": StepPolicy("tune", cached=True),
+    "train-and-export": StepPolicy("train", cached=True),
+    "select": StepPolicy("select", cached=True),
+    "evaluate": StepPolicy("evaluate", cached=True),
+    "roc-of-class": StepPolicy("oversample", cached=True),
+    "record-results": StepPolicy("monitor", cached=False),
+    "register": StepPolicy("release", cached=False),
+    "gate": StepPolicy("release", cached=False),
+    "approve": StepPolicy("release", cached=False),
+    "stage-and-verify": StepPolicy("release", cached=False),
+    "promote": StepPolicy("release", cached=False),
+    "monitor": StepPolicy("monitor", cached=False),
+    "list-cases": StepPolicy("ingest", cached=False),
+    "assess-cases": StepPolicy("cases", cached=False),
+    "tabulate-cases": StepPolicy("monitor", cached=False),
+}
 
 
 class Placer:
@@ -19,9 +49,10 @@ class Placer:
     def __init__(self, cluster: Cluster | None) -> None:
         self._cluster = cluster
 
-    def __call__(self, kind: str, task: dsl.PipelineTask) -> dsl.PipelineTask:
-        """Give a task the settings in `cluster.steps.<kind>`."""
-        task.set_caching_options(kind not in _NEVER_CACHED)
+    def __call__(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
+        """Apply a task's policy."""
+        kind, is_cached = POLICIES[task.component_spec.name]
+        task.set_caching_options(is_cached)
         if (cluster := self._cluster) is None:
             return task
         step = getattr(cluster.steps, kind)

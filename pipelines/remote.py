@@ -10,7 +10,7 @@ from typing import Any
 
 import kfp_server_api as api
 
-from oncoflow.cluster.images import tag
+from oncoflow.code_version import code_version
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.pipelines.definition import write_yaml
@@ -132,7 +132,7 @@ class Kubeflow:
         ).pipeline_id
         with tempfile.TemporaryDirectory() as folder:
             write_yaml(pipeline, path := Path(folder, "pipeline.yaml"))
-            name = f"{pipeline.name}-{tag()}-{file_digest(path)[:8]}"
+            name = f"{pipeline.name}-{code_version()}-{file_digest(path)[:8]}"
             version = _found_or_made(
                 lambda: server.listed(
                     service.pipeline_service_list_pipeline_versions,

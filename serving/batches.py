@@ -6,8 +6,8 @@ from typing import TypeVar
 import numpy as np
 
 from oncoflow.images.decode import decode
-from oncoflow.images.faults import ImageTooLarge, UnreadableImage
-from oncoflow.serving.protocol import Rejection
+from oncoflow.images.errors import ImageTooLarge, UnreadableImage
+from oncoflow.serving.protocol import RequestError
 
 T = TypeVar("T")
 
@@ -27,5 +27,5 @@ def answer_each(
             if error.is_fault:
                 faults.append(error)
     if len(faults) == len(files):
-        raise Rejection(413 if isinstance(faults[0], ImageTooLarge) else 400, str(faults[0]))
+        raise RequestError(413 if isinstance(faults[0], ImageTooLarge) else 400, str(faults[0]))
     return answers

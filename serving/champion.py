@@ -12,10 +12,10 @@ from typing import Self
 from anyio import to_thread
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from oncoflow.errors import OncoflowError, explained
+from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.registry import Registry
 from oncoflow.serving.guard import error_reply
-from oncoflow.serving.protocol import Rejection
+from oncoflow.serving.protocol import RequestError
 from oncoflow.store import Store
 
 _SECONDS_BETWEEN_CHECKS = 0.25
@@ -29,7 +29,7 @@ class _Served:
     requests: int = 0
 
 
-class Follower:
+class ChampionFollower:
     """Looks for a new decision before it answers, at most four times a second, and loads any new champion first.
 
     Requests that have begun end on the model that they began with.
@@ -53,7 +53,7 @@ class Follower:
         if time.monotonic() >= self._next_check:
             await to_thread.run_sync(self._try_to_follow)
         if (served := self._current) is None:
-            rejection = Rejection(503, "The study's champion cannot be loaded. The server's log says why.")
+            rejection = RequestError(503, "The study's champion cannot be loaded. The server's log says why.")
             await error_reply(rejection)(scope, receive, send)
             return
         served.requests += 1
@@ -76,7 +76,7 @@ class Follower:
             self._next_check = max(self._next_check, time.monotonic() + _SECONDS_BETWEEN_CHECKS)
 
     def _follow(self) -> None:
-        with explained():
+        with user_errors():
             if self._current and not self._registry.has_more_decisions(self._decisions):
                 return
             count, digest = len(self._registry.decisions()), self._registry.find(None).digest

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
 from oncoflow import NOTICE
-from oncoflow.bundle.model import Model
+from oncoflow.bundle.model import BundleModel
 from oncoflow.explain.methods import LEGENDS, TITLES, methods_of
 from oncoflow.serving.limits import Limits
 
@@ -20,7 +20,7 @@ _FILES = {
 PATHS = tuple(_FILES)
 
 
-def add_page(app: FastAPI, model: Model, limits: Limits) -> None:
+def add_page(app: FastAPI, model: BundleModel, limits: Limits) -> None:
     """Add the page's files, and `/model`, from which it learns what is served."""
     texts = {
         path: (Path(__file__).parent / "page" / name).read_text(encoding="utf-8").replace("{{ notice }}", NOTICE)

@@ -15,19 +15,19 @@ import kserve
 import numpy as np
 from fastapi import FastAPI, Header
 
-from oncoflow.bundle.answers import Prediction
-from oncoflow.bundle.model import Model
-from oncoflow.errors import OncoflowError, explained
-from oncoflow.explain.explainer import Explainer, Explanation
+from oncoflow.audit.predictions import PredictionLog
+from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.prediction import Prediction
+from oncoflow.errors import OncoflowError, user_errors
+from oncoflow.explain.explainer import Attribution, Explainer
 from oncoflow.explain.methods import chosen_method
 from oncoflow.explain.overlay import png
-from oncoflow.images.faults import ImageTooLarge
-from oncoflow.records.predictions import PredictionLog
+from oncoflow.images.errors import ImageTooLarge
 from oncoflow.registry import find_bundle
 from oncoflow.serving.batches import answer_each
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import TOKEN_VARIABLE
-from oncoflow.serving.protocol import QUERY_HEADER, ExplainRequest, Rejection, parse_v1
+from oncoflow.serving.protocol import QUERY_HEADER, ExplainRequest, RequestError, parse_v1
 from oncoflow.serving.recording import record
 from oncoflow.serving.server import create_app, run_app
 from oncoflow.serving.sidecar import DIGEST_HEADER
@@ -39,7 +39,7 @@ _MAP_DIGITS = 4
 class ExplainerModel(kserve.Model):
     """Explains one request at a time, and only for a predictor that serves the same bundle."""
 
-    def __init__(self, model: Model, log: PredictionLog, limits: Limits) -> None:
+    def __init__(self, model: BundleModel, log: PredictionLog, limits: Limits) -> None:
         super().__init__(model.manifest.name)
         self._model, self._log, self._explainer, self._limits = model, log, Explainer(model), limits
         self._worker = ThreadPoolExecutor(1)
@@ -48,7 +48,7 @@ class ExplainerModel(kserve.Model):
     def check_digest(self, digest: str) -> None:
         """Refuse to explain one model's prediction with another."""
         if digest != self._model.digest:
-            raise Rejection(503, "The explainer has a different model from the predictor's. Restart both.")
+            raise RequestError(503, "The explainer has a different model from the predictor's. Restart both.")
 
     async def explain(self, payload: Any, headers: Any = None) -> dict[str, Any]:
         self.check_digest(headers.get(DIGEST_HEADER, ""))
@@ -60,7 +60,7 @@ class ExplainerModel(kserve.Model):
         try:
             method = request.method = chosen_method(self._model.manifest, request.method, request.target)
         except OncoflowError as error:
-            raise Rejection(400, str(error)) from None
+            raise RequestError(400, str(error)) from None
         pixels_left = self._limits.explain_pixels
 
         def answer(pixels: np.ndarray) -> tuple[Prediction, dict[str, Any]]:
@@ -77,14 +77,14 @@ class ExplainerModel(kserve.Model):
 
         def refuse(reason: str) -> tuple[Prediction, dict[str, Any]]:
             refusal = self._model.refuse(reason)
-            return refusal, _reply(Explanation(refusal), request)
+            return refusal, _reply(Attribution(refusal), request)
 
         answers = answer_each(files, answer, refuse)
         record(self._log, [prediction for prediction, _ in answers], files, headers, "explain")
         return {"explanations": [prediction.model_dump() | more for prediction, more in answers]}
 
 
-def _reply(found: Explanation, request: ExplainRequest) -> dict[str, Any]:
+def _reply(found: Attribution, request: ExplainRequest) -> dict[str, Any]:
     values = found.map if request.map else None
     if values is not None and (peak := float(np.abs(values).max())):
         values = values.astype(np.float64).round(_MAP_DIGITS - int(np.ceil(np.log10(peak))))
@@ -100,7 +100,7 @@ def _encoded(pixels: np.ndarray) -> str:
     return base64.b64encode(png(pixels)).decode()
 
 
-def explainer_app(model: Model, log: PredictionLog, token: str | None, limits: Limits) -> FastAPI:
+def explainer_app(model: BundleModel, log: PredictionLog, token: str | None, limits: Limits) -> FastAPI:
     """The application that the predictor calls."""
     explainer = ExplainerModel(model, log, limits)
     app = create_app(explainer, limits, token, outermost=False)
@@ -118,8 +118,8 @@ def main(bundle: str, store: str, descriptor: str) -> None:
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the log is closed.
     try:
-        with explained():
-            model = Model(find_bundle(bundle, ""))
+        with user_errors():
+            model = BundleModel(find_bundle(bundle, ""))
             log = PredictionLog(open_store(store), model.manifest.name, model.digest)
     except OncoflowError as error:
         sys.exit(f"The explainer cannot start: {error}")

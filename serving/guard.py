@@ -11,11 +11,11 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from oncoflow.endpoint import TOKEN_HEADER
+from oncoflow.backends.endpoint import TOKEN_HEADER
 from oncoflow.serving import metrics
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import is_loopback
-from oncoflow.serving.protocol import JSON_LENGTH_HEADER, QUERY_HEADER, Rejection, check_json_size
+from oncoflow.serving.protocol import JSON_LENGTH_HEADER, QUERY_HEADER, RequestError, check_json_size
 from oncoflow.serving.recording import IDENTITY_HEADER, identity
 
 _VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain"}
@@ -28,7 +28,7 @@ _HEADERS = {
 log = logging.getLogger("oncoflow.serving")
 
 
-def error_reply(rejection: Rejection) -> JSONResponse:
+def error_reply(rejection: RequestError) -> JSONResponse:
     """A rejection in the form of KServe's own errors."""
     extra = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
     return JSONResponse({"error": str(rejection)}, rejection.status, extra.get(rejection.status))
@@ -70,12 +70,12 @@ class Guard:
             if verb is None:
                 return await self._app(scope, receive, send_marked)
             await self._admit(verb, scope, receive, send_marked)
-        except Rejection as rejection:
+        except RequestError as rejection:
             await error_reply(rejection)(scope, receive, send_marked)
         except Exception as error:
             # An exception's text can quote the request. Its type and place cannot.
             log.error("%s at\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-            await error_reply(Rejection(500, "The server failed. Its log says where."))(scope, receive, send_marked)
+            await error_reply(RequestError(500, "The server failed. Its log says where."))(scope, receive, send_marked)
 
     def _check_caller(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
@@ -84,7 +84,7 @@ class Guard:
             given = headers.get(TOKEN_HEADER, bearer if scheme.lower() == "bearer" else "")
             known = hmac.compare_digest(given.encode(), self._token.encode())
             if not known and not (scope["method"] == "GET" and scope["path"] in self._open_paths):
-                raise Rejection(
+                raise RequestError(
                     401,
                     f"This server needs its token, as the header Authorization: Bearer TOKEN or {TOKEN_HEADER}: TOKEN.",
                 )
@@ -93,12 +93,12 @@ class Guard:
         host = headers.get("host", "localhost")
         name = host if host.endswith("]") else host.rsplit(":", 1)[0]
         if not is_loopback(name) or headers.get("origin", f"//{host}").partition("//")[2] != host:
-            raise Rejection(403, "With no token, this server answers only at localhost, and only its own page.")
+            raise RequestError(403, "With no token, this server answers only at localhost, and only its own page.")
 
     async def _admit(self, verb: str, scope: Scope, receive: Receive, send: Send) -> None:
         self._check_length(int(Headers(scope=scope).get("content-length", 0)))
         if self._in_flight[verb] >= self._capacity[verb]:
-            raise Rejection(
+            raise RequestError(
                 429, f"The server already has {self._capacity[verb]} requests to {verb}. Try again shortly."
             )
         self._in_flight[verb] += 1
@@ -130,16 +130,18 @@ class Guard:
                         return bytes(body)
         except TimeoutError:
             pass
-        raise Rejection(408, f"The body did not arrive within {self._limits.upload_seconds} s.")
+        raise RequestError(408, f"The body did not arrive within {self._limits.upload_seconds} s.")
 
     def _check_length(self, length: int) -> None:
         if length > self._limits.body_bytes:
-            raise Rejection(413, f"The body is above {self._limits.body_bytes:,} bytes. Send fewer or smaller images.")
+            raise RequestError(
+                413, f"The body is above {self._limits.body_bytes:,} bytes. Send fewer or smaller images."
+            )
 
 
 def _json_length(scope: Scope) -> int | None:
     """How much of a V2 body is JSON. The rest is binary tensors."""
     length = Headers(scope=scope).get(JSON_LENGTH_HEADER)
     if length is not None and not (length.isdecimal() and len(length) < 12):
-        raise Rejection(400, "The header Inference-Header-Content-Length must be a number of bytes.")
+        raise RequestError(400, "The header Inference-Header-Content-Length must be a number of bytes.")
     return None if length is None else int(length)

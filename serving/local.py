@@ -11,10 +11,11 @@ from pathlib import Path
 from starlette.types import ASGIApp
 
 from oncoflow import NOTICE
+from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.registry import find_bundle, is_study_name, rejection_notice
-from oncoflow.serving.keeper import kept_explainer
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import listen
+from oncoflow.serving.supervisor import supervised_explainer
 from oncoflow.store import open_store
 
 
@@ -24,17 +25,17 @@ def serve_locally(reference: str, store: str, host: str, port: int) -> None:
     listener, token = listen(host, port)
     folder, opened = find_bundle(reference, store).absolute(), open_store(store)
 
-    from oncoflow.bundle.model import Model
-    from oncoflow.serving.champion import Follower
+    from oncoflow.bundle.model import BundleModel
+    from oncoflow.serving.champion import ChampionFollower
     from oncoflow.serving.predictor import predictor_app
     from oncoflow.serving.server import run_app
 
     @contextmanager
     def served(bundle: Path) -> Iterator[ASGIApp]:
-        model = Model(bundle)
+        model = BundleModel(bundle)
         sidecar, sidecar_token = socket.create_server(("127.0.0.1", 0)), secrets.token_hex(32)
         with (
-            kept_explainer(str(bundle), opened.address, sidecar, sidecar_token),
+            supervised_explainer(str(bundle), opened.address, sidecar, sidecar_token),
             predictor_app(model, opened, token, limits, (sidecar.getsockname()[1], sidecar_token)) as app,
         ):
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
@@ -46,5 +47,18 @@ def serve_locally(reference: str, store: str, host: str, port: int) -> None:
 
     # uvicorn repeats a stop signal once it has drained. This one lets the explainer be stopped too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with Follower(opened, reference, served) if is_study_name(reference) else served(folder) as app:
+    with ChampionFollower(opened, reference, served) if is_study_name(reference) else served(folder) as app:
         run_app(app, listener)
+
+
+def main(bundle: str, store: str) -> None:
+    """Serve a bundle on a free loopback port, which is how a local run stages a new version."""
+    try:
+        with user_errors():
+            serve_locally(bundle, store, "127.0.0.1", 0)
+    except OncoflowError as error:
+        sys.exit(f"The server cannot start: {error}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from oncoflow.endpoint import TOKEN_HEADER
+from oncoflow.backends.endpoint import TOKEN_HEADER
 from oncoflow.serving.protocol import ExplainReply, ExplainRequest, PredictReply, PredictRequest
 
 _SHAPES = {"predict": (PredictRequest, PredictReply), "explain": (ExplainRequest, ExplainReply)}

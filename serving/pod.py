@@ -7,22 +7,22 @@ import os
 import signal
 import sys
 
-from oncoflow.cluster.environment import adopt_pod_settings
-from oncoflow.errors import OncoflowError, explained
+from oncoflow.backends.kubeflow.environment import adopt_pod_settings
+from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.registry import find_bundle
-from oncoflow.serving.keeper import kept_explainer
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import listen
+from oncoflow.serving.supervisor import supervised_explainer
 from oncoflow.store import open_store
 
 
 def predictor(bundle: str, store: str, explainer_port: int) -> None:
     """Serve callers. The port opens only once the model is loaded."""
-    from oncoflow.bundle.model import Model
+    from oncoflow.bundle.model import BundleModel
     from oncoflow.serving.predictor import predictor_app
     from oncoflow.serving.server import run_app
 
-    limits, model = Limits.from_environment(), Model(find_bundle(bundle, ""))
+    limits, model = Limits.from_environment(), BundleModel(find_bundle(bundle, ""))
     listener, token = listen(os.environ.get("ONCOFLOW_HOST", "0.0.0.0"), int(os.environ.get("ONCOFLOW_PORT", 8080)))
     with predictor_app(model, open_store(store), token, limits, (explainer_port, token)) as app:
         run_app(app, listener)
@@ -31,7 +31,7 @@ def predictor(bundle: str, store: str, explainer_port: int) -> None:
 def explainer(bundle: str, store: str, port: int) -> None:
     """Serve the predictor. This process outlives any explainer: a container that exits makes its pod unready."""
     listener, token = listen("127.0.0.1", port)
-    with kept_explainer(bundle, store, listener, token or ""):
+    with supervised_explainer(bundle, store, listener, token or ""):
         signal.pause()
 
 
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> None:
         sys.exit(__doc__)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # Process 1 ignores a signal that has no handler.
     try:
-        with explained():
+        with user_errors():
             adopt_pod_settings()
             roles[arguments[0]](
                 arguments[1], os.environ["ONCOFLOW_STORE"], int(os.environ.get("ONCOFLOW_EXPLAINER_PORT", 8085))

@@ -9,17 +9,17 @@ from typing import Any
 import kserve
 from fastapi import FastAPI, Response
 
-from oncoflow.bundle.answers import Prediction
-from oncoflow.bundle.model import Model
-from oncoflow.records.predictions import PredictionLog
+from oncoflow.audit.predictions import PredictionLog
+from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.prediction import Prediction
 from oncoflow.serving import clinician, metrics, protocol
 from oncoflow.serving.batches import answer_each
+from oncoflow.serving.collector import ModelCollector
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.openapi import describe
 from oncoflow.serving.recording import record
 from oncoflow.serving.server import create_app
 from oncoflow.serving.sidecar import Sidecar
-from oncoflow.serving.watch import Watch
 from oncoflow.store import Store
 
 # One picture can be decoded while another is in the network.
@@ -29,7 +29,7 @@ _WORKERS = 2
 class Predictor(kserve.Model):
     """A bundle as a KServe model. Work runs on other threads, so that health checks never wait for it."""
 
-    def __init__(self, model: Model, log: PredictionLog, sidecar: Sidecar, limits: Limits) -> None:
+    def __init__(self, model: BundleModel, log: PredictionLog, sidecar: Sidecar, limits: Limits) -> None:
         super().__init__(model.manifest.name)
         self._model, self._log, self._sidecar, self._limits = model, log, sidecar, limits
         self._workers = ThreadPoolExecutor(_WORKERS)
@@ -61,22 +61,22 @@ class Predictor(kserve.Model):
             files = protocol.parse_v2(payload, batch)
         else:
             _, files = protocol.parse_v1(payload, protocol.PredictRequest, {}, batch)
-        return answer_each(files, lambda pixels: model.answer(model.assess(pixels)), model.refuse), files
+        return answer_each(files, lambda pixels: model.prediction(model.assess(pixels)), model.refuse), files
 
 
 @contextmanager
 def predictor_app(
-    model: Model, store: Store, token: str | None, limits: Limits, sidecar: tuple[int, str | None]
+    model: BundleModel, store: Store, token: str | None, limits: Limits, sidecar: tuple[int, str | None]
 ) -> Iterator[FastAPI]:
     """A model's application, given the explainer's port and token. Its prediction log is open inside the block."""
     name = model.manifest.name
     with PredictionLog(store, name, model.digest) as log:
-        Watch(store, name, model.digest).start()
+        ModelCollector(store, name, model.digest).start()
         yield _app(model, log, token, limits, *sidecar)
 
 
 def _app(
-    model: Model,
+    model: BundleModel,
     log: PredictionLog,
     token: str | None,
     limits: Limits,

@@ -11,7 +11,7 @@ from kserve import InferOutput, InferRequest, InferResponse
 from kserve.protocol.rest.v2_datamodels import InferenceRequest
 from pydantic import BaseModel, Field, ValidationError
 
-from oncoflow.bundle.answers import Prediction
+from oncoflow.bundle.prediction import Prediction
 from oncoflow.images.header import is_dicom
 
 QUERY_HEADER = "x-oncoflow-query"
@@ -24,7 +24,7 @@ _MAX_JSON_MARKS = 10_000
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 
 
-class Rejection(Exception):
+class RequestError(Exception):
     """A request that gets no answer. The message is written for the caller."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -91,13 +91,17 @@ Shape = TypeVar("Shape", bound=PredictRequest)
 def check_json_size(body: bytes) -> None:
     """Refuse JSON with too many values before it is parsed."""
     if len(body.translate(None, _NOT_MARKS)) > _MAX_JSON_MARKS:
-        raise Rejection(413, "The JSON holds too many values. Send each image as one file in base64, in small batches.")
+        raise RequestError(
+            413, "The JSON holds too many values. Send each image as one file in base64, in small batches."
+        )
 
 
 def parse_v1(body: bytes, shape: type[Shape], query: dict[str, str], batch: int) -> tuple[Shape, list[bytes | None]]:
     """A V1 request and its files, with None for one that is not base64. The bytes decide the form, not a header."""
     if not body:
-        raise Rejection(400, 'The body is empty. Send one image file, or {"instances": [{"image": {"b64": "..."}}]}.')
+        raise RequestError(
+            400, 'The body is empty. Send one image file, or {"instances": [{"image": {"b64": "..."}}]}.'
+        )
     is_json = body[:64].lstrip()[:1] in (b"{", b"[") and not is_dicom(body)
     try:
         if not is_json:
@@ -107,7 +111,7 @@ def parse_v1(body: bytes, shape: type[Shape], query: dict[str, str], batch: int)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         where = ".".join(map(str, problem["loc"])) or "body"
-        raise Rejection(
+        raise RequestError(
             400, f'{where}: {problem["msg"]}. Expected {{"instances": [{{"image": {{"b64": "..."}}}}]}}.'
         ) from None
     _check_batch(len(request.instances), batch)
@@ -132,17 +136,17 @@ def parse_binary_v2(body: bytes, json_length: int, name: str) -> InferRequest:
 def parse_v2(request: InferRequest, batch: int) -> list[bytes | None]:
     """The files in a V2 request: raw in the binary extension, or base64 in JSON."""
     if len(request.inputs) != 1 or request.inputs[0].datatype != "BYTES":
-        raise Rejection(400, f"Send one input, named {V2_INPUT}, of datatype BYTES, with one image file an element.")
+        raise RequestError(400, f"Send one input, named {V2_INPUT}, of datatype BYTES, with one image file an element.")
     if unknown := {output.name for output in request.request_outputs or ()} - set(V2_OUTPUTS):
-        raise Rejection(
+        raise RequestError(
             400, f"{len(unknown)} requested output(s) do not exist. The outputs are {', '.join(V2_OUTPUTS)}."
         )
     try:
         elements = request.inputs[0].as_numpy().ravel().tolist()
     except Exception:  # KServe passes on numpy's and struct's errors.
-        raise Rejection(400, "The input's data does not match its shape.") from None
+        raise RequestError(400, "The input's data does not match its shape.") from None
     if not elements or not all(isinstance(element, str | bytes) for element in elements):
-        raise Rejection(400, "Each element of the input must be an image file, raw or in base64.")
+        raise RequestError(400, "Each element of the input must be an image file, raw or in base64.")
     _check_batch(len(elements), batch)
     return [_from_base64(element) for element in elements]
 
@@ -170,7 +174,9 @@ def reply_v2(request: InferRequest, name: str, predictions: Sequence[Prediction]
 
 def _check_batch(count: int, batch: int) -> None:
     if count > batch:
-        raise Rejection(413, f"The request holds {count} images; the limit is {batch}. Send them in smaller batches.")
+        raise RequestError(
+            413, f"The request holds {count} images; the limit is {batch}. Send them in smaller batches."
+        )
 
 
 def _from_base64(text: str | bytes) -> bytes | None:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
-from oncoflow.bundle.answers import Prediction
-from oncoflow.records.predictions import CALLER_HEADER, Caller, PredictionLog, Unrecorded, Verb
-from oncoflow.serving.protocol import Rejection
+from oncoflow.audit.predictions import CALLER_HEADER, Caller, NotRecorded, PredictionLog, Verb
+from oncoflow.bundle.prediction import Prediction
+from oncoflow.serving.protocol import RequestError
 
 # The guard sets it, whatever the request held, and the predictor hands it on to its sidecar.
 IDENTITY_HEADER = "x-oncoflow-identity"
@@ -39,6 +39,6 @@ def record(
     caller = Caller.model_validate_json(headers.get(IDENTITY_HEADER, "{}"))
     try:
         log.record(list(zip(answers, map(log.hash_of, files), strict=True)), caller, verb)
-    except Unrecorded as error:
+    except NotRecorded as error:
         logging.getLogger("oncoflow.serving").error("%s", error)
-        raise Rejection(503, "The answer could not be recorded in the store, so none is given. Try again.") from None
+        raise RequestError(503, "The answer could not be recorded in the store, so none is given. Try again.") from None

@@ -22,7 +22,7 @@ from starlette.types import ASGIApp
 from oncoflow import NOTICE, __version__
 from oncoflow.serving.guard import Guard, error_reply
 from oncoflow.serving.limits import Limits
-from oncoflow.serving.protocol import JSON_LENGTH_HEADER, Rejection, parse_binary_v2
+from oncoflow.serving.protocol import JSON_LENGTH_HEADER, RequestError, parse_binary_v2
 
 _GRACE_SECONDS = 30
 _CLOSED = ("/v2/repository/", "/v2/models/{model_name}/versions/")
@@ -39,7 +39,7 @@ class _DataPlane(DataPlane):
                 return parse_binary_v2(body, int(length), model_name), {}
             return super().decode(body, headers, protocol_version, model_name)
         except Exception:  # Its errors quote the request.
-            raise Rejection(400, "The body is not a valid Open Inference Protocol request.") from None
+            raise RequestError(400, "The body is not a valid Open Inference Protocol request.") from None
 
     async def ready(self) -> bool:
         return all(model.ready for model in self.model_registry.get_models().values())
@@ -62,7 +62,7 @@ def create_app(
     _drop_routes(app.router, lambda path: path == "/" or path.startswith(_CLOSED))
 
     def reject(kind: type[Exception], status: int, message: str) -> None:
-        app.add_exception_handler(kind, lambda request, error: error_reply(Rejection(status, message)))
+        app.add_exception_handler(kind, lambda request, error: error_reply(RequestError(status, message)))
 
     reject(ModelNotFound, 404, f"This server has one model, {model.name}.")
     reject(ModelNotReady, 503, "The model is not ready.")
@@ -86,7 +86,7 @@ def _drop_routes(router: Any, unwanted: Callable[[str], bool]) -> None:
 def _http_error(request: Request, error: Exception) -> Response:
     status = error.status_code if isinstance(error, HTTPException) else 500
     messages = {404: "There is no such route. /openapi.json lists them.", 405: "This route takes another HTTP method."}
-    return error_reply(Rejection(status, messages.get(status, "The request cannot be read.")))
+    return error_reply(RequestError(status, messages.get(status, "The request cannot be read.")))
 
 
 def run_app(app: ASGIApp, listener: socket) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import httpx
 
 from oncoflow.serving.limits import Limits
-from oncoflow.serving.protocol import QUERY_HEADER, Rejection
+from oncoflow.serving.protocol import QUERY_HEADER, RequestError
 from oncoflow.serving.recording import IDENTITY_HEADER
 
 DIGEST_HEADER = "x-oncoflow-digest"
@@ -45,7 +45,7 @@ class Sidecar:
                 break
             except httpx.TransportError:
                 if time.monotonic() >= deadline:
-                    raise Rejection(503, "The explainer is not running. Predictions still work.") from None
+                    raise RequestError(503, "The explainer is not running. Predictions still work.") from None
                 await asyncio.sleep(_POLL_SECONDS)
         try:
             reply = await self._client.post(
@@ -55,9 +55,9 @@ class Sidecar:
                 timeout=self._limits.explain_seconds,
             )
         except httpx.TimeoutException:
-            raise Rejection(504, "The explainer took too long. Try a quicker method or fewer images.") from None
+            raise RequestError(504, "The explainer took too long. Try a quicker method or fewer images.") from None
         except httpx.TransportError:
-            raise Rejection(503, "The explainer stopped before it answered. Try again.") from None
+            raise RequestError(503, "The explainer stopped before it answered. Try again.") from None
         if reply.status_code != 200:
-            raise Rejection(reply.status_code, reply.json()["error"])
+            raise RequestError(reply.status_code, reply.json()["error"])
         return reply.content

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from oncoflow.data.phantoms import write_phantoms
+from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.store import open_store
 from tests.support import SMALL_STUDY, MinioServer, oncoflow
 

@@ -19,8 +19,8 @@ from minio import Minio, MinioAdmin
 from minio.credentials import StaticProvider
 from PIL import Image
 
-from oncoflow.data.phantoms import draw_phantom
-from oncoflow.outputs import RECORD
+from oncoflow.artifacts.outputs import OUTPUT_RECORD
+from oncoflow.data.sources.phantoms import draw_phantom
 from oncoflow.study.load import load_study
 
 COMMAND = [sys.executable, "-m", "oncoflow"]
@@ -52,7 +52,7 @@ gate: {floors: {accuracy: 0.6}}
 def oncoflow(*arguments, check=True, env=None, cwd=None):
     """Run the command line as a user would. Whatever it does, it may change no file in --out but its own results."""
     out = Path(cwd or ".", arguments[arguments.index("--out") + 1]) if "--out" in arguments else None
-    record = json.loads((out / RECORD).read_text())["files"] if out and (out / RECORD).is_file() else {}
+    record = json.loads((out / OUTPUT_RECORD).read_text())["files"] if out and (out / OUTPUT_RECORD).is_file() else {}
     own = {name for name, entry in record.items() if entry["command"] == arguments[0]}
     others = {name: content for name, content in snapshot(out).items() if name not in own} if out else {}
     done = subprocess.run(
@@ -66,13 +66,13 @@ def oncoflow(*arguments, check=True, env=None, cwd=None):
 
 def snapshot(folder):
     """The content of a folder's files, less a store's cache and the record of results."""
-    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != RECORD)
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name != OUTPUT_RECORD)
     names = (path.relative_to(folder) for path in paths)
     return {name.as_posix(): (folder / name).read_bytes() for name in names if "work" not in name.parts}
 
 
 def study_for(source, *changes, name="demo"):
-    return load_study(name, data=str(source), changes=changes)
+    return load_study(name, data=str(source), overrides=changes)
 
 
 def read_csv(path):

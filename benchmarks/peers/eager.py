@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from oncoflow.bundle.answers import probabilities
-from oncoflow.bundle.manifest import CLOSE_UP, MANIFEST, Manifest
+from oncoflow.artifacts.names import BUNDLE_MANIFEST
+from oncoflow.bundle.manifest import ROI_FOLDER, Manifest
+from oncoflow.bundle.prediction import calibrated_probabilities
+from oncoflow.bundle.roi import Roi
 from oncoflow.explain.overlay import overlay, png
-from oncoflow.images.boxes import Box
 from oncoflow.images.preprocess import prepare
 from oncoflow.models.network import load_network
 
@@ -21,11 +22,11 @@ def opened(data):
 
 class Eager:
     def __init__(self, folder):
-        self.manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+        self.manifest = Manifest.model_validate_json((folder / BUNDLE_MANIFEST).read_bytes())
         self.members = [
             [
                 load_network(place, found, len(self.manifest.classes)).requires_grad_(False)
-                for place, found in ((folder / m.name, m.architecture), (folder / m.name / CLOSE_UP, m.close_up))
+                for place, found in ((folder / m.name, m.architecture), (folder / m.name / ROI_FOLDER, m.close_up))
                 if found
             ]
             for m in self.manifest.members
@@ -61,13 +62,13 @@ class Eager:
         means, looks = [], []
         for whole, *close in self.members:
             logits, _, maps = whole(torch.tensor(images))
-            looks.append((whole.bag, maps, [Box()] * len(images)))
+            looks.append((whole.bag, maps, [Roi()] * len(images)))
             for network in close:
                 lesions = maps.unflatten(1, (len(whole.bag.heads), -1))[:, :, -1].mean(1)
-                boxes = [Box.around(lesion) for lesion in lesions.numpy()]
+                boxes = [Roi.around(lesion) for lesion in lesions.numpy()]
                 shown = [box.cut(image, network.trunk.size) for box, image in zip(boxes, images, strict=True)]
                 own, _, maps = network(torch.tensor(np.stack(shown)))
                 logits = (logits + own) / 2
                 looks.append((network.bag, maps, boxes))
             means.append(logits.numpy())
-        return probabilities(np.mean(means, axis=0), self.manifest.calibration), looks
+        return calibrated_probabilities(np.mean(means, axis=0), self.manifest.calibration), looks

@@ -12,7 +12,9 @@ BATCH = 8
 model, task, files = Eager(Path(sys.argv[1])), sys.argv[2], [Path(name) for name in sys.argv[3:]]
 if task == "predict":
     for start in range(0, len(files), BATCH):
-        print(model.chances(np.stack([model.prepared(path.read_bytes()) for path in files[start : start + BATCH]])))
+        print(
+            model.probabilities(np.stack([model.prepared(path.read_bytes()) for path in files[start : start + BATCH]]))
+        )
 else:
     Path(task).mkdir(exist_ok=True)
     for path in files:

@@ -19,7 +19,7 @@ class Classifier(kserve.Model):
 
     def predict(self, payload, headers=None):
         images = np.stack([self.model.prepared(data) for data in files_in(payload)])
-        return {"predictions": self.model.chances(images).tolist()}
+        return {"predictions": self.model.probabilities(images).tolist()}
 
     def explain(self, payload, headers=None):
         overlays = (self.model.explained(data)[1] for data in files_in(payload))

@@ -10,12 +10,12 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import norm
 
-from oncoflow.evaluation.metrics import HEADLINES, Outcomes, summarise
+from oncoflow.evaluation.metrics import HEADLINE_METRICS, LabelledPredictions, summarise
 
-NAMES = (*HEADLINES, "calibration_error")
+NAMES = (*HEADLINE_METRICS, "calibration_error")
 
 
-def simulated(rng: np.random.Generator, cancers: int, sensitivity: float, grouped: bool) -> Outcomes:
+def simulated(rng: np.random.Generator, cancers: int, sensitivity: float, grouped: bool) -> LabelledPredictions:
     """Patients with cancer and twice as many without. A grouped one has 1 to 8 images that correlate by 0.7."""
     sizes = rng.integers(1, 9, 3 * cancers) if grouped else np.ones(3 * cancers, int)
     groups = np.repeat(np.arange(3 * cancers), sizes)
@@ -23,7 +23,9 @@ def simulated(rng: np.random.Generator, cancers: int, sensitivity: float, groupe
     noise = np.sqrt(0.7) * rng.normal(size=3 * cancers)[groups] + np.sqrt(0.3) * rng.normal(size=len(groups))
     chance = expit(2 * (noise + np.where(labels, norm.ppf(sensitivity), -norm.ppf(0.9))))
     probabilities = np.stack([1 - chance, chance], 1)
-    return Outcomes(("other", "cancer"), ("cancer",), labels, probabilities, np.full(len(groups), "ok"), groups)
+    return LabelledPredictions(
+        ("other", "cancer"), ("cancer",), labels, probabilities, np.full(len(groups), "ok"), groups
+    )
 
 
 def main() -> None:
@@ -32,7 +34,7 @@ def main() -> None:
     repeats, rng = parser.parse_args().repeats, np.random.default_rng(0)
     print("| Cancers | Grouped | Sensitivity |", " | ".join(NAMES), "|")
     for cancers, grouped, sensitivity in product((5, 30, 200), (False, True), (0.7, 0.97)):
-        truth = simulated(rng, 300_000, sensitivity, False).figures()
+        truth = simulated(rng, 300_000, sensitivity, False).metrics()
         found = [summarise(simulated(rng, cancers, sensitivity, grouped))["intervals"] for _ in range(repeats)]
         shares = [np.mean([one[name][0] <= truth[name] <= one[name][1] for one in found]) for name in NAMES]
         print(

@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.cluster.hierarchy import DisjointSet
 
-from oncoflow.data.duplicates import find_copies
-from oncoflow.data.sketch import sketch
+from oncoflow.data.dedup.fingerprint import compute_fingerprint
+from oncoflow.data.dedup.similarity import find_near_duplicates
 from oncoflow.parallel import thread_map
 
 _RANDOM = np.random.default_rng(0)
@@ -61,12 +61,12 @@ BOXES = {"large": (110, 60, 710, 570), "medium": (170, 90, 650, 480), "small": (
 
 
 def _sketches(images: list[Image.Image]) -> list[np.ndarray]:
-    return list(thread_map(lambda image: sketch(np.asarray(image)), images))
+    return list(thread_map(lambda image: compute_fingerprint(np.asarray(image)), images))
 
 
-def _groups(sketches: list[np.ndarray]) -> DisjointSet:
-    joined = DisjointSet(range(len(sketches)))
-    for copy in find_copies(sketches):
+def _groups(fingerprints: list[np.ndarray]) -> DisjointSet:
+    joined = DisjointSet(range(len(fingerprints)))
+    for copy in find_near_duplicates(fingerprints):
         joined.merge(copy.first, copy.second)
     return joined
 
@@ -85,21 +85,23 @@ def main() -> None:
     kept = sum(groups.connected(first, second) for first, second in pairs)
     print(f"Published pairs: {kept} of {len(pairs)}, in {groups.n_subsets} groups")
     for name, alter in ALTERATIONS.items():
-        found = {copy.first for copy in find_copies(_sketches([alter(image) for image in images[::3]]), known)}
+        found = {copy.first for copy in find_near_duplicates(_sketches([alter(image) for image in images[::3]]), known)}
         print(f"{name}: {len(found)} of {len(images[::3])} found")
     other = [Image.open(path).convert("L") for path in sorted(data.glob("breast-usg/*/case???.png"))]
-    taken = {copy.first for copy in find_copies(_sketches(other), known)}
+    taken = {copy.first for copy in find_near_duplicates(_sketches(other), known)}
     print(f"BrEaST: {len(taken)} of {len(other)} taken for BUSI")
     unrelated = [images[min(group)] for group in groups.subsets()][:400]
     for name, box in BOXES.items():
         screens = [framed(image, box, number) for number, image in enumerate(unrelated)]
-        sketches = _sketches(screens)
+        fingerprints = _sketches(screens)
         found = {
             c.first
-            for c in find_copies(_sketches([_jpeg(s, 60) for s in screens[:100]]), sketches)
+            for c in find_near_duplicates(_sketches([_jpeg(s, 60) for s in screens[:100]]), fingerprints)
             if c.first == c.second
         }
-        print(f"400 scans in a {name} frame: {_groups(sketches).n_subsets} groups; {len(found)} of 100 copies found")
+        print(
+            f"400 scans in a {name} frame: {_groups(fingerprints).n_subsets} groups; {len(found)} of 100 copies found"
+        )
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from oncoflow.bundle.model import Model
+from oncoflow.bundle.model import BundleModel
 from oncoflow.images.decode import decode
 from oncoflow.monitoring.drift import drift
 
@@ -24,13 +24,13 @@ def main():
     for name in ("out", "own", "other"):
         parser.add_argument(name, type=Path)
     arguments = parser.parse_args()
-    model = Model(arguments.out / "model")
+    model = BundleModel(arguments.out / "model")
     with (arguments.out / "predictions.csv").open(newline="") as file:
         unseen = [arguments.own / row["path"] for row in csv.DictReader(file)]
     other = sorted(path for path in arguments.other.rglob("*.png") if re.fullmatch(r"case\d+", path.stem))
     for title, paths in (("unseen images", unseen), ("the other hospital", other)):
         answers, rng = (
-            [model.answer(model.assess(decode(path.read_bytes()).pixels)) for path in paths],
+            [model.prediction(model.assess(decode(path.read_bytes()).pixels)) for path in paths],
             random.Random(0),
         )
         windows = [drift(rng.sample(answers, 100), model.manifest.reference) for _ in range(WINDOWS)]

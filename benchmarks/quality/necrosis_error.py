@@ -14,16 +14,16 @@ from pathlib import Path
 import numpy as np
 import pyvips
 
-from oncoflow.bundle.model import Model
+from oncoflow.bundle.model import BundleModel
 from oncoflow.digests import file_digest
-from oncoflow.slides.case import scale_of, summarise_case, surveyed
+from oncoflow.slides.case import scale_of, scanned_slides, summarise_case
 
 
 def assess(model, path, rows):
     def classify(tile):
         return (found := model.assess(tile)).status, found.probabilities
 
-    with surveyed([(path, 1.0)], scale_of(model.manifest, None), classify) as parts:
+    with scanned_slides([(path, 1.0)], scale_of(model.manifest, None), classify) as parts:
         areas = dict.fromkeys(model.manifest.classes, 0.0)
         for tile in parts[0].survey.tiles:
             areas[rows[tile.box[0] // 1024]["label"]] += tile.area
@@ -44,7 +44,7 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 tiles = [pyvips.Image.new_from_file(str(arguments.data / row["path"])) for row in rows]
                 pyvips.Image.arrayjoin(tiles).tiffsave(str(path := Path(folder, "mosaic.tif")), tile=True)
-                truth, case = assess(Model(bundles[digest], throughput=True), path, rows)
+                truth, case = assess(BundleModel(bundles[digest], throughput=True), path, rows)
             print(
                 f"{Path(rows[0]['path']).name[:7]}, {len(rows)} tiles: truly {truth}. {case['reason']} {case['tiles']}"
             )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oncoflow.bundle.model import Model
+from oncoflow.bundle.model import BundleModel
 from oncoflow.images.decode import decode
 from oncoflow.parallel import thread_map
 
@@ -21,7 +21,7 @@ SETS = {
 
 
 def main():
-    model = Model(Path(sys.argv[1]), throughput=True)
+    model = BundleModel(Path(sys.argv[1]), throughput=True)
 
     def assess(path):
         case = model.assess(decode(path.read_bytes()).pixels)

@@ -12,12 +12,12 @@ import tempfile
 import numpy as np
 from scipy import stats
 
+from oncoflow.artifacts.job import Job
+from oncoflow.backends.local.tuner import search
 from oncoflow.steps import data
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
 from oncoflow.study.schema import Tuning
-from oncoflow.tuning.optuna_search import search
-from oncoflow.tuning.trial import Job
 
 HEAD = """{
   family: frozen-head, backbone: resnet18.a1_in1k, blocks: [3], size: 128, width: 32, epochs: 3, learning_rate: 1e-5,
@@ -34,7 +34,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--trials", type=int, default=20)
     arguments = parser.parse_args()
-    study = load_study("busi", data=arguments.data, changes=[f"candidates.head={HEAD}"])
+    study = load_study("busi", data=arguments.data, overrides=[f"candidates.head={HEAD}"])
     study = study.model_copy(update={"candidates": {"head": study.candidates["head"]}})
     best = {"bayesian": [], "random": []}
     with tempfile.TemporaryDirectory() as folder:

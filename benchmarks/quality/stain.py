@@ -13,24 +13,25 @@ import numpy as np
 import torch
 
 from oncoflow.bundle.calibration import log_loss
-from oncoflow.data.prepared import Prepared
-from oncoflow.models.family import Task, family_of
-from oncoflow.models.trunk import Trunk
+from oncoflow.data.dataset.preprocessing import Prepared
+from oncoflow.models.backbone import Backbone
 from oncoflow.steps import data
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
+from oncoflow.training.families.factory import create_family
+from oncoflow.training.tasks import Task
 
 SHIFTS = {"none": (1, 1, 1), "faded": (0.6, 0.6, 0.6), "bluer": (1.6, 1, 0.7), "redder": (0.6, 1.2, 1.3)}
 
 
 def main(source):
-    study = load_study("osteosarcoma", data=source, changes=["data.partial=true"])
+    study = load_study("osteosarcoma", data=source, overrides=["data.partial=true"])
     with tempfile.TemporaryDirectory() as folder:
         store, recipe = open_store(folder), study.recipes["dino"]
         plan = data.audit_and_split(study, store, "run", data.ingest(study, store, "run", "", "")).key
         prepared = Prepared(store, data.preprocess(study, store, plan).key)
-        rounds = [found for found in data.load_plan(store, plan).rounds if found.held_out]
-        trunk, images = Trunk.of(recipe, prepared), torch.tensor(prepared.images) / 255
+        outer_folds = [found for found in data.load_plan(store, plan).outer_folds if found.held_out]
+        trunk, images = Backbone.of(recipe, prepared), torch.tensor(prepared.images) / 255
         with torch.no_grad():
             shifted = {
                 name: torch.cat([trunk(255 * batch ** torch.tensor(powers)) for batch in images.split(4)])
@@ -38,9 +39,9 @@ def main(source):
             }
         for stain in (0, 0.3):
             varied = recipe.model_copy(update={"augment": recipe.augment.model_copy(update={"stain": stain})})
-            family, logits = family_of(varied, prepared), np.zeros((len(SHIFTS), 3, len(images), prepared.classes))
+            family, logits = create_family(varied, prepared), np.zeros((len(SHIFTS), 3, len(images), prepared.classes))
             for seed in range(3):
-                for found in rounds:
+                for found in outer_folds:
                     train, held_out = prepared.positions(found.development), prepared.positions(found.held_out)
                     head = family.fit(Task(train, held_out, study.oversample, seed)).model
                     with torch.no_grad():

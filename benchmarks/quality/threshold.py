@@ -13,16 +13,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from oncoflow.bundle.answers import probabilities
 from oncoflow.bundle.calibration import fit_calibration, fit_thresholds
 from oncoflow.bundle.classifiers import Classifier
-from oncoflow.data.prepared import Prepared, prepare_images
-from oncoflow.data.stratify import stratify
-from oncoflow.models.family import Fit, Task, family_of
-from oncoflow.models.head_fit import Top, gathered
+from oncoflow.bundle.prediction import calibrated_probabilities
+from oncoflow.data.dataset.preprocessing import Prepared, prepare_images
+from oncoflow.data.splits.stratify import stratify
 from oncoflow.steps import data as steps
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
+from oncoflow.training.families.base import Fit
+from oncoflow.training.families.factory import create_family
+from oncoflow.training.modules import Top, gathered
+from oncoflow.training.tasks import Task
 
 _BACKBONE = {"backbone": "resnet18.a1_in1k"}
 CANDIDATES = {
@@ -65,7 +67,7 @@ def main() -> None:
     for name, recipe in study.recipes.items():
         if arguments.family not in (None, name):
             continue
-        family = family_of(recipe, data)
+        family = create_family(recipe, data)
         for share in (0.15, 0.6):
             coverage = []
             for draw in range(arguments.draws):
@@ -85,7 +87,7 @@ def main() -> None:
                 calibration = fit_calibration(logits, labels)
                 limits = fit_thresholds(logits, labels, groups[fitted].tolist(), calibration, [1], study.answers, 2)
                 cancers = np.flatnonzero((parts == _FOLDS) & (data.labels == 1))
-                scores = probabilities(served_logits(family, fits, cancers), calibration)[:, 1]
+                scores = calibrated_probabilities(served_logits(family, fits, cancers), calibration)[:, 1]
                 coverage.append(np.mean(scores >= limits.cancer_probability))
             error = np.std(coverage, ddof=1) / np.sqrt(len(coverage))
             print(f"{name}, on about {limits.cancer_groups} cancers: {np.mean(coverage):.1%} ± {error:.1%}", flush=True)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, stdtrit
 
-from oncoflow.bundle.answers import judge, probabilities
+from oncoflow.artifacts.table import Row
 from oncoflow.bundle.manifest import Calibration, Manifest, Thresholds
+from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
 from oncoflow.bundle.reference import Reference, effective_errors
-from oncoflow.data.table import Row
-from oncoflow.study.schema import Answers
+from oncoflow.study.schema import StatusSettings
 
 
 def log_loss(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -34,7 +34,7 @@ def fit_calibration(logits: np.ndarray, labels: np.ndarray, *, bias: bool = True
     return Calibration(temperature=float(np.exp(best[0])), bias=best[1:].tolist())
 
 
-def calibrated(logits: np.ndarray, labels: np.ndarray, *, bias: bool = True) -> np.ndarray:
+def calibrated_logits(logits: np.ndarray, labels: np.ndarray, *, bias: bool = True) -> np.ndarray:
     """Logits after a calibration to their own labels, so that models of unlike scales can be compared."""
     fitted = fit_calibration(logits, labels, bias=bias)
     return logits / fitted.temperature + fitted.bias
@@ -46,12 +46,15 @@ def fit_thresholds(
     groups: Sequence[str],
     calibration: Calibration,
     cancer: list[int],
-    settings: Answers,
+    settings: StatusSettings,
     novelty: float,
 ) -> Thresholds:
     """Set the cancer probability below which another label may be `ok`."""
     positive = np.isin(labels, cancer)
-    scores, own = probabilities(logits[positive], calibration)[:, cancer].sum(axis=1), np.asarray(groups)[positive]
+    scores, own = (
+        calibrated_probabilities(logits[positive], calibration)[:, cancer].sum(axis=1),
+        np.asarray(groups)[positive],
+    )
     return Thresholds(
         sensitivity=settings.sensitivity,
         cancer_probability=rule_out_threshold(scores, own, settings.sensitivity),
@@ -83,12 +86,14 @@ def rule_out_threshold(scores: np.ndarray, groups: np.ndarray, sensitivity: floa
     return float(min(scores.min(), expit(mean - stdtrit(count - 1, (1 + sensitivity) / 2) * math.sqrt(variance))))
 
 
-def reference_of(
+def build_reference(
     manifest: Manifest, logits: np.ndarray, signals: Sequence[Mapping[str, float]], rows: Sequence[Row]
 ) -> Reference:
     """What a model makes of rows that it did not learn from, given their logits and signals."""
-    chances = probabilities(logits, manifest.calibration)
-    statuses = [judge(own, found["novelty"], "", manifest)[0] for own, found in zip(chances, signals, strict=True)]
+    chances = calibrated_probabilities(logits, manifest.calibration)
+    statuses = [
+        decide_status(own, found["novelty"], "", manifest)[0] for own, found in zip(chances, signals, strict=True)
+    ]
     calls, labels = chances.argmax(axis=1), np.array([manifest.classes.index(row.label) for row in rows])
     reference = Reference.of(statuses, [manifest.classes[at] for at in calls], signals)
     reference.errors = effective_errors(labels, calls, np.array([row.group for row in rows]), len(manifest.classes))

@@ -1,6 +1,7 @@
 """Runs an exported network with OpenVINO."""
 
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,15 @@ def has_bfloat16() -> bool:
 
 
 class Graph:
-    """A compiled network that takes one picture at a time, so that no answer depends on its batch.
+    """A compiled network that takes one image at a time, so that no prediction depends on its batch.
 
-    With `throughput`, each calling thread gets its own cores; without, one call uses them all. `bfloat16` takes
-    effect where the processor has it.
+    With `throughput`, each calling thread gets its own cores; otherwise one call uses them all. `bfloat16` takes effect
+    only on a CPU that supports it. `output_names` names the outputs in order, for a graph that has no names of its own.
     """
 
-    def __init__(self, folder: Path, *, throughput: bool = False, bfloat16: bool = False) -> None:
+    def __init__(
+        self, folder: Path, *, throughput: bool = False, bfloat16: bool = False, output_names: Sequence[str] = ()
+    ) -> None:
         settings = {
             "PERFORMANCE_HINT": "THROUGHPUT" if throughput else "LATENCY",
             # Left alone, OpenVINO picks a precision by processor, whether or not the network can bear it.
@@ -30,12 +33,17 @@ class Graph:
         }
         self._compiled = openvino.Core().compile_model(folder / FILE, "CPU", settings)
         self._local = threading.local()
+        ports = self._compiled.outputs
+        # Two outputs can be one tensor, which then has both names.
+        self._indices = dict(zip(output_names, range(len(ports)), strict=False)) or {
+            name: index for index, port in enumerate(ports) for name in port.get_names()
+        }
         # OpenVINO's bindings can deadlock if a process's first two calls come from two threads at once.
         self(np.zeros(tuple(self._compiled.input().shape)[1:], np.uint8))
 
-    def __call__(self, image: np.ndarray) -> list[np.ndarray]:
-        """The network's outputs for one prepared image."""
+    def __call__(self, image: np.ndarray) -> dict[str, np.ndarray]:
+        """The network's outputs for one preprocessed image, by name."""
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
         outputs = self._local.request.infer([image[None].astype(np.float32)], share_inputs=True)
-        return [output[0] for output in outputs.values()]
+        return {name: outputs[index][0] for name, index in self._indices.items()}

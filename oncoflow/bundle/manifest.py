@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from oncoflow import NOTICE
+from oncoflow.artifacts.names import BUNDLE_MANIFEST
 from oncoflow.bundle.reference import Reference
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
@@ -17,9 +18,8 @@ from oncoflow.parallel import thread_map
 from oncoflow.study.base import Name
 from oncoflow.study.inputs import Preprocess, Tiles
 
-FORMAT = 2
-MANIFEST = "bundle.json"
-CLOSE_UP = "close-up"
+FORMAT = 3
+ROI_FOLDER = "close-up"
 
 
 class Calibration(BaseModel):
@@ -55,7 +55,7 @@ class Architecture(BaseModel):
     bfloat16: bool = False
 
 
-class Vector(BaseModel):
+class FeatureClassifier(BaseModel):
     """What a classifier reads: a backbone's maps averaged over `grid` × `grid` cells, or hand-made `features`."""
 
     classifier: str
@@ -73,7 +73,7 @@ class Member(BaseModel):
     name: Name
     family: str
     architecture: Architecture | None = None
-    vector: Vector | None = None
+    vector: FeatureClassifier | None = None
     weights_licence: str = ""
     close_up: Architecture | None = None
     close_up_licence: str = ""
@@ -114,8 +114,8 @@ def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, Path]) ->
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         link_or_copy(source, folder / name)
     listed = manifest.model_copy(update={"files": {name: file_digest(folder / name) for name in sorted(files)}})
-    (folder / MANIFEST).write_text(listed.model_dump_json(indent=2), encoding="utf-8")
-    return file_digest(folder / MANIFEST)
+    (folder / BUNDLE_MANIFEST).write_text(listed.model_dump_json(indent=2), encoding="utf-8")
+    return file_digest(folder / BUNDLE_MANIFEST)
 
 
 def link_or_copy(source: Path | str, target: Path | str) -> None:
@@ -129,12 +129,12 @@ def link_or_copy(source: Path | str, target: Path | str) -> None:
 def read_bundle(folder: Path) -> tuple[Manifest, str]:
     """A bundle's manifest and digest, once every file has been checked against it."""
     try:
-        fields = json.loads((folder / MANIFEST).read_bytes())
+        fields = json.loads((folder / BUNDLE_MANIFEST).read_bytes())
         if fields["format"] > FORMAT:
             raise OncoflowError(f"The model in {folder} has format {fields['format']}. Upgrade oncoflow to use it.")
         manifest = Manifest.model_validate(fields)
     except (OSError, ValueError, KeyError, TypeError, ValidationError):
-        raise OncoflowError(f"{folder} has no valid {MANIFEST}. Give the model/ folder of a run.") from None
+        raise OncoflowError(f"{folder} has no valid {BUNDLE_MANIFEST}. Give the model/ folder of a run.") from None
 
     def intact(name: str) -> bool:
         return (folder / name).is_file() and file_digest(folder / name) == manifest.files[name]
@@ -142,4 +142,4 @@ def read_bundle(folder: Path) -> tuple[Manifest, str]:
     for name, fine in zip(manifest.files, thread_map(intact, manifest.files), strict=True):
         if not fine:
             raise OncoflowError(f"{folder / name} is missing or has changed. Copy the model again from its source.")
-    return manifest, file_digest(folder / MANIFEST)
+    return manifest, file_digest(folder / BUNDLE_MANIFEST)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from oncoflow.bundle.manifest import MANIFEST, Manifest, read_bundle
-from oncoflow.data.archives import safe_parts
-from oncoflow.data.fetch import fetch_file
+from oncoflow.artifacts.names import BUNDLE_MANIFEST
+from oncoflow.bundle.manifest import Manifest, read_bundle
+from oncoflow.data.sources.archives import safe_parts
+from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, move_folder, scratch_in
 from oncoflow.store import open_store
@@ -22,20 +23,22 @@ def fetch_bundle(address: str) -> Path:
     address = address.rstrip("/")
     if stored := re.fullmatch(r"(s3://.+)/(bundles/[0-9a-f]{64})", address):
         return open_store(stored[1]).folder(stored[2])
-    text = fetch_file(f"{address}/{MANIFEST}", _MAX_BYTES).read_bytes()
+    text = fetch_file(f"{address}/{BUNDLE_MANIFEST}", _MAX_BYTES).read_bytes()
     folder = cache_folder() / "bundles" / hashlib.sha256(text).hexdigest()
     if not folder.is_dir():
         try:
             files = Manifest.model_validate_json(text).files
         except ValidationError:
-            raise OncoflowError(f"{address} has no valid {MANIFEST}. Give the address of a model/ folder.") from None
+            raise OncoflowError(
+                f"{address} has no valid {BUNDLE_MANIFEST}. Give the address of a model/ folder."
+            ) from None
         with scratch_in(folder.parent) as scratch:
             built = scratch / "bundle"
             for name, sha256 in files.items():
                 target = built.joinpath(*safe_parts(name))
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(fetch_file(f"{address}/{name}", _MAX_BYTES, sha256), target)
-            (built / MANIFEST).write_bytes(text)
+            (built / BUNDLE_MANIFEST).write_bytes(text)
             read_bundle(built)
             move_folder(built, folder)
     return folder

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from oncoflow.cli import audit, cluster, comparison, models, predict, slides, studies
-from oncoflow.errors import OncoflowError, explained
+from oncoflow.errors import OncoflowError, user_errors
 
 app = typer.Typer(
     help="Train, evaluate, serve and explain cancer image classifiers. Research software, not a medical device.",
@@ -45,7 +45,7 @@ app.add_typer(cluster.schedule, name="schedule")
 def main() -> None:
     """Run the command line. A failure that the user can fix is one message and a non-zero exit."""
     try:
-        with explained():
+        with user_errors():
             app(prog_name="oncoflow")
     except OncoflowError as error:
         sys.exit(f"Error: {error} {error.private}".rstrip())

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from oncoflow.cli.options import DEFAULT_STORE, ModelName, StoreAddress
+from oncoflow.api.arguments import DEFAULT_STORE
+from oncoflow.cli.options import ModelName, StoreAddress
 from oncoflow.errors import OncoflowError
 
 
@@ -16,12 +17,12 @@ def trace(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Print the chain from a prediction to its model, gate decision, run, settings and data."""
+    from oncoflow.artifacts.outputs import OutputFolder
+    from oncoflow.audit.trace import trace as follow
     from oncoflow.cli import tracing
-    from oncoflow.outputs import Output
-    from oncoflow.records.trace import trace as follow
     from oncoflow.store import open_store
 
-    output = out and Output(out, "trace", tracing.EVIDENCE, [image])
+    output = out and OutputFolder(out, "trace", tracing.EVIDENCE, [image])
     opened = open_store(store)
     found = follow(opened, identifier)
     tracing.print_trace(opened, found)
@@ -33,8 +34,8 @@ def trace(
 
 def verify(store: StoreAddress = DEFAULT_STORE) -> None:
     """Check every digest and chain in the store, and name what has changed."""
-    from oncoflow.cli.display import displayed
-    from oncoflow.records.verify import Verification
+    from oncoflow.api.display import displayed
+    from oncoflow.audit.verify import Verification
     from oncoflow.store import open_store
 
     with displayed():
@@ -74,15 +75,15 @@ def monitor(
     """Compare a model's recent traffic with its reference and, given diagnoses, report its real accuracy."""
     from prometheus_client import generate_latest
 
-    from oncoflow.cli.display import displayed
+    from oncoflow.api.display import displayed
+    from oncoflow.artifacts.names import REPORT
+    from oncoflow.artifacts.outputs import OutputFolder
     from oncoflow.monitoring.drift import MIN_IMAGES
-    from oncoflow.outputs import Output
-    from oncoflow.reports.tables import REPORT
     from oncoflow.steps import monitor as step
     from oncoflow.store import open_store
     from oncoflow.study.schema import Monitor
 
-    output = out and Output(out, "monitor", [REPORT, "metrics.json", "metrics.prom"], [truth])
+    output = out and OutputFolder(out, "monitor", [REPORT, "metrics.json", "metrics.prom"], [truth])
     with displayed():
         found = step.monitor(model, open_store(store), Monitor(window=window, days=days, truth=truth))
     few = f" That is too few to tell drift, which needs {MIN_IMAGES}." if found.images < MIN_IMAGES else ""

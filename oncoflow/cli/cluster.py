@@ -1,19 +1,15 @@
 """The commands for a platform team, and the following of a run on a cluster."""
 
-import sys
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, Host, Monitors, Source, StoreAddress, StudyName, one_source
-from oncoflow.errors import OncoflowError, Unavailable
+from oncoflow.api.arguments import DEFAULT_STORE
+from oncoflow.cli.options import DataOption, Host, MonitorFlag, Overrides, StoreAddress, StudyName, one_source
+from oncoflow.errors import OncoflowError
 
 if TYPE_CHECKING:
     from oncoflow.pipelines.remote import Kubeflow
-    from oncoflow.runs import Outcome
-    from oncoflow.store import Store
-    from oncoflow.study.schema import Study
 
 Profile = Annotated[str, Option(metavar="NAME", help="Your profile's namespace, on a multi-user Kubeflow.")]
 
@@ -26,19 +22,20 @@ def create(
     cron: Annotated[str, Option(metavar="LINE", help="Five fields, as in '0 2 * * mon', in the server's time zone.")],
     host: Host,
     now: Annotated[bool, Option("--now", help="Also run once now, and follow that run.")] = False,
-    monitor: Monitors = False,
-    data: Source = None,
-    changes: Changes = None,
+    monitor: MonitorFlag = False,
+    data: DataOption = None,
+    changes: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Run a study on a schedule, in place of any earlier schedule of that study."""
+    from oncoflow.api.cluster import connect, run_to_end
     from oncoflow.cli.results import print_decision
     from oncoflow.pipelines.cron import kfp_cron
     from oncoflow.pipelines.definition import build_monitor, build_pipeline
     from oncoflow.study.load import load_study
 
     line = kfp_cron(cron)
-    settings, opened, kubeflow = connect(load_study(study, data=one_source(data), changes=changes or ()), store, host)
+    settings, opened, kubeflow = connect(load_study(study, data=one_source(data), overrides=changes or ()), store, host)
     pipeline = (build_monitor if monitor else build_pipeline)(settings, store)
     print(
         f"{pipeline.name.removeprefix('oncoflow-')} is scheduled for '{cron}', as {kubeflow.schedule(pipeline, line)}.",
@@ -83,18 +80,18 @@ def doctor(
     context: Annotated[str, Option(metavar="NAME", help="The cluster's context in your kubeconfig.")],
     study: Annotated[str, Argument(metavar="[STUDY]", help="The study whose cluster settings to check.")] = "demo",
     host: Annotated[str | None, Option(metavar="KFP_URL", help="Check this Kubeflow Pipelines server too.")] = None,
-    changes: Changes = None,
+    changes: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Check a cluster before a run, and give the fix for each failure."""
     from itertools import chain
 
-    from oncoflow.cluster.doctor import attempt, examine
-    from oncoflow.cluster.kube import Kube
-    from oncoflow.cluster.settings import with_images
+    from oncoflow.backends.kubeflow.doctor import attempt, examine
+    from oncoflow.backends.kubeflow.kube import Kube
+    from oncoflow.backends.kubeflow.settings import with_images
     from oncoflow.study.load import load_study
 
-    settings = with_images(load_study(study, changes=changes or ()))
+    settings = with_images(load_study(study, overrides=changes or ()))
 
     def pipelines() -> str:
         assert host and settings.cluster
@@ -109,67 +106,15 @@ def doctor(
         raise OncoflowError(f"{failures} check(s) failed.")
 
 
-def weights(study: StudyName, changes: Changes = None, store: StoreAddress = DEFAULT_STORE) -> None:
+def weights(study: StudyName, changes: Overrides = None, store: StoreAddress = DEFAULT_STORE) -> None:
     """Copy a study's pretrained weights into the store, for clusters with no internet."""
-    from oncoflow.models.weights import keep_weights
     from oncoflow.store import open_store
     from oncoflow.study.load import load_study
+    from oncoflow.training.weights import keep_weights
 
-    recipes, opened = load_study(study, changes=changes or ()).recipes.values(), open_store(store)
+    recipes, opened = load_study(study, overrides=changes or ()).recipes.values(), open_store(store)
     for name in sorted({name for recipe in recipes for name in keep_weights(recipe, opened)}):
         print(f"{name} is in {opened.address}.")
-
-
-def connect(study: "Study", store: str, host: str) -> tuple["Study", "Store", "Kubeflow"]:
-    """A study as the cluster gets it, its store and its server, once all that can be checked from here is."""
-    from oncoflow.cluster.settings import check_reachable, with_images
-    from oncoflow.data.locations import with_concealed
-    from oncoflow.pipelines.remote import Kubeflow
-    from oncoflow.store import open_store
-
-    check_reachable(study, store)
-    opened, study = open_store(store), with_images(study)
-    opened.names("models")
-    assert study.cluster
-    return with_concealed(study, opened), opened, Kubeflow(host, study.cluster, study.name)
-
-
-def run_to_end(kubeflow: "Kubeflow", pipeline: Any, store: "Store") -> "Outcome":
-    """Submit a pipeline and follow it."""
-    return follow(kubeflow, kubeflow.submit(pipeline), store)
-
-
-def follow(kubeflow: "Kubeflow", run: str, store: "Store") -> "Outcome":
-    """Follow a run to its end. A failed step's own message becomes ours."""
-    from oncoflow import runs
-    from oncoflow.pipelines.remote import CANCELLED
-
-    told: set[str] = set()
-
-    def tell() -> None:
-        with suppress(Unavailable):  # The run may outlast an outage of the store.
-            for name, line in runs.progress(store, run).items():
-                if name not in told:
-                    told.add(name)
-                    print(line, file=sys.stderr)
-
-    print(f"Run: {kubeflow.link(run)}", file=sys.stderr)
-    try:
-        failure = kubeflow.follow(run, tell)
-    except KeyboardInterrupt:
-        sys.exit(f"The run goes on. To cancel it, press Terminate at {kubeflow.link(run)}")
-    if not failure:
-        return runs.outcome(store, run)
-    if failure == CANCELLED:
-        raise OncoflowError(failure)
-    try:
-        said = runs.errors(store, run) or [
-            "No step recorded a reason. One may have been evicted, run out of memory or failed to reach the store. "
-            f"Its log is at {kubeflow.link(run)}"
-        ]
-    except OncoflowError as error:
-        said = [str(error)]
-    raise OncoflowError(f"{failure} {said[-1]}")
 
 
 def _kubeflow(host: str, namespace: str) -> "Kubeflow":

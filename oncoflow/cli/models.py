@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Source, StoreAddress, one_source
+from oncoflow.api.arguments import DEFAULT_STORE
+from oncoflow.cli.options import DataOption, ModelName, OptionalHost, Overrides, StoreAddress, one_source
 from oncoflow.errors import OncoflowError
 
 Reason = Annotated[str, Option(help="Why, for the record.")]
@@ -38,7 +39,7 @@ def promote(
     model: Annotated[str, Argument(metavar="NAME@VERSION", help="The version to make champion.")],
     reason: Reason,
     by: Person = None,
-    host: MaybeHost = None,
+    host: OptionalHost = None,
     canary: Annotated[int, Option(min=1, max=100, metavar="PERCENT", help="Its share of requests (Knative).")] = 100,
     overrule: Annotated[bool, Option("--overrule", help="Promote a version that the gate rejected.")] = False,
     store: StoreAddress = DEFAULT_STORE,
@@ -69,18 +70,18 @@ def rollback(
     name: Annotated[str, Argument(metavar="NAME", help="The study's name.")],
     reason: Reason,
     by: Person = None,
-    host: MaybeHost = None,
+    host: OptionalHost = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Bring back the champion before this one, as it was served, and record who did and why."""
     from oncoflow.cli.promotion import change_champion
-    from oncoflow.registry import Registry, find_version, standing
+    from oncoflow.registry import Registry, active_promotions, find_version
     from oncoflow.store import open_store
 
     opened = open_store(store)
     champion = find_version(name.partition("@")[0], opened)
     registry = Registry(opened, champion.name)
-    earlier = [found for found in standing(registry.decisions()) if found.version != champion.number]
+    earlier = [found for found in active_promotions(registry.decisions()) if found.version != champion.number]
     if not earlier:
         raise OncoflowError(f"{champion.reference} has no earlier champion. Choose one with `oncoflow promote`.")
     change_champion(opened, registry.find(earlier[-1].digest), earlier[-1], reason, by, host, 100)
@@ -91,38 +92,42 @@ def recalibrate(
     study: Annotated[
         str | None, Argument(metavar="[STUDY]", help="The study that describes the site's data, if it needs one.")
     ] = None,
-    data: Source = None,
+    data: DataOption = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="A folder for the report and the new bundle.")] = None,
-    changes: Changes = None,
+    changes: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Fit a new version's calibration and thresholds to a site's own labelled images."""
-    from oncoflow.bundle.model import Model
+    from oncoflow.api import files
+    from oncoflow.api.display import displayed
+    from oncoflow.artifacts.evaluation import read_evaluation
+    from oncoflow.artifacts.names import REPORT
+    from oncoflow.artifacts.outputs import OutputFolder
+    from oncoflow.bundle.model import BundleModel
     from oncoflow.cli import results
-    from oncoflow.cli.display import displayed
-    from oncoflow.evaluation.metrics import HEADLINES, named
-    from oncoflow.outputs import Output
+    from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
     from oncoflow.registry import find_bundle
-    from oncoflow.reports.tables import read_metrics
     from oncoflow.steps import external, recalibration
     from oncoflow.store import open_store
     from oncoflow.study.load import load_study
 
-    opened, loaded = open_store(store), Model(find_bundle(model, store))
-    settings = load_study(study or external.study_of(loaded.manifest), data=one_source(data), changes=changes or ())
-    output = out and Output(
-        out, "recalibrate", [*results.EVALUATION, *results.MODEL], [loaded.folder, *settings.data.locations]
+    opened, loaded = open_store(store), BundleModel(find_bundle(model, store))
+    settings = load_study(study or external.study_of(loaded.manifest), data=one_source(data), overrides=changes or ())
+    output = out and OutputFolder(
+        out, "recalibrate", [*files.EVALUATION, *files.MODEL], [loaded.folder, *settings.data.locations]
     )
     with displayed():
         version, decision = recalibration.recalibrate(loaded, settings, opened)
     evaluation = opened.folder(version.evaluation)
-    metrics = read_metrics(evaluation)
+    metrics = read_evaluation(evaluation)
+    assert metrics.before
     results.print_data_use(evaluation)
-    for name in (*HEADLINES, "calibration_error", "ok", "cancers_missed_as_ok"):
-        print(f"  {named(name):<22} {metrics['before'][name]:.3f} before, {metrics[name]:.3f} after")
+    for name in (*HEADLINE_METRICS, "calibration_error", "ok", "cancers_missed_as_ok"):
+        print(f"  {metric_title(name):<22} {metrics.before[name]:.3f} before, {metrics[name]:.3f} after")
     results.print_decision(version.name, decision)
     if output:
-        results.deliver(output, results.evaluation_files(evaluation) | results.model_files(opened, version))
+        files.deliver(output, files.evaluation_files(evaluation) | files.model_files(opened, version))
+        print(f"Report: {output.folder / REPORT}")
     if decision.outcome in ("held", "passed"):
         words = "promote", version.reference, "--reason", "Recalibrated to our site"
         print(f"To make it the champion: {results.command_line(*words, store=store)}")

@@ -7,8 +7,6 @@ from typer import Argument, Option
 
 from oncoflow.errors import OncoflowError
 
-DEFAULT_STORE = "~/.oncoflow"
-
 StudyName = Annotated[str, Argument(metavar="STUDY", help="A shipped study's name, or a YAML file.")]
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A study's name (its champion), name@version, or a bundle's folder or address.")
@@ -17,18 +15,20 @@ Files = Annotated[list[Path], Argument(metavar="FILE...", help="PNG, JPEG, TIFF,
 StoreAddress = Annotated[
     str, Option("--store", envvar="ONCOFLOW_STORE", metavar="DIR|s3://", help="Where models and splits are kept.")
 ]
-Source = Annotated[
+DataOption = Annotated[
     list[str] | None, Option("--data", metavar="SRC", help="A folder, archive, label sheet, https:// or s3:// address.")
 ]
-Changes = Annotated[
+Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a setting of the study. Repeatable.")
 ]
 Host = Annotated[str, Option("--host", metavar="KFP_URL", help="The Kubeflow Pipelines server.")]
-MaybeHost = Annotated[
+OptionalHost = Annotated[
     str | None, Option("--host", metavar="KFP_URL", help="Run on this Kubeflow Pipelines server, not on this machine.")
 ]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the results.")]
-Monitors = Annotated[bool, Option("--monitor", help="The pipeline that monitors the study's champion, in its place.")]
+MonitorFlag = Annotated[
+    bool, Option("--monitor", help="The pipeline that monitors the study's champion, in its place.")
+]
 
 
 def one_source(given: list[str] | None) -> str | None:

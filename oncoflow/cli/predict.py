@@ -2,11 +2,13 @@
 
 import glob
 from collections import Counter
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from oncoflow.cli.options import DEFAULT_STORE, Files, ModelName, Out, StoreAddress
+from oncoflow.api.arguments import DEFAULT_STORE
+from oncoflow.cli.options import Files, ModelName, Out, StoreAddress
 from oncoflow.errors import OncoflowError
 
 _BATCH_FOR_THROUGHPUT = 8
@@ -14,26 +16,34 @@ _BATCH_FOR_THROUGHPUT = 8
 
 def predict(
     model: ModelName,
-    files: Files,
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="PNG, JPEG, TIFF, BMP or DICOM files, or folders.")],
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Also write the predictions as CSV.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON prediction a line.")] = False,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
-    """Predict from image files. An unreadable file is refused, and makes the exit status 1."""
+    """Predict from image files and folders. An unreadable file is refused, and makes the exit status 1."""
     import json
+    from itertools import tee
 
-    from oncoflow.bundle.model import Model
-    from oncoflow.cli.answers import open_log, predictions, print_table
-    from oncoflow.registry import find_bundle
+    from oncoflow.artifacts.outputs import OutputFolder
+    from oncoflow.cli.predictions import image_files, open_model, print_table, write_csv
 
-    loaded = Model(find_bundle(model, store), throughput=len(files) >= _BATCH_FOR_THROUGHPUT)
+    if out and out.suffix.lower() != ".csv":
+        raise OncoflowError("--out must name a CSV file, as in --out predictions.csv.")
+    files = image_files(paths)
+    output = out and OutputFolder(out.parent, "predict", [glob.escape(out.name)], files)
     unreadable: list[str] = []
-    with open_log(store, loaded) as log:
-        answers = zip(files, predictions(loaded, log, files, unreadable), strict=True)
+    with open_model(model, store, throughput=len(files) >= _BATCH_FOR_THROUGHPUT) as loaded:
+        predictions = loaded.predict_many(files, lambda path, error: unreadable.append(f"{path}: {error}"))
+        printed, written = tee(zip(files, predictions, strict=True))
         if as_json:
-            for path, prediction in answers:
+            for path, prediction in printed:
                 print(json.dumps({"file": str(path)} | prediction.model_dump()))
         else:
-            print_table(files, answers, loaded)
+            print_table(files, printed, loaded)
+    if out and output:
+        with output.writing() as staged:
+            write_csv(staged / out.name, written, loaded.classes)
     _fail_for(unreadable)
 
 
@@ -48,21 +58,18 @@ def explain(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Write each file's overlay (<stem>.png) and map (<stem>.npy), at the image's own size."""
-    from oncoflow.bundle.model import Model
-    from oncoflow.cli.answers import open_log, write_explanations
+    from oncoflow.artifacts.outputs import OutputFolder
+    from oncoflow.cli.predictions import open_model, write_explanations
     from oncoflow.explain.methods import chosen_method
-    from oncoflow.outputs import Output
-    from oncoflow.registry import find_bundle
 
     files = list(dict.fromkeys(files))
     if clashes := [stem for stem, count in Counter(path.stem.casefold() for path in files).items() if count > 1]:
         raise OncoflowError(f"Several files would be written to {clashes[0]}.png. Explain them into separate folders.")
     names = [f"{glob.escape(path.stem)}.{kind}" for path in files for kind in ("png", "npy")]
-    output = Output(out, "explain", names, files)
-    loaded = Model(find_bundle(model, store))
-    method = chosen_method(loaded.manifest, method, target)
-    with open_log(store, loaded) as log:
-        _fail_for(write_explanations(loaded, log, files, method, target, output))
+    output = OutputFolder(out, "explain", names, files)
+    with open_model(model, store) as loaded:
+        method = chosen_method(loaded.bundle.manifest, method, target)
+        _fail_for(write_explanations(loaded, files, method, target, output))
 
 
 def serve(

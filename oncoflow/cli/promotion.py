@@ -1,9 +1,10 @@
 """A person's change of champion, on this machine or through the cluster that serves the study."""
 
+from oncoflow.api.arguments import this_user
+from oncoflow.backends.kubeflow.settings import recorded_study
+from oncoflow.backends.local.deployer import LocalDeployer
 from oncoflow.bundle.manifest import read_bundle
-from oncoflow.cli.answers import this_user
 from oncoflow.cli.results import print_decision
-from oncoflow.cluster.settings import recorded_study
 from oncoflow.errors import OncoflowError
 from oncoflow.registry import PIPELINE, Decision, Registry, Version
 from oncoflow.steps import release
@@ -39,10 +40,11 @@ def change_champion(
         replaces=champion.version if champion else None,
     )
     if host is None:
-        release.stage(study, store, decision)
-        decision = release.promote(study, store, decision)
+        deployer = LocalDeployer(study, store)
+        release.stage(study, store, deployer, decision)
+        decision = deployer.deploy(decision)
     else:
-        from oncoflow.cli.cluster import connect, follow
+        from oncoflow.api.cluster import connect, follow
         from oncoflow.pipelines.definition import argument, build_promotion
 
         study, _, kubeflow = connect(study, store.address, host)

@@ -1,43 +1,15 @@
 """Hands a finished piece of work to its user: files in `--out`, and a few lines about them."""
 
 import shlex
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from oncoflow.cli.options import DEFAULT_STORE
-from oncoflow.evaluation.metrics import HEADLINES, named
-from oncoflow.files import copy_folder
-from oncoflow.outputs import Output
-from oncoflow.registry import Decision, Version
-from oncoflow.reports.card import CARD, model_card
-from oncoflow.reports.tables import LEARNT, LEFT_OUT, PREDICTIONS, REPORT, read_metrics, reasons_left_out
-from oncoflow.store import Store
-
-EVALUATION = (REPORT, PREDICTIONS, LEARNT, LEFT_OUT, "images.csv", "metrics.json")
-"""What users get of an evaluation."""
-MODEL = ("model", CARD)
-
-
-def deliver(out: Output, files: Mapping[str, Path | str]) -> None:
-    """Put files, folders and texts into the output folder, all or none, and say where the report is."""
-    with out.writing() as staged:
-        for name, source in files.items():
-            if isinstance(source, str):
-                (staged / name).write_text(source, encoding="utf-8")
-            else:
-                (copy_folder if source.is_dir() else shutil.copyfile)(source, staged / name)
-    print(f"Report: {out.folder / REPORT}")
-
-
-def evaluation_files(evaluation: Path) -> dict[str, Path]:
-    """Those of the `EVALUATION` files that an evaluation has."""
-    return {name: evaluation / name for name in EVALUATION if (evaluation / name).exists()}
-
-
-def model_files(store: Store, version: Version) -> dict[str, Path | str]:
-    """What users get of a version: its bundle and its card."""
-    return {"model": store.folder(f"bundles/{version.digest}"), CARD: model_card(store, version)}
+from oncoflow.api.arguments import DEFAULT_STORE
+from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.names import LEFT_OUT
+from oncoflow.artifacts.tables import reasons_left_out
+from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
+from oncoflow.registry import Decision
 
 
 def print_counts(folder: Path, images: int, groups: int, findings: Sequence[str]) -> None:
@@ -52,21 +24,21 @@ def print_counts(folder: Path, images: int, groups: int, findings: Sequence[str]
 
 def print_data_use(evaluation: Path) -> None:
     """Print the counts of an evaluation's data."""
-    data = read_metrics(evaluation)["data"]
-    images = sum(sum(side["images"].values()) for side in data["sides"].values())
-    print_counts(evaluation, images, data["groups"], data["findings"])
+    data = read_evaluation(evaluation).data
+    images = sum(sum(split.images.values()) for split in data.sides.values())
+    print_counts(evaluation, images, data.groups or 0, data.findings)
 
 
 def print_headlines(evaluation: Path) -> None:
-    """Print an evaluation's main figures."""
-    metrics = read_metrics(evaluation)
+    """Print an evaluation's headline metrics."""
+    result = read_evaluation(evaluation)
     print_data_use(evaluation)
-    for doubt in (doubts := metrics.get("doubts", [])):
+    for doubt in result.doubts:
         print(doubt)
-    images = "images that the model may have learnt from" if doubts else "held-out images"
-    print(f"On {metrics['images']:,} {images} (95% intervals):")
-    for name in HEADLINES:
-        print(interval_line(named(name), metrics[name], metrics["intervals"][name]))
+    images = "held-out images" if result.held_out else "images that the model may have learnt from"
+    print(f"On {result.images:,} {images} (95% intervals):")
+    for name in HEADLINE_METRICS:
+        print(interval_line(metric_title(name), result[name], result.intervals[name]))
 
 
 def interval_line(title: str, value: float | None, interval: Sequence[float] | None) -> str:
@@ -90,9 +62,3 @@ def print_decision(name: str, decision: Decision) -> None:
 def command_line(*words: str, store: str) -> str:
     """A command that the user can paste."""
     return shlex.join(["oncoflow", *words, *([] if store == DEFAULT_STORE else ["--store", store])])
-
-
-def deliver_evaluation(out: Output, evaluation: Path) -> None:
-    """Print an evaluation's main figures, and copy its tables and report."""
-    print_headlines(evaluation)
-    deliver(out, evaluation_files(evaluation))

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from oncoflow.cli.options import DEFAULT_STORE, Changes, MaybeHost, ModelName, Out, StoreAddress
+from oncoflow.api.arguments import DEFAULT_STORE
+from oncoflow.cli.options import ModelName, OptionalHost, Out, Overrides, StoreAddress
 from oncoflow.errors import OncoflowError
 
 TileMicrons = Annotated[
@@ -25,18 +26,18 @@ def slide(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Measure each class's area on a case's slides, and its percent tumour necrosis."""
-    from oncoflow.bundle.model import Model
-    from oncoflow.cli.answers import this_user
-    from oncoflow.cli.display import displayed
-    from oncoflow.outputs import Output
+    from oncoflow.api.arguments import this_user
+    from oncoflow.api.display import displayed
+    from oncoflow.artifacts.names import REPORT
+    from oncoflow.artifacts.outputs import OutputFolder
+    from oncoflow.bundle.model import BundleModel
     from oncoflow.registry import find_bundle
     from oncoflow.reports.case import FILES
-    from oncoflow.reports.tables import REPORT
     from oncoflow.steps.slides import assess_case
     from oncoflow.store import open_store
 
-    output = Output(out, "slide", FILES, slides)
-    loaded, files = Model(find_bundle(model, store), throughput=True), [(path, mpp) for path in slides]
+    output = OutputFolder(out, "slide", FILES, slides)
+    loaded, files = BundleModel(find_bundle(model, store), throughput=True), [(path, mpp) for path in slides]
     with displayed(), output.writing() as staged:
         case = assess_case(loaded, files, tile_microns, open_store(store), this_user(), staged)
     print(case["reason"])
@@ -50,27 +51,27 @@ def cases(
     sheet: Annotated[str, Argument(metavar="SHEET", help="A file or s3:// address, with columns case, slide and mpp.")],
     out: Out,
     tile_microns: TileMicrons = None,
-    host: MaybeHost = None,
-    changes: Changes = None,
+    host: OptionalHost = None,
+    changes: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Assess many cases in parallel, and write one table. A failed case makes the exit status 1."""
+    from oncoflow.api.execution import run_cases
+    from oncoflow.artifacts.outputs import OutputFolder
+    from oncoflow.backends.kubeflow.settings import recorded_study
     from oncoflow.bundle.manifest import read_bundle
-    from oncoflow.cli.execution import run_cases
-    from oncoflow.cluster.settings import recorded_study
     from oncoflow.files import copy_folder
-    from oncoflow.outputs import Output
     from oncoflow.registry import Registry, find_bundle
     from oncoflow.steps import cases as step
     from oncoflow.store import open_store
 
-    output = Output(out, "cases", [step.TABLE, "case-[1-9]*"], [sheet])
+    output = OutputFolder(out, "cases", [step.TABLE, "case-[1-9]*"], [sheet])
     manifest, _ = read_bundle(find_bundle(model, store))
     opened = open_store(store)
     decisions = reversed(Registry(opened, manifest.name).decisions()) if host else ()
     study = recorded_study(manifest, decisions, changes or ())
     run, failure = run_cases(study, store, model, sheet, tile_microns, host)
-    if (batch := step.Batch.get(opened, run)) is None:
+    if (batch := step.CaseList.get(opened, run)) is None:
         raise failure or OncoflowError("The run left no list of cases in the store.")
     text, failures = step.table(opened, run, batch)
     with output.writing() as staged:

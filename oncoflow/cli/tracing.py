@@ -4,16 +4,17 @@ import json
 import shutil
 from pathlib import Path
 
-from oncoflow.cli.results import EVALUATION, evaluation_files
+from oncoflow.api.files import EVALUATION, evaluation_files
+from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.names import TRAINING_IMAGES
+from oncoflow.artifacts.outputs import OutputFolder
+from oncoflow.audit.predictions import LoggedPrediction, image_key
+from oncoflow.audit.trace import Trace
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
-from oncoflow.outputs import Output
-from oncoflow.records.predictions import Logged, image_key
-from oncoflow.records.trace import Trace
 from oncoflow.registry import Version
 from oncoflow.reports.card import CARD, model_card
 from oncoflow.reports.lineage import LINEAGE, lineage_page
-from oncoflow.reports.tables import LEARNT, read_metrics
 from oncoflow.store import Store
 
 EVIDENCE = (*EVALUATION, CARD, LINEAGE, "study.json", "version-[1-9]*")
@@ -44,7 +45,7 @@ def print_trace(store: Store, found: Trace) -> None:
         _print_origin(store, version)
 
 
-def write_evidence(store: Store, found: Trace, out: Output) -> None:
+def write_evidence(store: Store, found: Trace, out: OutputFolder) -> None:
     """Write the card, evaluation, settings and list of training images of each version, and the run's lineage."""
     if not found.versions:
         raise OncoflowError("This store has no evidence on that model. Trace its digest in the store that trained it.")
@@ -74,7 +75,7 @@ def check_image(store: Store, found: Trace, image: Path) -> None:
     print("That is the file that this prediction was made from.")
 
 
-def _print_prediction(line: Logged) -> None:
+def _print_prediction(line: LoggedPrediction) -> None:
     chances = ", ".join(f"{name} {chance:.3f}" for name, chance in (line.probabilities or {}).items())
     caller = " at ".join(filter(None, (line.caller.name, line.caller.address))) or "an unknown caller"
     _line("Prediction", line.id)
@@ -88,16 +89,16 @@ def _print_prediction(line: Logged) -> None:
 
 
 def _print_origin(store: Store, version: Version) -> None:
-    metrics, settings = read_metrics(store.folder(version.evaluation)), version.settings
-    data = metrics["data"]
-    _line("Evaluation", f"accuracy {metrics['accuracy']:.3f} on {metrics['images']:,} images, in {version.evaluation}")
+    metrics, settings = read_evaluation(store.folder(version.evaluation)), version.settings
+    data = metrics.data
+    _line("Evaluation", f"accuracy {metrics.accuracy:.3f} on {metrics.images:,} images, in {version.evaluation}")
     _line(
         "Run", f"{version.run or 'a recalibration'}, {version.time:%Y-%m-%d %H:%M:%S} UTC, code {version.code_version}"
     )
     chosen = f", candidates {', '.join(settings['candidates'])}" if settings["candidates"] else ""
     _line("Settings", f"study {settings['name']}, seed {settings['seed']}{chosen}, digest {digest(settings)[:12]}")
-    _line("Data", f"{data['title'] or 'own data'}, digest {data['digest']}")
-    _line("", f"it learnt from the {data['learnt']:,} images in {version.evaluation}/{LEARNT}")
+    _line("Data", f"{data.title or 'own data'}, digest {data.digest}")
+    _line("", f"it learnt from the {data.learnt:,} images in {version.evaluation}/{TRAINING_IMAGES}")
 
 
 def _line(title: str, text: str) -> None:

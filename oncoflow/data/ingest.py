@@ -13,29 +13,30 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from oncoflow.data.fingerprints import SKETCHES, write_index
-from oncoflow.data.listing import list_images
-from oncoflow.data.locations import with_revealed
-from oncoflow.data.masks import looks_like_mask
-from oncoflow.data.modalities import exclude_other_modalities
-from oncoflow.data.patients import identify_patients
-from oncoflow.data.pseudonyms import Pseudonyms
-from oncoflow.data.sketch import SKETCH, sketch
-from oncoflow.data.sources import open_source
-from oncoflow.data.table import Row, Table, Unused
+from oncoflow.artifacts.table import Row, Table, UnusedInput
+from oncoflow.data.dedup.cache import FINGERPRINTS_FILE, write_index
+from oncoflow.data.dedup.fingerprint import FINGERPRINT, compute_fingerprint
+from oncoflow.data.labels.listing import list_images
+from oncoflow.data.labels.masks import looks_like_mask
+from oncoflow.data.labels.modalities import exclude_other_modalities
+from oncoflow.data.labels.patients import identify_patients
+from oncoflow.data.sources.locations import with_revealed
+from oncoflow.data.sources.source import open_source
 from oncoflow.digests import code_digest, digest, file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.files import new_array
-from oncoflow.images.decode import Picture, decode, read_file
-from oncoflow.images.faults import UnreadableImage
+from oncoflow.images.decode import DecodedImage, decode, read_file
+from oncoflow.images.errors import UnreadableImage
 from oncoflow.images.header import Header
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
+from oncoflow.store.pseudonyms import Pseudonyms
 from oncoflow.study.schema import Study
 
 _BLACK = 4
 _SOURCES = "sources.json"
+_INGESTION_CODE = ("artifacts/table.py", "data/ingest.py", "data/dedup/*.py", "data/labels/*.py", "images/*.py")
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,9 @@ class Ingested:
         return Table.load(self.folder / "table.json")
 
     @property
-    def sketches(self) -> np.ndarray:
-        """The `SKETCH` of each row, mapped from disk."""
-        return np.load(self.folder / SKETCHES, mmap_mode="r")
+    def fingerprints(self) -> np.ndarray:
+        """The `FINGERPRINT` of each row, mapped from disk."""
+        return np.load(self.folder / FINGERPRINTS_FILE, mmap_mode="r")
 
 
 def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
@@ -64,22 +65,22 @@ def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
     names = sorted({name for row in table.rows for name in (row.path, *row.masks)})
     found = thread_map(lambda name: _digest(source.files[name]), names)
     digests = dict(zip(names, track(found, "Checking files", len(names)), strict=True))
-    table.public = study.data.public or source.published
-    ids, code = pseudonyms.of("ids", digest(patients)), code_digest("data/*.py", "images/*.py")
+    ids, code = pseudonyms.of("ids", digest(patients)), code_digest(*_INGESTION_CODE)
     key = f"work/ingested/{digest(table, digests, ids, study.modality, study.data.modalities, code)[:32]}"
 
     def build(folder: Path) -> None:
         scanner = _Scanner(source.files, digests)
-        sketches = new_array(folder / SKETCHES, SKETCH, (len(table.rows),))
+        fingerprints = new_array(folder / FINGERPRINTS_FILE, FINGERPRINT, (len(table.rows),))
         cv2.setNumThreads(1)  # One picture a thread is faster than several threads a picture.
         for index, record in enumerate(track(thread_map(scanner.scan, table.rows), "Reading images", len(table.rows))):
-            sketches[index] = record
-        sketches.flush()
+            fingerprints[index] = record
+        fingerprints.flush()
         scanner.finish(table, study)
         table.findings += identify_patients(table.rows, patients, scanner.headers, pseudonyms)
         # Names count, since a renamed copy could carry identifiers in them.
-        table.key, table.fingerprint = key, digest(sorted((Path(row.path).name, row.picture) for row in table.rows))
-        table.public |= table.known is not None and table.fingerprint in table.known.fingerprints
+        table.key, table.digest = key, digest(sorted((Path(row.path).name, row.pixel_digest) for row in table.rows))
+        for info in table.sources.values():
+            info.public |= info.known is not None and table.digest in info.known.fingerprints
         table.save(folder / "table.json")
         write_index(folder, [row.stored for row in table.rows])
         (folder / _SOURCES).write_text(json.dumps(scanner.sources))
@@ -90,14 +91,6 @@ def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
         sources = json.loads((ingested.folder / _SOURCES).read_bytes())
         _keep(store, {name: source.files[sources[name]] for name in usable.difference(store.names("images"))})
     return ingested
-
-
-def stored_pixels(store: Store, name: str) -> np.ndarray:
-    """A picture that ingestion kept."""
-    data = store.read(f"images/{name}")
-    if data is None:
-        raise OncoflowError(f"The store has lost images/{name}. Run again to ingest it anew.")
-    return decode(data).pixels
 
 
 def _digest(path: Path) -> str:
@@ -125,8 +118,8 @@ class _Scanner:
         except UnreadableImage as error:
             row.exclude(str(error))
             self._unused_masks.update(masks)
-            return np.zeros((), SKETCH)
-        row.picture, self.headers[row.path] = picture.digest, picture.header
+            return np.zeros((), FINGERPRINT)
+        row.pixel_digest, self.headers[row.path] = picture.digest, picture.header
         row.height, row.width = picture.pixels.shape[:2]
         row.colour = picture.pixels.ndim == 3
         if picture.pixels.max() < _BLACK or (picture.pixels == picture.pixels[0, 0]).all():
@@ -140,19 +133,19 @@ class _Scanner:
         if masks and not row.masks:
             row.remark("Its mask is unreadable or of another size, and is not used.")
             self._unused_masks.update(masks)
-        return sketch(picture.pixels)
+        return compute_fingerprint(picture.pixels)
 
     def finish(self, table: Table, study: Study) -> None:
         """Exclude what only the whole table shows to be out of place."""
         reason = "It is a mask that is unreadable, or whose image is unreadable or of another size."
-        table.unused += [Unused(path=name, reason=reason) for name in sorted(self._unused_masks)]
+        table.unused += [UnusedInput(path=name, reason=reason) for name in sorted(self._unused_masks)]
         usable = [row for row in table.rows if row.usable]
         like_masks = [row for row in usable if row.path in self._like_masks]
         for row in like_masks if len(like_masks) < 0.9 * len(usable) else []:  # Otherwise they are the data.
             row.exclude("It has only a few flat levels, like a mask. To use it as one, name it <image>_mask.")
         exclude_other_modalities(table.rows, self.headers, study)
 
-    def _read(self, name: str) -> tuple[Picture, str]:
+    def _read(self, name: str) -> tuple[DecodedImage, str]:
         picture = decode(read_file(self._files[name]))
         stored = picture.digest if picture.has_metadata else self._digests[name]
         self.sources[stored] = name

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from oncoflow.evaluation.intervals import estimate
-from oncoflow.evaluation.metrics import Outcomes
+from oncoflow.evaluation.metrics import LabelledPredictions
 from oncoflow.evaluation.significance import anova, holm, paired_p
-from oncoflow.study.arms import Arm
+from oncoflow.study.variants import Variant
 
 
 def compare(
-    arms: Sequence[Arm], runs: Mapping[str, Sequence[Outcomes]], folds: np.ndarray, metric: str
+    arms: Sequence[Variant], runs: Mapping[str, Sequence[LabelledPredictions]], folds: np.ndarray, metric: str
 ) -> dict[str, Any]:
     """The content of `comparison.json`, from each arm's outcomes under each seed, and the fold of each image.
 
@@ -21,7 +21,7 @@ def compare(
     """
 
     def by_seed(name: str, weights: np.ndarray | None = None) -> list[float]:
-        return [outcomes.figures(weights)[metric] for outcomes in runs[name]]
+        return [outcomes.metrics(weights)[metric] for outcomes in runs[name]]
 
     candidates = [arm.name for arm in arms if arm.kind == "candidate"]
     pairs = [*combinations(candidates, 2), *((arm.name, arms[0].name) for arm in arms if arm.kind == "ablation")]

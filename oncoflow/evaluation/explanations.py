@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from oncoflow.bundle.members import Pass
-from oncoflow.bundle.model import Assessment, Model
-from oncoflow.data.table import Row
+from oncoflow.artifacts.evaluation import ExplanationMetrics
+from oncoflow.artifacts.table import Row
+from oncoflow.bundle.model import Assessment, BundleModel
+from oncoflow.bundle.stages import ForwardPass
 from oncoflow.explain import measures
+from oncoflow.explain.explainable import ExplainableModel
 from oncoflow.explain.explainer import method_function
 from oncoflow.explain.methods import SIGNED, methods_of
 from oncoflow.explain.overlay import overlay
-from oncoflow.explain.subject import Subject
-from oncoflow.images.preprocess import resize_map
-from oncoflow.reports.pictures import thumbnail
+from oncoflow.images.resize import resize_map
+from oncoflow.images.thumbnails import thumbnail
 from oncoflow.study.schema import Explanations
 
 _MAX_EXAMPLES = 9
@@ -53,9 +54,11 @@ class ExplanationScores:
         self.shap_by_class: dict[str, list[np.ndarray]] = {}
         self._seed = seed
         self._sample = {row.path for row in _sample(rows, settings.sample, seed)}
-        self._subject: tuple[str, Subject] | None = None
+        self._subject: tuple[str, ExplainableModel] | None = None
 
-    def add(self, model: Model, row: Row, pixels: np.ndarray, lesion: np.ndarray | None, case: Assessment) -> None:
+    def add(
+        self, model: BundleModel, row: Row, pixels: np.ndarray, lesion: np.ndarray | None, case: Assessment
+    ) -> None:
         """Score the explanations of one image's most probable class."""
         target = int(case.probabilities.argmax())
         lesion = lesion if lesion is not None and lesion.any() else None
@@ -65,7 +68,7 @@ class ExplanationScores:
         if not methods:
             return
         if self._subject is None or self._subject[0] != model.digest:
-            self._subject = model.digest, Subject.of(model)
+            self._subject = model.digest, ExplainableModel.of(model)
         subject = replace(self._subject[1], forward=partial(_remembered, model, {}))
         maps = {method: method_function(method)(subject, case, target) for method in methods}
         for method, values in maps.items():
@@ -74,7 +77,9 @@ class ExplanationScores:
                 tally.hits.append(measures.peak_in_lesion(case.window.paste(values), lesion))
                 tally.centre_hits.append(measures.centre_in_lesion(lesion))
             if sampled:
-                curves = measures.deletion_and_insertion(case.image, values, lambda image: model.chances(image)[target])
+                curves = measures.deletion_and_insertion(
+                    case.image, values, lambda image: model.probabilities(image)[target]
+                )
                 tally.deletions.append(curves[0])
                 tally.insertions.append(curves[1])
                 scrambled = method_function(method)(subject.randomised(self._seed), case, target)
@@ -82,25 +87,25 @@ class ExplanationScores:
         if sampled:
             self._keep(row, pixels, case, model.manifest.classes[target], maps)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, ExplanationMetrics]:
         """Each method's mean scores, for `metrics.json`."""
 
         def mean(values: Sequence[Any]) -> Any:
             return np.mean(values, axis=0).tolist() if values else None
 
         return {
-            method: {
-                "lesions": len(tally.hits),
-                "peak_in_lesion": mean(tally.hits),
-                "centre_in_lesion": mean(tally.centre_hits),
-                "images": len(tally.deletions),
-                "deletion": mean([measures.area(curve) for curve in tally.deletions]),
-                "insertion": mean([measures.area(curve) for curve in tally.insertions]),
-                "shares": list(measures.SHARES),
-                "deletion_curve": mean(tally.deletions),
-                "insertion_curve": mean(tally.insertions),
-                "correlation_when_randomised": mean(tally.correlations),
-            }
+            method: ExplanationMetrics(
+                lesions=len(tally.hits),
+                peak_in_lesion=mean(tally.hits),
+                centre_in_lesion=mean(tally.centre_hits),
+                images=len(tally.deletions),
+                deletion=mean([measures.area(curve) for curve in tally.deletions]),
+                insertion=mean([measures.area(curve) for curve in tally.insertions]),
+                shares=list(measures.SHARES),
+                deletion_curve=mean(tally.deletions),
+                insertion_curve=mean(tally.insertions),
+                correlation_when_randomised=mean(tally.correlations),
+            )
             for method, tally in self.tallies.items()
             if tally.hits or tally.deletions
         }
@@ -120,12 +125,15 @@ class ExplanationScores:
 
 
 def _remembered(
-    model: Model, passes: dict[tuple[bytes, bool], Pass], image: np.ndarray, aimed_as: Pass | None = None
-) -> Pass:
+    model: BundleModel,
+    passes: dict[tuple[bytes, bool], ForwardPass],
+    image: np.ndarray,
+    reuse_rois: ForwardPass | None = None,
+) -> ForwardPass:
     """The randomised heads meet the same perturbed images as the trained ones, so the trunks run once for both."""
-    key = image.tobytes(), aimed_as is None
+    key = image.tobytes(), reuse_rois is None
     if key not in passes:
-        passes[key] = model.forward(image, aimed_as)
+        passes[key] = model.forward(image, reuse_rois)
     return passes[key]
 
 
@@ -133,7 +141,7 @@ def _sample(rows: Sequence[Row], size: int | str, seed: int) -> Sequence[Row]:
     """A seeded sample that takes from each class in turn, whatever the model made of the images."""
     if isinstance(size, str):
         return rows
-    ordered = sorted(rows, key=lambda row: row.picture)
+    ordered = sorted(rows, key=lambda row: row.pixel_digest)
     shuffled = [ordered[index] for index in np.random.default_rng(seed).permutation(len(rows))]
     by_class = [[row for row in shuffled if row.label == label] for label in sorted({row.label for row in rows})]
     return [row for turn in zip_longest(*by_class) for row in turn if row][:size]

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from oncoflow.artifacts.evaluation import Interval, Metrics, MetricSet
 from oncoflow.evaluation.intervals import Support, estimate
 
 CALIBRATION_BINS = 10
-HEADLINES = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc")
+HEADLINE_METRICS = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc")
 
 
-def named(figure: str) -> str:
+def metric_title(figure: str) -> str:
     """A figure's name in words."""
     return "AUC" if figure == "auc" else figure.replace("_", " ")
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class LabelledPredictions:
     """The truth and the answer for each image. Refused and uncertain ones count by their most probable class."""
 
     classes: Sequence[str]
@@ -35,26 +36,28 @@ class Outcomes:
         """Each image's most probable class, unless `calls` says otherwise."""
         return self.probabilities.argmax(axis=1) if self.calls is None else self.calls
 
-    def only(self, chosen: np.ndarray) -> "Outcomes":
+    def only(self, chosen: np.ndarray) -> "LabelledPredictions":
         """The outcomes of some of the images."""
         arrays: dict[str, Any] = {
             n: getattr(self, n)[chosen] for n in ("labels", "probabilities", "statuses", "groups")
         }
         return replace(self, **arrays, calls=None if self.calls is None else self.calls[chosen])
 
-    def in_order(self, classes: Sequence[str]) -> "Outcomes":
+    def in_order(self, classes: Sequence[str]) -> "LabelledPredictions":
         """The same outcomes, with the same classes in another order."""
         places = [self.classes.index(name) for name in classes]
         return replace(
             self, classes=classes, labels=np.argsort(places)[self.labels], probabilities=self.probabilities[:, places]
         )
 
-    def cancer_or_not(self) -> "Outcomes":
+    def binarised(self) -> "LabelledPredictions":
         """The same answers in two classes. A call of cancer stays one whose most probable class is a cancer."""
-        sick = self.cancer_classes.astype(int)
-        chances = self.probabilities @ np.eye(2)[sick]
-        classes, calls = ("other", "cancer"), sick[self.predicted]
-        return Outcomes(classes, classes[1:], sick[self.labels], chances, self.statuses, self.groups, calls)
+        positive = self.cancer_classes.astype(int)
+        chances = self.probabilities @ np.eye(2)[positive]
+        classes, calls = ("other", "cancer"), positive[self.predicted]
+        return LabelledPredictions(
+            classes, classes[1:], positive[self.labels], chances, self.statuses, self.groups, calls
+        )
 
     @cached_property
     def cancer_classes(self) -> np.ndarray:
@@ -66,12 +69,12 @@ class Outcomes:
         count = len(self.classes)
         return np.bincount(self.labels * count + self.predicted, weights, count**2).reshape(count, count)
 
-    def figures(self, weights: np.ndarray | None = None) -> dict[str, float]:
+    def metrics(self, weights: np.ndarray | None = None) -> dict[str, float]:
         """Every figure, with each image counted `weights` times. A figure that is undefined is NaN."""
         weights = np.ones(len(self.labels)) if weights is None else weights
         table = self.confusion(weights)
         hits, truths, calls, total = table.diagonal(), table.sum(1), table.sum(0), table.sum()
-        sick, called_sick = self.cancer_classes[self.labels], self.cancer_classes[self.predicted]
+        positive, predicted_positive = self.cancer_classes[self.labels], self.cancer_classes[self.predicted]
         ok, right = self.statuses == "ok", self.predicted == self.labels
         chance_of_truth = self.probabilities[np.arange(len(self.labels)), self.labels]
 
@@ -89,9 +92,9 @@ class Outcomes:
             figures = {
                 "accuracy": hits.sum() / total,
                 "balanced_accuracy": (hits / truths)[truths > 0].sum() / (truths > 0).sum(),
-                "sensitivity": mean(called_sick, sick),
-                "specificity": mean(~called_sick, ~sick),
-                "auc": _auc(self._ranks[-1], sick, weights),
+                "sensitivity": mean(predicted_positive, positive),
+                "specificity": mean(~predicted_positive, ~positive),
+                "auc": _auc(self._ranks[-1], positive, weights),
                 "kappa": kappa(table),
                 "index_mae": mean(np.abs(self.predicted - self.labels)),
                 "index_mse": (squared := mean(np.square(self.predicted - self.labels))),
@@ -103,7 +106,7 @@ class Outcomes:
                 "uncertain": mean(self.statuses == "uncertain"),
                 "refused": mean(self.statuses == "refused"),
                 "accuracy_when_ok": mean(right, ok),
-                "cancers_missed_as_ok": mean(ok & ~called_sick, sick),
+                "cancers_missed_as_ok": mean(ok & ~predicted_positive, positive),
             }
         for name, values in by_class.items():
             figures |= {f"{name}/{label}": value for label, value in zip(self.classes, values, strict=True)}
@@ -118,20 +121,20 @@ class Outcomes:
     @cached_property
     def supports(self) -> dict[str, Support]:
         """What each bounded figure averages over. One that weighs several classes rests on the smallest."""
-        everything, sick = np.ones(len(self.labels), bool), self.cancer_classes[self.labels]
+        everything, positive = np.ones(len(self.labels), bool), self.cancer_classes[self.labels]
         present, last = np.unique(self.labels), len(self.classes) - 1
         smallest = min((self.labels == at for at in present), key=np.sum)
         found = {name: Support(everything) for name in ("accuracy", "ok", "uncertain", "refused")} | {
             "balanced_accuracy": Support(smallest, share=1 / len(present)),
-            "sensitivity": Support(sick),
-            "specificity": Support(~sick),
-            "auc": Support(min(sick, ~sick, key=np.sum)),
+            "sensitivity": Support(positive),
+            "specificity": Support(~positive),
+            "auc": Support(min(positive, ~positive, key=np.sum)),
             "kappa": Support(smallest),
             "index_mae": Support(everything, high=last),
             "index_mse": Support(everything, high=last**2),
             "brier": Support(everything, high=2),
             "accuracy_when_ok": Support(self.statuses == "ok"),
-            "cancers_missed_as_ok": Support(sick),
+            "cancers_missed_as_ok": Support(positive),
         }
         for at, label in enumerate(self.classes):
             truth, called = self.labels == at, self.predicted == at
@@ -158,7 +161,7 @@ def _auc(ranks: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
     return (positives * (negatives.cumsum() - negatives / 2)).sum() / (positives.sum() * negatives.sum())
 
 
-def _estimates(outcomes: Outcomes) -> dict[str, dict[str, Any]]:
+def _estimates(outcomes: LabelledPredictions) -> dict[str, dict[str, Any]]:
     """Every figure with its interval.
 
     Resampling only adds noise to the calibration error, so its draws lie above it. It cannot differ from the true
@@ -167,7 +170,7 @@ def _estimates(outcomes: Outcomes) -> dict[str, dict[str, Any]]:
     gaps = outcomes.calibration_gaps(np.ones(len(outcomes.labels)))
 
     def figures(weights: np.ndarray) -> dict[str, float]:
-        return outcomes.figures(weights) | {"distance": np.abs(outcomes.calibration_gaps(weights) - gaps).sum()}
+        return outcomes.metrics(weights) | {"distance": np.abs(outcomes.calibration_gaps(weights) - gaps).sum()}
 
     found = estimate(figures, outcomes.groups, outcomes.supports | {"distance": outcomes.supports["accuracy"]})
     error, reach = found["calibration_error"]["value"], found.pop("distance")["interval"][1]
@@ -176,20 +179,20 @@ def _estimates(outcomes: Outcomes) -> dict[str, dict[str, Any]]:
     return found
 
 
-def summarise(outcomes: Outcomes) -> dict[str, Any]:
-    """The content of `metrics.json`: each figure, None if undefined, and its 95% interval."""
+def summarise(outcomes: LabelledPredictions) -> Metrics:
+    """Each metric, None if undefined, and its 95% interval."""
     values: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
     intervals: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
     for key, found in _estimates(outcomes).items():
         name, _, label = key.partition("/")
         (values["per_class"][label] if label else values)[name] = found["value"]
         (intervals["per_class"][label] if label else intervals)[name] = found["interval"]
-    return {
-        "images": len(outcomes.labels),
-        "groups": len(np.unique(outcomes.groups)),
-        "classes": list(outcomes.classes),
-        "cancer": list(outcomes.cancer),
-        **dict(sorted(values.items(), key=lambda item: item[0] == "per_class")),
-        "confusion": outcomes.confusion().tolist(),
-        "intervals": intervals,
-    }
+    return Metrics(
+        **values,
+        images=len(outcomes.labels),
+        groups=len(np.unique(outcomes.groups)),
+        classes=list(outcomes.classes),
+        cancer=list(outcomes.cancer),
+        confusion=outcomes.confusion().tolist(),
+        intervals=MetricSet[Interval | None](**intervals),
+    )

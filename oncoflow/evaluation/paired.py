@@ -3,7 +3,7 @@
 import numpy as np
 from pydantic import BaseModel
 
-from oncoflow.evaluation.metrics import Outcomes
+from oncoflow.evaluation.metrics import LabelledPredictions
 
 _DRAWS = 4000
 
@@ -17,19 +17,21 @@ class Difference(BaseModel):
     upper: float
 
 
-def differences(candidate: Outcomes, champion: Outcomes) -> dict[str, Difference]:
+def differences(candidate: LabelledPredictions, champion: LabelledPredictions) -> dict[str, Difference]:
     """In balanced accuracy and in sensitivity for cancer. Needs at least one image of a cancer.
 
     The bounds come from a Bayesian bootstrap of whole groups, with one imagined group added on which the models
     differ in the direction of the bound. Without it, two models that agree on five cancers would count as proven
     equal. With it, and no disagreement, the bound is the exact binomial one.
     """
-    labels, sick = candidate.labels, candidate.cancer_classes
+    labels, positive = candidate.labels, candidate.cancer_classes
     both = (candidate, champion)
     return {
         "balanced_accuracy": _bounded([o.predicted == labels for o in both], labels, candidate.groups),
         "sensitivity": _bounded(
-            [sick[o.predicted][sick[labels]] for o in both], labels[sick[labels]] * 0, candidate.groups[sick[labels]]
+            [positive[o.predicted][positive[labels]] for o in both],
+            labels[positive[labels]] * 0,
+            candidate.groups[positive[labels]],
         ),
     }
 

@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from oncoflow.data.table import Row
+from oncoflow.artifacts.evaluation import ReaderComparison
+from oncoflow.artifacts.table import Row
 from oncoflow.evaluation.intervals import estimate
-from oncoflow.evaluation.metrics import Outcomes, kappa
+from oncoflow.evaluation.metrics import LabelledPredictions, kappa
 from oncoflow.study.analysis import Reader
 from oncoflow.study.base import label_key
 
 FIGURES = ("sensitivity", "specificity", "auc", "kappa")
 
 
-def beside_reader(rows: Sequence[Row], outcomes: Outcomes, reader: Reader) -> dict[str, Any]:
+def compare_with_reader(rows: Sequence[Row], outcomes: LabelledPredictions, reader: Reader) -> ReaderComparison:
     """Both sets of figures, their paired differences, and Cohen's kappa between model and reader.
 
     With a scale, both are judged on cancer against the rest. Images with no valid reading are left out, and counted.
@@ -26,10 +26,10 @@ def beside_reader(rows: Sequence[Row], outcomes: Outcomes, reader: Reader) -> di
     found = {"title": reader.title, "cancer_from": reader.cancer_from, "images": int(read.sum())}
     found["unread"] = len(rows) - int(read.sum())
     if not read.any():
-        return found
+        return ReaderComparison.model_validate(found)
     model, readings = outcomes.only(read), np.array([known.index(cell) for cell in cells if cell in known])
     if reader.cancer_from:
-        model = model.cancer_or_not()
+        model = model.binarised()
         suspicion = 0.5 + (readings - known.index(label_key(reader.cancer_from)) + 0.5) / (2 * len(known))
         person = replace(model, probabilities=np.stack([1 - suspicion, suspicion], 1), calls=None)
     else:
@@ -37,7 +37,7 @@ def beside_reader(rows: Sequence[Row], outcomes: Outcomes, reader: Reader) -> di
     between = replace(model, labels=person.predicted)
 
     def figures(weights: np.ndarray) -> dict[str, float]:
-        own, theirs = model.figures(weights), person.figures(weights)
+        own, theirs = model.metrics(weights), person.metrics(weights)
         values = {"agreement": kappa(between.confusion(weights))}
         for name in FIGURES:
             values |= {f"model/{name}": own[name], f"reader/{name}": theirs[name]}
@@ -48,4 +48,4 @@ def beside_reader(rows: Sequence[Row], outcomes: Outcomes, reader: Reader) -> di
     for name in FIGURES:
         own = model.supports[name]
         supports |= {f"model/{name}": own, f"reader/{name}": own, f"difference/{name}": own.of_difference}
-    return found | {"figures": estimate(figures, model.groups, supports)}
+    return ReaderComparison.model_validate(found | {"figures": estimate(figures, model.groups, supports)})

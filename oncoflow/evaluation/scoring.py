@@ -4,23 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic_core import to_json
 
-from oncoflow.bundle.model import Model
-from oncoflow.data.ingest import stored_pixels
-from oncoflow.data.prepared import lesion_mask
-from oncoflow.data.table import Row
-from oncoflow.endpoint import BFLOAT16_TOLERANCE, TOLERANCE, Probe
-from oncoflow.evaluation.metrics import Outcomes, summarise
-from oncoflow.evaluation.readers import beside_reader
-from oncoflow.evaluation.subgroups import by_subgroup
+from oncoflow.artifacts.names import PROBES
+from oncoflow.artifacts.probe import BFLOAT16_TOLERANCE, TOLERANCE, Probe
+from oncoflow.artifacts.table import Row
+from oncoflow.bundle.model import BundleModel
+from oncoflow.data.stored_images import lesion_mask, stored_pixels
+from oncoflow.evaluation.metrics import LabelledPredictions
 from oncoflow.progress import track
-from oncoflow.reports.tables import PROBES
 from oncoflow.store import Store
-from oncoflow.study.analysis import Analysis
 from oncoflow.study.schema import Study
 
 if TYPE_CHECKING:
@@ -30,7 +26,7 @@ _PROBES = 8
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredImage:
     """A row and what a bundle made of it."""
 
     row: Row
@@ -50,25 +46,25 @@ def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores 
 
 
 def score_rows(
-    model: Model, rows: Sequence[Row], store: Store, explanations: "ExplanationScores | None" = None
-) -> list[Scored]:
+    model: BundleModel, rows: Sequence[Row], store: Store, explanations: "ExplanationScores | None" = None
+) -> list[ScoredImage]:
     """Assess each row exactly as the server would, and pass it on to `explanations`."""
     scored = []
     for row in track(rows, "Scoring images"):
         pixels = stored_pixels(store, row.stored)
         case = model.assess(pixels)
-        scored.append(Scored(row, case.forward.logits, case.probabilities, case.status, case.signals))
+        scored.append(ScoredImage(row, case.forward.logits, case.probabilities, case.status, case.signals))
         if explanations:
             explanations.add(model, row, pixels, lesion_mask(store, row), case)
     return scored
 
 
-def write_probes(folder: Path, model: Model, rows: Sequence[Row], store: Store) -> None:
+def write_probes(folder: Path, model: BundleModel, rows: Sequence[Row], store: Store) -> None:
     """Keep a bundle's answers for a few small images of each class, which a staged server must repeat."""
     by_size = sorted(rows, key=lambda row: (row.width * row.height, row.stored))
     by_class = [[row for row in by_size if row.label == label] for label in model.manifest.classes]
     files = [row.stored for turn in zip_longest(*by_class) for row in turn if row][:_PROBES]
-    answers = (model.answer(model.assess(stored_pixels(store, file))) for file in files)
+    answers = (model.prediction(model.assess(stored_pixels(store, file))) for file in files)
     tolerance = BFLOAT16_TOLERANCE if model.manifest.allows_bfloat16 else TOLERANCE
     probes = [
         Probe(file=file, probabilities=found.probabilities, tolerance=tolerance)
@@ -77,16 +73,11 @@ def write_probes(folder: Path, model: Model, rows: Sequence[Row], store: Store) 
     (folder / PROBES).write_bytes(to_json(probes))
 
 
-def analyse(scored: Sequence[Scored], outcomes: Outcomes, settings: Analysis) -> dict[str, Any]:
-    """The figures overall, by subgroup and beside the reader."""
-    rows = [item.row for item in scored]
-    reader = {"reader": beside_reader(rows, outcomes, settings.reader)} if settings.reader else {}
-    return summarise(outcomes) | {"subgroups": by_subgroup(rows, outcomes, settings.subgroups)} | reader
-
-
-def outcomes_of(scored: Sequence[Scored], classes: Sequence[str], cancer: Sequence[str]) -> Outcomes:
+def labelled_predictions(
+    scored: Sequence[ScoredImage], classes: Sequence[str], cancer: Sequence[str]
+) -> LabelledPredictions:
     """Scored rows as arrays."""
-    return Outcomes(
+    return LabelledPredictions(
         classes=classes,
         cancer=cancer,
         labels=np.array([classes.index(item.row.label) for item in scored]),

@@ -37,9 +37,8 @@ def paired_p(first: np.ndarray, second: np.ndarray) -> float | None:
 
 def holm(values: Sequence[float | None]) -> list[float | None]:
     """Holm's adjustment: the chance of any false finding among all the tests stays under the level chosen."""
-    ordered = sorted((p, at) for at, p in enumerate(values) if p is not None)
-    adjusted: list[float | None] = [None] * len(values)
-    floor = 0.0
-    for rank, (p, at) in enumerate(ordered):
-        adjusted[at] = floor = min(1.0, max(floor, p * (len(ordered) - rank)))
-    return adjusted
+    from statsmodels.stats.multitest import multipletests
+
+    tested = [p for p in values if p is not None]
+    adjusted = iter(multipletests(tested, method="holm")[1].tolist() if tested else [])
+    return [None if p is None else next(adjusted) for p in values]

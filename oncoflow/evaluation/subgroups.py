@@ -4,13 +4,13 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from oncoflow.data.table import Row
+from oncoflow.artifacts.evaluation import Subgroup
+from oncoflow.artifacts.table import Row
 from oncoflow.evaluation.intervals import estimate
-from oncoflow.evaluation.metrics import HEADLINES, Outcomes
+from oncoflow.evaluation.metrics import HEADLINE_METRICS, LabelledPredictions
 from oncoflow.study.base import label_key
 
 MAX_VALUES = 12
@@ -19,12 +19,14 @@ MIN_IMAGES = 10
 _MISSING, _OTHER = "not given", "all others"
 
 
-def by_subgroup(rows: Sequence[Row], outcomes: Outcomes, columns: Mapping[str, list[float]]) -> dict[str, Any]:
+def by_subgroup(
+    rows: Sequence[Row], outcomes: LabelledPredictions, columns: Mapping[str, list[float]]
+) -> dict[str, dict[str, Subgroup]]:
     """The headline figures for each value of each column, or for each band between its edges. Site is always one."""
     found = {}
     for column in dict.fromkeys(("site", *columns)):
         edges = columns.get(column)
-        cells = [getattr(row, column) if column in ("site", "source") else row.extra.get(column, "") for row in rows]
+        cells = [(row.extra | {"site": row.site, "source": row.origin}).get(column, "") for row in rows]
         names, values = _banded(cells, sorted(edges)) if edges else _commonest(cells)
         present = [name for name in (*names, _OTHER, _MISSING) if name in values]
         if len(present) > 1:
@@ -32,13 +34,14 @@ def by_subgroup(rows: Sequence[Row], outcomes: Outcomes, columns: Mapping[str, l
     return found
 
 
-def _figures(part: Outcomes) -> dict[str, Any]:
+def _figures(part: LabelledPredictions) -> Subgroup:
     def headlines(weights: np.ndarray) -> dict[str, float]:
-        figures = part.figures(weights)
-        return {name: figures[name] for name in HEADLINES}
+        figures = part.metrics(weights)
+        return {name: figures[name] for name in HEADLINE_METRICS}
 
     counts = {"images": len(part.labels), "cancers": int(part.cancer_classes[part.labels].sum())}
-    return counts | {"figures": estimate(headlines, part.groups, {name: part.supports[name] for name in HEADLINES})}
+    supports = {name: part.supports[name] for name in HEADLINE_METRICS}
+    return Subgroup.model_validate(counts | {"figures": estimate(headlines, part.groups, supports)})
 
 
 def _commonest(cells: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -6,13 +6,13 @@ from importlib import import_module
 
 import numpy as np
 
-from oncoflow.bundle.answers import Prediction
-from oncoflow.bundle.model import Assessment, Model
+from oncoflow.bundle.model import Assessment, BundleModel
+from oncoflow.bundle.prediction import Prediction
+from oncoflow.explain.explainable import ExplainableModel
 from oncoflow.explain.methods import SIGNED, chosen_method
 from oncoflow.explain.overlay import overlay
-from oncoflow.explain.subject import Subject
 
-Attribute = Callable[[Subject, Assessment, int], np.ndarray]
+Attribute = Callable[[ExplainableModel, Assessment, int], np.ndarray]
 
 # Imported on first use: shap alone takes seconds.
 _FUNCTIONS = {
@@ -30,7 +30,7 @@ def method_function(method: str) -> Attribute:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Attribution:
     """A prediction and, unless it is a refusal, the class explained and the map and overlay at the picture's size."""
 
     prediction: Prediction
@@ -42,19 +42,19 @@ class Explanation:
 class Explainer:
     """Explains a loaded bundle's predictions. The same request always gives the same map."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: BundleModel) -> None:
         self.model = model
-        self.subject = Subject.of(model)
+        self.subject = ExplainableModel.of(model)
 
-    def explain(self, pixels: np.ndarray, method: str, target: str | None = None) -> Explanation:
+    def explain(self, pixels: np.ndarray, method: str, target: str | None = None) -> Attribution:
         """Explain `target`, or else the predicted class."""
         classes = self.model.manifest.classes
         method = chosen_method(self.model.manifest, method, target)
         case = self.model.assess(pixels)
-        prediction = self.model.answer(case)
+        prediction = self.model.prediction(case)
         if prediction.label is None:
-            return Explanation(prediction)
+            return Attribution(prediction)
         target = target or prediction.label
         values = method_function(method)(self.subject, case, classes.index(target))
         full = case.window.paste(values, keep_sum=method == "shap")  # SHAP's values are shares of a probability.
-        return Explanation(prediction, target, full, overlay(pixels, full, signed=method in SIGNED))
+        return Attribution(prediction, target, full, overlay(pixels, full, signed=method in SIGNED))

@@ -9,14 +9,14 @@ from captum.attr import Lime
 from skimage.segmentation import slic
 
 from oncoflow.bundle.model import Assessment
-from oncoflow.explain.subject import Subject, as_batch, blurred
+from oncoflow.explain.explainable import ExplainableModel, as_batch, blurred
 
 SUPERPIXELS = 25
 SAMPLES = 80
 _KERNEL_WIDTH = 0.25
 
 
-def lime(subject: Subject, case: Assessment, target: int) -> np.ndarray:
+def lime(subject: ExplainableModel, case: Assessment, target: int) -> np.ndarray:
     """Each superpixel's weight in a local linear model of the class's probability."""
     segments = slic(case.image, SUPERPIXELS, compactness=20, sigma=2, start_label=0)
     count = int(segments.max()) + 1
@@ -25,7 +25,7 @@ def lime(subject: Subject, case: Assessment, target: int) -> np.ndarray:
 
     def probability(kept: torch.Tensor) -> torch.Tensor:
         image = np.where(kept[0].numpy()[segments, None] > 0, case.image, background)
-        return torch.from_numpy(subject.chances(as_batch(subject.forward(image)))[:, target]).float()
+        return torch.from_numpy(subject.probabilities(as_batch(subject.forward(image)))[:, target]).float()
 
     def samples(*_: object, **__: object) -> Iterator[torch.Tensor]:
         while True:  # Each with its complement, which takes most of the noise out of so few samples.

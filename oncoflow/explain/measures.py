@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from scipy.stats import spearmanr
 
-from oncoflow.explain.subject import blurred
+from oncoflow.explain.explainable import blurred
 
 # Finer at the start: a lesion is a small part of a picture.
 SHARES = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1)

@@ -10,16 +10,16 @@ import shap
 import torch
 from torch.nn import functional
 
-from oncoflow.bundle.members import FeatureModel
 from oncoflow.bundle.model import Assessment
-from oncoflow.explain.subject import Subject, as_batch, blurred
-from oncoflow.images.preprocess import resize_map
+from oncoflow.bundle.stages import FeatureModel
+from oncoflow.explain.explainable import ExplainableModel, as_batch, blurred
+from oncoflow.images.resize import resize_map
 
 GRID = 16
 EVALUATIONS = 200
 
 
-def shapley(subject: Subject, case: Assessment, target: int) -> np.ndarray:
+def shapley(subject: ExplainableModel, case: Assessment, target: int) -> np.ndarray:
     """Each pixel's share of the class's probability. The map sums to its rise over the blurred picture's."""
     background = blurred(case.image)
     present, absent = as_batch(case.forward), as_batch(subject.forward(background, case.forward))
@@ -27,15 +27,15 @@ def shapley(subject: Subject, case: Assessment, target: int) -> np.ndarray:
     def probability(switches: np.ndarray) -> np.ndarray:
         grid = torch.tensor(switches, dtype=torch.float32).view(-1, 1, GRID, GRID)
         features = []
-        for head, look, on, off in zip(subject.heads, case.forward.looks, present, absent, strict=True):
+        for head, look, on, off in zip(subject.heads, case.forward.stages, present, absent, strict=True):
             if isinstance(head, FeatureModel) and not head.spatial:
                 kept = functional.interpolate(grid, case.image.shape[:2]).permute(0, 2, 3, 1).numpy() > 0
                 features.append(torch.tensor(np.stack([*map(head.extract, np.where(kept, case.image, background))])))
             else:
-                down, across = (_overlaps(start, look.box.side, on.shape[2]) for start in (look.box.top, look.box.left))
+                down, across = (_overlaps(start, look.roi.side, on.shape[2]) for start in (look.roi.top, look.roi.left))
                 share = (down @ grid @ across.T).permute(0, 2, 3, 1)
                 features.append(off.permute(0, 2, 3, 1).lerp(on.permute(0, 2, 3, 1), share).permute(0, 3, 1, 2))
-        return subject.chances(features)[:, target]
+        return subject.probabilities(features)[:, target]
 
     explainer = shap.PartitionExplainer(probability, shap.maskers.Image(0, (GRID, GRID, 1)))
     values = explainer(np.ones((1, GRID, GRID, 1)), max_evals=EVALUATIONS, batch_size=8, silent=True).values

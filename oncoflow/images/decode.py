@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
-from oncoflow.images import faults
+from oncoflow.images import errors
 from oncoflow.images.depth import to_eight_bits
-from oncoflow.images.faults import ImageTooLarge, SeveralFrames, UnreadableImage
+from oncoflow.images.errors import ImageTooLarge, SeveralFrames, UnreadableImage
 from oncoflow.images.header import Header, is_dicom
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".dcm", ".dicom"})
@@ -25,13 +25,14 @@ _TECHNICAL = frozenset(
      "jfif", "jfif_density", "jfif_unit", "jfif_version", "progression", "progressive", "srgb", "transparency"}
 )  # fmt: skip
 _ROWS_AT_ONCE = 64
+_CHANNEL_COUNTS = (1, 3, 4)
 
 # `check_size` holds a lower limit than the one that Pillow warns about.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @dataclass(frozen=True)
-class Picture:
+class DecodedImage:
     """Square pixels, as height × width if grey and height × width × 3 if not.
 
     `stored_shape` is the height and width in the file, whose pixels need not be square. `has_metadata` says that the
@@ -52,14 +53,14 @@ class Picture:
 def read_file(path: Path) -> bytes:
     """The bytes of an image file that is within the size limit."""
     try:
-        if path.stat().st_size > faults.MAX_FILE_BYTES:
-            raise ImageTooLarge(f"The file is above {faults.MAX_FILE_BYTES >> 20} MiB. Export a smaller one.")
+        if path.stat().st_size > errors.MAX_FILE_BYTES:
+            raise ImageTooLarge(f"The file is above {errors.MAX_FILE_BYTES >> 20} MiB. Export a smaller one.")
         return path.read_bytes()
     except OSError as error:
         raise UnreadableImage(f"The file cannot be opened ({error.strerror}). Check its path.") from None
 
 
-def decode(data: bytes) -> Picture:
+def decode(data: bytes) -> DecodedImage:
     """The picture in a file. Raises `UnreadableImage`, and never stands in a blank one."""
     header, aspect, has_metadata = Header(), 1.0, True
     try:
@@ -75,14 +76,47 @@ def decode(data: bytes) -> Picture:
     except UnidentifiedImageError:
         raise UnreadableImage("The file is not a PNG, JPEG, TIFF, BMP or DICOM image. Export it as one.") from None
     except Image.DecompressionBombError:
-        raise faults.too_many_pixels() from None
+        raise errors.too_many_pixels() from None
     except Exception:  # Codecs raise every kind of error on damaged input.
         raise UnreadableImage("The image file is damaged or cut short. Export or copy it again.") from None
     if not all(np.array_equal(frame, frames[0]) for frame in frames[1:]):
         raise SeveralFrames(len(frames))
+    return DecodedImage(_without_equal_channels(pixels), frames[0].shape[:2], header, has_metadata)
+
+
+def decode_array(image: np.ndarray | Image.Image) -> np.ndarray:
+    """The eight-bit pixels of an image in memory, which are those that a file with the same samples would give.
+
+    An array is height × width, with an optional axis of 1, 3 (RGB) or 4 (RGBA) channels last or first.
+    """
+    if isinstance(image, Image.Image):
+        errors.check_size(*image.size, 1)
+        return _without_equal_channels(_upright_pixels(image))
+    samples = image[..., None] if image.ndim == 2 else image
+    if samples.ndim == 3 and samples.shape[2] not in _CHANNEL_COUNTS:
+        samples = np.moveaxis(samples, 0, 2)
+    if samples.ndim != 3 or samples.shape[2] not in _CHANNEL_COUNTS or not samples.size:
+        raise UnreadableImage(
+            f"Expected an array of height × width with 1, 3 or 4 channels, and found the shape {image.shape}. "
+            "Pass one image at a time."
+        )
+    if samples.dtype.kind not in "buif":
+        raise UnreadableImage(f"Expected an array of numbers, and found the type {image.dtype}. Convert it.")
+    errors.check_size(samples.shape[1], samples.shape[0], 1)
+    if samples.shape[2] == 1:
+        return np.ascontiguousarray(to_eight_bits(samples[..., 0]))
+    pixels = to_eight_bits(samples[..., :3])
+    return _without_equal_channels(_over_black(pixels, samples[..., 3:]) if samples.shape[2] == 4 else pixels)
+
+
+def _without_equal_channels(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim == 3 and all(map(_is_grey, np.array_split(pixels, 1 + len(pixels) // _ROWS_AT_ONCE))):
         pixels = pixels[..., 0]
-    return Picture(np.ascontiguousarray(pixels), frames[0].shape[:2], header, has_metadata)
+    return np.ascontiguousarray(pixels)
+
+
+def _over_black(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    return np.rint(pixels * (to_eight_bits(alpha) / np.float32(255))).astype(np.uint8)
 
 
 def is_whole_png(data: bytes) -> bool:
@@ -99,7 +133,7 @@ def _with_square_pixels(pixels: np.ndarray, aspect: float) -> np.ndarray:
     if abs(aspect - 1) < _MIN_STRETCH:
         return pixels
     size = round(pixels.shape[1] * max(1, 1 / aspect)), round(pixels.shape[0] * max(1, aspect))
-    faults.check_size(*size, 1)
+    errors.check_size(*size, 1)
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC))
 
 
@@ -115,12 +149,12 @@ def _raster_frames(data: bytes) -> tuple[list[np.ndarray], bool]:
     with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "BMP")) as image:
         # The further pictures in a camera's JPEG, and a TIFF's reduced pages, preview the first.
         count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        if count > faults.MAX_FRAMES:
+        if count > errors.MAX_FRAMES:
             raise SeveralFrames(count)
         for index in range(count):
             image.seek(index)
             if index == 0 or not _tiff_tag(image, _NEW_SUBFILE_TYPE, 0) & 1:
-                faults.check_size(*image.size, len(frames) + 1)
+                errors.check_size(*image.size, len(frames) + 1)
                 frames.append(_deep_colour(data, image) if _is_deep_colour(data, image) else _upright_pixels(image))
         segments = {name for name, _ in getattr(image, "applist", [])} | image.info.keys()
         return frames, image.format == "TIFF" or not segments <= _TECHNICAL or bool(
@@ -144,7 +178,7 @@ def _deep_colour(data: bytes, image: Image.Image) -> np.ndarray:
     samples = loaded.autorot().numpy()
     pixels = to_eight_bits(samples[..., :3] if loaded.bands > 2 else samples[..., [0, 0, 0]])
     if image.has_transparency_data and loaded.bands in (2, 4):
-        return np.rint(pixels * (to_eight_bits(samples[..., -1:]) / np.float32(255))).astype(np.uint8)
+        return _over_black(pixels, samples[..., -1:])
     return pixels
 
 

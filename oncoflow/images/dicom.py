@@ -14,7 +14,7 @@ from pydicom.pixels import apply_color_lut, iter_pixels
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from oncoflow.images.depth import to_eight_bits, to_unit_range
-from oncoflow.images.faults import NotAScan, UnreadableImage, check_size
+from oncoflow.images.errors import NotAScan, UnreadableImage, check_size
 from oncoflow.images.header import Header
 
 # Objects that hold pixels but were computed from a scan, by modality and by the end of their SOP class UID.

@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from oncoflow.images.harmonise import harmonised
+from oncoflow.images.resize import resize_map
 from oncoflow.study.inputs import Preprocess
 
 
 @dataclass(frozen=True)
-class Window:
+class CropWindow:
     """The part of a picture that a model sees."""
 
     shape: tuple[int, int]
@@ -21,7 +22,7 @@ class Window:
     padded: bool = False
 
     @classmethod
-    def of(cls, pixels: np.ndarray, top: float, bottom: float, left: float, right: float) -> "Window":
+    def of(cls, pixels: np.ndarray, top: float, bottom: float, left: float, right: float) -> "CropWindow":
         """The window between these shares of a picture's height and width. It holds at least one pixel."""
 
         def between(start: float, end: float, length: int) -> slice:
@@ -63,31 +64,31 @@ class Window:
         return full
 
 
-class Input(NamedTuple):
+class ModelInput(NamedTuple):
     """A model's input as size × size × 3 bytes, and the brightness and contrast that it had before harmonising."""
 
     image: np.ndarray
-    window: Window
-    tone: dict[str, float]
+    window: CropWindow
+    intensity: dict[str, float]
 
 
-def prepare(pixels: np.ndarray, settings: Preprocess) -> Input:
+def prepare(pixels: np.ndarray, settings: Preprocess) -> ModelInput:
     """A picture's window, resized, filtered, harmonised and padded as the settings ask."""
     size, margin = settings.size, (1 - settings.centre_share) / 2 if settings.crop == "centre" else 0
-    window = Window.of(pixels, margin, 1 - margin, margin, 1 - margin)
+    window = CropWindow.of(pixels, margin, 1 - margin, margin, 1 - margin)
     if settings.crop == "contour":
         from oncoflow.images.filters import largest_contour
 
         square = np.asarray(_resized(pixels, (size, size), settings).convert("RGB"))
-        window = Window.of(pixels, *largest_contour(square, settings.contour_edges))
+        window = CropWindow.of(pixels, *largest_contour(square, settings.contour_edges))
     window = replace(window, padded=settings.pad)
     rows, columns = window.place(size)
     image = _resized(window.cut(pixels), (columns.stop - columns.start, rows.stop), settings)
     sample = np.asarray(image)[::2, ::2] / np.float32(255)
-    tone = {"brightness": round(float(sample.mean()), 4), "contrast": round(float(sample.std()), 4)}
+    intensity = {"brightness": round(float(sample.mean()), 4), "contrast": round(float(sample.std()), 4)}
     canvas = Image.new(image.mode, (size, size))
     canvas.paste(harmonised(image) if settings.harmonise else image, (columns.start, 0))
-    return Input(np.array(canvas.convert("RGB")), window, tone)
+    return ModelInput(np.array(canvas.convert("RGB")), window, intensity)
 
 
 def _resized(pixels: np.ndarray, size: tuple[int, int], settings: Preprocess) -> Image.Image:
@@ -107,9 +108,3 @@ def merge_masks(masks: Sequence[np.ndarray]) -> np.ndarray:
     levels = [mask.max(axis=2) if mask.ndim == 3 else mask for mask in masks]
     # Above 32, a mask's low levels are compression noise; below it, they are label numbers.
     return np.any([level > (level.max() // 4 if level.max() > 32 else 0) for level in levels], axis=0)
-
-
-def resize_map(values: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """A 2-D map at another height and width, as floats."""
-    image = Image.fromarray(values.astype(np.float32))
-    return np.array(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))

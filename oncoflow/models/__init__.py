@@ -1,1 +1,1 @@
-"""Model families: how each is fitted and exported."""
+"""The torch modules: backbones, heads, and the network that joins them. They import only torch and timm."""

@@ -1,29 +1,40 @@
-"""What turns feature maps into logits. This module imports no timm."""
+"""The heads that turn feature maps into named outputs. This module does not import timm."""
 
-from pathlib import Path
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
-from safetensors import safe_open
 from torch import nn
 from torch.nn import functional
 
-from oncoflow.bundle.manifest import Architecture
 
-WEIGHTS = "weights.safetensors"
+class Outputs(NamedTuple):
+    """The named outputs of a network for a batch."""
+
+    logits: torch.Tensor
+    """Batch × classes. Each row sums to zero."""
+    features: torch.Tensor
+    """The backbone's feature maps, as batch × channels × height × width."""
+    head_maps: torch.Tensor
+    """The last spatial layer of every head, concatenated by channel. Grad-CAM reads it."""
+    lesion_logits: torch.Tensor | None
+    """Each head's lesion map, as batch × heads × height × width, if the heads predict one."""
 
 
 class Head(nn.Module):
-    """`maps` gives the last layer that still has a place for everything; `classify` pools it."""
+    """A classifier in two parts, so that Grad-CAM can run between them."""
 
-    def maps(self, features: torch.Tensor) -> torch.Tensor:
-        return features
+    def encode(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        """The last spatial layer and, if the head predicts them, the lesion logits as batch × 1 × height × width."""
+        return features, None
 
     def classify(self, maps: torch.Tensor) -> torch.Tensor:
+        """Pool the last spatial layer into class logits."""
         raise NotImplementedError
 
 
 class PooledHead(Head):
-    """Global average pooling; if asked, batch normalisation and a dense layer of `width`; then a linear layer."""
+    """Global average pooling, optional batch normalisation, an optional hidden layer of `width`, and a linear layer."""
 
     def __init__(self, channels: int, classes: int, width: int, batch_norm: bool, dropout: float = 0) -> None:
         super().__init__()
@@ -34,19 +45,19 @@ class PooledHead(Head):
     def classify(self, maps: torch.Tensor) -> torch.Tensor:
         return self.classifier(self.dense(self.norm(maps.mean((2, 3)))))
 
-    def squared_weights(self) -> torch.Tensor:
-        """What an L2 penalty weighs."""
-        return torch.stack([m.weight.square().sum() for m in self.modules() if isinstance(m, nn.Linear)]).sum()
-
 
 class AttentionHead(Head):
-    """Finds the lesion, then classifies from what lies under it, the whole picture, and how sure the find is."""
+    """Predicts a lesion map, and uses it as attention.
+
+    The classifier reads the attention-pooled features, the average-pooled features and the largest lesion logit.
+    """
 
     mean: torch.Tensor
     std: torch.Tensor
 
     def __init__(self, channels: int, classes: int, width: int, dropout: float = 0) -> None:
         super().__init__()
+        self.width = width
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("std", torch.ones(channels))
         self.dropout = nn.Dropout(dropout)
@@ -57,62 +68,49 @@ class AttentionHead(Head):
         self.lesion = nn.Conv2d(width, 1, 1)
         self.classifier = nn.Linear(2 * width + 1, classes)
 
-    def maps(self, features: torch.Tensor) -> torch.Tensor:
-        # Standardisation and channel dropout act on the weights, which are far smaller than the features.
+    def fit_standardisation(self, features: torch.Tensor) -> None:
+        """Set the mean and standard deviation of each input channel from a sample of training features."""
+        std, self.mean = torch.std_mean(features.float(), (0, 2, 3))
+        self.std = std + 0.01 * std.mean() + 1e-6
+
+    def encode(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+        # Standardisation and channel dropout are folded into the weights, which are far smaller than the features.
         weight = self.project.weight * self.dropout(1 / self.std)
         projected = functional.linear(features.permute(0, 2, 3, 1), weight, self.project.bias - weight @ self.mean)
         hidden = self.body(projected.permute(0, 3, 1, 2))
-        lesion = self.lesion(hidden) - 2  # Most of a picture is not lesion.
-        attention = lesion.flatten(1).softmax(1).view_as(lesion) * (lesion.shape[2] * lesion.shape[3])
-        return torch.cat([hidden * attention, hidden, lesion], 1)
+        lesion_logits = self.lesion(hidden) - 2  # The offset is a prior: most of an image is not lesion.
+        cells = lesion_logits.shape[2] * lesion_logits.shape[3]
+        attention = lesion_logits.flatten(1).softmax(1).view_as(lesion_logits) * cells
+        return torch.cat([hidden * attention, hidden, lesion_logits], 1), lesion_logits
 
     def classify(self, maps: torch.Tensor) -> torch.Tensor:
-        pooled = torch.cat([maps[:, :-1].mean((2, 3)), maps[:, -1:].amax((2, 3))], 1)
-        return self.classifier(self.dropout(pooled))
-
-    @staticmethod
-    def lesion_logits(maps: torch.Tensor) -> torch.Tensor:
-        """The lesion map in the output of `maps`, as batch × height × width."""
-        return maps[:, -1]
+        features, lesion_logits = maps.split([2 * self.width, 1], 1)
+        return self.classifier(self.dropout(torch.cat([features.mean((2, 3)), lesion_logits.amax((2, 3))], 1)))
 
 
-class Bag(nn.Module):
-    """The mean of heads that read the same features. Its logits sum to zero, so each is evidence for one class."""
+class HeadEnsemble(nn.Module):
+    """The mean of heads that read the same features. It computes in float32, also under mixed precision."""
 
-    def __init__(self, heads: list[Head]) -> None:
+    def __init__(self, heads: Iterable[Head]) -> None:
         super().__init__()
         self.heads = nn.ModuleList(heads)
-        self.last_maps = nn.Identity()  # The layer that Grad-CAM reads.
-
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return self.classify(self.maps(features))
-
-    def maps(self, features: torch.Tensor) -> torch.Tensor:
-        """Each head's last maps, side by side."""
-        return torch.cat([head.maps(features) for head in self.members], 1)
-
-    def classify(self, maps: torch.Tensor) -> torch.Tensor:
-        """The logits of those maps."""
-        parts = zip(self.members, self.last_maps(maps).chunk(len(self.heads), 1), strict=True)
-        logits = torch.stack([head.classify(part) for head, part in parts]).mean(0)
-        return logits - logits.mean(1, keepdim=True)
+        self.gradcam_layer = nn.Identity()
 
     @property
     def members(self) -> list[Head]:
         """The heads."""
         return [head for head in self.heads if isinstance(head, Head)]
 
+    def forward(self, features: torch.Tensor) -> Outputs:
+        with torch.autocast(features.device.type, enabled=False):
+            features = features.float()
+            maps, lesions = zip(*(head.encode(features) for head in self.members), strict=True)
+            head_maps = torch.cat(maps, 1)
+            lesion_logits = None if lesions[0] is None else torch.cat(lesions, 1)
+            return Outputs(self.classify(head_maps), features, head_maps, lesion_logits)
 
-def build_head(architecture: Architecture, classes: int, dropout: float = 0) -> Head:
-    """One untrained head."""
-    if architecture.head == "attention":
-        return AttentionHead(architecture.channels, classes, architecture.width, dropout)
-    return PooledHead(architecture.channels, classes, architecture.width, architecture.batch_norm, dropout)
-
-
-def load_bag(folder: Path, architecture: Architecture, classes: int) -> Bag:
-    """A member's trained heads, without its trunk."""
-    bag = Bag([build_head(architecture, classes) for _ in range(architecture.copies)])
-    with safe_open(folder / WEIGHTS, "pt") as weights:
-        bag.load_state_dict({name: weights.get_tensor(f"bag.{name}") for name in bag.state_dict()})
-    return bag.eval().requires_grad_(False)
+    def classify(self, head_maps: torch.Tensor) -> torch.Tensor:
+        """The logits of `Outputs.head_maps`. They are centred, so that each is evidence for its own class alone."""
+        pairs = zip(self.members, self.gradcam_layer(head_maps).chunk(len(self.heads), 1), strict=True)
+        logits = torch.stack([head.classify(maps) for head, maps in pairs]).mean(0)
+        return logits - logits.mean(1, keepdim=True)

@@ -22,7 +22,7 @@ class TunedBlocks(nn.Module):
         return torch.cat([cells, tokens.unflatten(1, cells.shape[1:3])], 3).permute(0, 3, 1, 2)
 
 
-def averaged(fitted: Sequence[TunedBlocks]) -> TunedBlocks:
+def average_weights(fitted: Sequence[TunedBlocks]) -> TunedBlocks:
     """The mean of several fits' weights. All start from the same ones and stay near, so one copy serves all heads."""
     mean, states = copy.deepcopy(fitted[0]), [blocks.state_dict() for blocks in fitted]
     mean.load_state_dict({name: torch.stack([state[name] for state in states]).mean(0) for name in states[0]})

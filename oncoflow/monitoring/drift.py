@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy import stats
 
-from oncoflow.bundle.answers import Prediction
+from oncoflow.audit.predictions import LoggedPrediction
+from oncoflow.bundle.prediction import Prediction
 from oncoflow.bundle.reference import LEVELS, Reference
 from oncoflow.monitoring.result import Check
-from oncoflow.records.predictions import Logged
 
 MIN_IMAGES = 30
 
@@ -20,7 +20,7 @@ _LEAST_RISE = {"uncertain": 0.1, "refused": 0.03}
 _SIGNALS = {"novelty": "Unlikeness to the training images", "brightness": "Brightness", "contrast": "Contrast"}
 
 
-def drift(answers: Sequence[Logged | Prediction], reference: Reference) -> dict[str, Check]:
+def drift(answers: Sequence[LoggedPrediction | Prediction], reference: Reference) -> dict[str, Check]:
     """Image drift, class mix, and the uncertain and refused shares."""
     if len(answers) < MIN_IMAGES:
         return {}

@@ -21,7 +21,7 @@ class Check(BaseModel):
     alert: bool
 
 
-class Monitored(BaseModel):
+class MonitorResult(BaseModel):
     """One look at one model's traffic. With too few `images`, it has no checks but that of the truth."""
 
     format: int = 1
@@ -62,10 +62,10 @@ class Monitored(BaseModel):
             yield gauge
 
 
-def latest(store: Store, name: str, digest: str) -> Monitored | None:
+def latest(store: Store, name: str, digest: str) -> MonitorResult | None:
     """The last result for a model."""
     entry = store.entry(log := _log(name, digest), len(store.names(log)))
-    return Monitored.model_validate_json(entry.body) if entry else None
+    return MonitorResult.model_validate_json(entry.body) if entry else None
 
 
 def _log(name: str, digest: str) -> str:

@@ -6,25 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from oncoflow.artifacts.evaluation import Metrics
+from oncoflow.audit.predictions import LoggedPrediction, find_prediction
 from oncoflow.bundle.manifest import Manifest
-from oncoflow.data.labels import HEADINGS, first_column
-from oncoflow.data.sheets import read_table
+from oncoflow.data.sheets.label_rows import HEADINGS, first_column
+from oncoflow.data.sheets.reader import read_sheet
 from oncoflow.errors import OncoflowError
-from oncoflow.evaluation.metrics import Outcomes, summarise
+from oncoflow.evaluation.metrics import LabelledPredictions, summarise
 from oncoflow.monitoring.result import Check
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
-from oncoflow.records.predictions import Logged, find_prediction
 from oncoflow.store import Store
 from oncoflow.study.base import label_key
 
 _ID_HEADINGS, _TRUTH_HEADINGS = ("predictionid", "id"), ("truth", "groundtruth", "truelabel", "diagnosis", "pathology")
 
 
-def real_figures(sheet: Path, store: Store, manifest: Manifest, digest: str) -> dict[str, Any]:
+def diagnosed_metrics(sheet: Path, store: Store, manifest: Manifest, digest: str) -> dict[str, Any]:
     """The figures of one model's answers that a sheet gives the truth for. An image counts once."""
     truths, counts = _read(sheet, manifest.classes), Counter[str]()
-    kept: dict[str, tuple[int, Logged]] = {}
+    kept: dict[str, tuple[int, LoggedPrediction]] = {}
     found = track(thread_map(lambda key: find_prediction(store, key), truths, 8), "Finding predictions", len(truths))
     for (number, truth), place in zip(truths.values(), found, strict=True):
         if place is None:
@@ -44,11 +45,13 @@ def real_figures(sheet: Path, store: Store, manifest: Manifest, digest: str) -> 
     labels, lines = zip(*kept.values(), strict=True)
     chances = np.array([[line.probabilities[name] for name in manifest.classes] for line in lines])
     statuses = np.array([line.status for line in lines])
-    outcomes = Outcomes(manifest.classes, manifest.cancer, np.array(labels), chances, statuses, np.arange(len(kept)))
-    return summarise(outcomes) | left_out
+    outcomes = LabelledPredictions(
+        manifest.classes, manifest.cancer, np.array(labels), chances, statuses, np.arange(len(kept))
+    )
+    return summarise(outcomes).model_dump() | left_out
 
 
-def shortfall_checks(real: dict[str, Any], evaluated: dict[str, Any]) -> dict[str, Check]:
+def shortfall_checks(real: dict[str, Any], evaluated: Metrics) -> dict[str, Check]:
     """Accuracy and sensitivity alert when their whole interval lies below the evaluation's."""
     return {
         name: Check(
@@ -57,10 +60,10 @@ def shortfall_checks(real: dict[str, Any], evaluated: dict[str, Any]) -> dict[st
             recent=f"{real[name]:.1%}",
             change=real[name] - evaluated[name],
             p=None,
-            alert=real["intervals"][name][1] < evaluated["intervals"][name][0],
+            alert=real["intervals"][name][1] < evaluated.intervals[name][0],
         )
         for name in ("accuracy", "sensitivity")
-        if real.get(name) is not None and evaluated.get(name) is not None
+        if real.get(name) is not None and evaluated[name] is not None
     }
 
 
@@ -70,7 +73,7 @@ def _read(sheet: Path, classes: list[str]) -> dict[str, tuple[int, int]]:
     def columns(header: list[str]) -> tuple[int | None, int | None]:
         return first_column(header, _ID_HEADINGS), first_column(header, [*_TRUTH_HEADINGS, *HEADINGS["label"].split()])
 
-    table = read_table(sheet, lambda row: None not in columns(row))
+    table = read_sheet(sheet, lambda row: None not in columns(row))
     if table is None:
         raise OncoflowError("The truth sheet needs a column `id`, of prediction ids, and a column `truth`, of classes.")
     known, truths = [label_key(name) for name in classes], dict[str, tuple[int, int]]()

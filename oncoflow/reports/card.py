@@ -2,11 +2,12 @@
 
 import re
 
-from oncoflow.bundle.manifest import MANIFEST, Manifest
+from oncoflow.artifacts.evaluation import Credit, read_evaluation
+from oncoflow.artifacts.names import BUNDLE_MANIFEST
+from oncoflow.bundle.manifest import Manifest
 from oncoflow.explain.methods import TITLES
 from oncoflow.registry import Registry, Version
 from oncoflow.reports.pages import render
-from oncoflow.reports.tables import read_metrics
 from oncoflow.store import Store
 
 CARD = "model-card.md"
@@ -14,13 +15,15 @@ CARD = "model-card.md"
 
 def model_card(store: Store, version: Version, *, shared: bool = False) -> str:
     """The card in Markdown. A `shared` one of private data leaves out the subgroups, which name sites."""
-    registry, metrics = Registry(store, version.name), read_metrics(store.folder(version.evaluation))
+    registry, metrics = Registry(store, version.name), read_evaluation(store.folder(version.evaluation))
     uses = [found.number for found in registry.versions() if found.test_set == version.test_set]
-    manifest = Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", MANIFEST))
+    manifest = Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", BUNDLE_MANIFEST))
     # A bundle of 0.2.0 or earlier does not credit its data itself, but the evaluations of its ancestors do.
-    earlier = [read_metrics(store.folder(found.evaluation))["data"] for found in registry.ancestry(version.parent)]
+    earlier: list[Credit] = [
+        read_evaluation(store.folder(found.evaluation)).data for found in registry.ancestry(version.parent)
+    ]
     if version.parent and not earlier:
-        earlier = [manifest.provenance.get("data") or {}]
+        earlier = [Credit(**manifest.provenance.get("data") or {})]
     return render(
         "card.md",
         v=version,
@@ -30,7 +33,7 @@ def model_card(store: Store, version: Version, *, shared: bool = False) -> str:
         decisions=[found for found in registry.decisions() if found.version == version.number],
         uses=uses,
         titles=TITLES,
-        reveal=metrics["data"]["public"] or not shared,
+        reveal=metrics.data.public or not shared,
         text=_as_text,
     )
 

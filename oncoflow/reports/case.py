@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from oncoflow.bundle.model import Model
+from oncoflow.artifacts.names import REPORT
+from oncoflow.bundle.model import BundleModel
 from oncoflow.explain.methods import LEGENDS, TITLES, methods_of
 from oncoflow.explain.overlay import png
+from oncoflow.images.thumbnails import thumbnail
 from oncoflow.reports.pages import render
-from oncoflow.reports.pictures import thumbnail
-from oncoflow.reports.tables import REPORT
 from oncoflow.slides import maps
-from oncoflow.slides.case import Part
+from oncoflow.slides.case import SlideResult
 from oncoflow.slides.necrosis import GOOD_RESPONSE
-from oncoflow.slides.survey import Scale
+from oncoflow.slides.scan import Scale
 
 CASE = "case.json"
 FILES = (CASE, REPORT, "slide-[1-9]*.png", "slide-[1-9]*.geojson")
@@ -24,15 +24,17 @@ FILES = (CASE, REPORT, "slide-[1-9]*.png", "slide-[1-9]*.geojson")
 _EXAMPLES = 4
 
 
-def write_case(folder: Path, case: dict[str, Any], parts: Sequence[Part], model: Model, scale: Scale) -> None:
+def write_case(
+    folder: Path, case: dict[str, Any], parts: Sequence[SlideResult], model: BundleModel, scale: Scale
+) -> None:
     """Write `case.json`, `report.html`, and `slide-N.png` and `slide-N.geojson` in the order given."""
     classes, pictures = model.manifest.classes, {}
     for number, part in enumerate(parts, 1):
-        if part.survey:
-            drawn = maps.class_map(part.survey, classes)
+        if part.scan:
+            drawn = maps.class_map(part.scan, classes)
             (folder / f"slide-{number}.png").write_bytes(png(drawn))
-            (folder / f"slide-{number}.geojson").write_text(json.dumps(maps.geojson(part.survey, classes)))
-            pictures[number] = [thumbnail(picture, 900) for picture in (part.survey.thumbnail, drawn)]
+            (folder / f"slide-{number}.geojson").write_text(json.dumps(maps.geojson(part.scan, classes)))
+            pictures[number] = [thumbnail(picture, 900) for picture in (part.scan.thumbnail, drawn)]
     (folder / CASE).write_text(json.dumps(case, indent=2, allow_nan=False), encoding="utf-8")
     method = methods_of(model.manifest)[0]
     page = render(
@@ -49,12 +51,14 @@ def write_case(folder: Path, case: dict[str, Any], parts: Sequence[Part], model:
     (folder / REPORT).write_text(page, encoding="utf-8")
 
 
-def _examples(parts: Sequence[Part], model: Model, scale: Scale, method: str) -> dict[str, list[dict[str, Any]]]:
+def _examples(
+    parts: Sequence[SlideResult], model: BundleModel, scale: Scale, method: str
+) -> dict[str, list[dict[str, Any]]]:
     answered = [
-        (number, part.survey.slide, tile, tile.probabilities)
+        (number, part.scan.slide, tile, tile.probabilities)
         for number, part in enumerate(parts, 1)
-        if part.survey
-        for tile in part.survey.tiles
+        if part.scan
+        for tile in part.scan.tiles
         if tile.probabilities is not None
     ]
     if not answered:

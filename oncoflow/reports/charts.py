@@ -10,11 +10,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from oncoflow.evaluation.metrics import CALIBRATION_BINS, Outcomes, named
+from oncoflow.artifacts.curves import Epoch
+from oncoflow.artifacts.evaluation import ExplanationMetrics
+from oncoflow.artifacts.search import Search
+from oncoflow.evaluation.metrics import CALIBRATION_BINS, LabelledPredictions, metric_title
 from oncoflow.explain.methods import TITLES
-from oncoflow.models.family import Epoch, Importance
-from oncoflow.reports.pictures import data_uri
-from oncoflow.tuning.trial import Search
+from oncoflow.images.thumbnails import data_uri
+from oncoflow.training.results import Importance
 
 P = ParamSpec("P")
 
@@ -49,7 +51,7 @@ def _figure(panels: int = 1, width: float = 3.9, height: float = 3.2) -> tuple[F
 
 
 @_chart
-def roc(outcomes: Outcomes) -> Figure:
+def roc(outcomes: LabelledPredictions) -> Figure:
     """Each class against the rest."""
     from sklearn.metrics import roc_curve
 
@@ -64,7 +66,7 @@ def roc(outcomes: Outcomes) -> Figure:
 
 
 @_chart
-def reliability(outcomes: Outcomes) -> Figure:
+def reliability(outcomes: LabelledPredictions) -> Figure:
     """How often the model is right against how sure it is."""
     figure, axes = _figure()
     confidence, right = outcomes.probabilities.max(axis=1), outcomes.predicted == outcomes.labels
@@ -113,7 +115,7 @@ def search(name: str, found: Search) -> Figure:
 
 
 @_chart
-def faithfulness(scores: Mapping[str, Mapping[str, Any]]) -> Figure:
+def faithfulness(scores: Mapping[str, ExplanationMetrics]) -> Figure:
     """Mean deletion and insertion curves of each method."""
     figure, panels = _figure(2)
     titles = ("Deletion: a steep fall is good", "Insertion: a steep rise is good")
@@ -170,7 +172,7 @@ def arms(comparison: Mapping[str, Any]) -> Figure:
         if arm["value"] is not None:
             axes.plot(arm["interval"], [at, at], "-", [arm["value"]], [at], "o", color=_COLOURS[0])
     axes.set(yticks=range(len(found)), yticklabels=list(found), ylim=(len(found) - 0.4, -0.6))
-    axes.set_xlabel(f"{named(comparison['metric'])}, with its 95% interval; each grey mark is one fold")
+    axes.set_xlabel(f"{metric_title(comparison['metric'])}, with its 95% interval; each grey mark is one fold")
     return figure
 
 

@@ -8,29 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.names import PREDICTIONS, REPORT
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.comparison import compare
-from oncoflow.evaluation.metrics import HEADLINES
+from oncoflow.evaluation.metrics import HEADLINE_METRICS
+from oncoflow.evaluation.results import read_predictions
 from oncoflow.reports import charts
 from oncoflow.reports.pages import render
-from oncoflow.reports.tables import PREDICTIONS, REPORT, read_metrics, read_outcomes
-from oncoflow.study.arms import Arm
 from oncoflow.study.schema import Study
+from oncoflow.study.variants import Variant
 
 LEAKAGE_REPORT = "leakage.html"
 
 
 def write_comparison(
-    folder: Path, study: Study, arms: Sequence[Arm], evaluations: Mapping[str, Sequence[Path]], with_test: bool
+    folder: Path, study: Study, arms: Sequence[Variant], evaluations: Mapping[str, Sequence[Path]], with_test: bool
 ) -> dict[str, Any]:
     """Write the page, its figures, and the predictions of each arm under each seed. Returns the figures."""
-    read = {name: [read_outcomes(found) for found in each] for name, each in evaluations.items()}
+    read = {name: [read_predictions(found) for found in each] for name, each in evaluations.items()}
     rows = read[arms[0].name][0][1]
     if any(not np.array_equal(own, rows) for each in read.values() for _, own in each):
         raise OncoflowError("The data changed while the comparison ran. Run it again once the data is at rest.")
     runs = {name: [outcomes for outcomes, _ in each] for name, each in read.items()}
     found = compare(arms, runs, rows[:, -1], study.compare.metric)
-    found["includes_test_groups"] = with_test or read_metrics(evaluations[arms[0].name][0])["scheme"] == "patients"
+    found["includes_test_groups"] = with_test or read_evaluation(evaluations[arms[0].name][0]).scheme == "patients"
     (folder / "predictions").mkdir()
     for arm in arms:
         for variant, evaluation in zip(arm.studies, evaluations[arm.name], strict=True):
@@ -42,11 +44,11 @@ def write_comparison(
 def write_leakage(folder: Path, study: Study, grouped: Path, leaky: Path) -> dict[str, Any]:
     """Write the page and the figures of one recipe under both kinds of split. Returns the figures."""
     found = {
-        name: {"images": metrics["images"], "groups": metrics["groups"], "scheme": metrics["scheme"]}
-        | {figure: {"value": metrics[figure], "interval": metrics["intervals"][figure]} for figure in HEADLINES}
-        for name, metrics in (("grouped", read_metrics(grouped)), ("random_leaky", read_metrics(leaky)))
+        name: {"images": metrics.images, "groups": metrics.groups, "scheme": metrics.scheme}
+        | {figure: {"value": metrics[figure], "interval": metrics.intervals[figure]} for figure in HEADLINE_METRICS}
+        for name, metrics in (("grouped", read_evaluation(grouped)), ("random_leaky", read_evaluation(leaky)))
     }
-    _write(folder / "leakage.json", folder / LEAKAGE_REPORT, "leakage.html", found, study, figures=HEADLINES)
+    _write(folder / "leakage.json", folder / LEAKAGE_REPORT, "leakage.html", found, study, figures=HEADLINE_METRICS)
     return found
 
 

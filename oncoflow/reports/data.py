@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from oncoflow.data.audit import Audit
-from oncoflow.data.groups import SIDES
-from oncoflow.data.plan import Plan
-from oncoflow.data.sketch import grey_of
+from oncoflow.artifacts.plan import Plan
+from oncoflow.artifacts.tables import write_images
+from oncoflow.data.checks.summary import DataAudit
+from oncoflow.data.dedup.fingerprint import thumbnail_of
+from oncoflow.data.dedup.groups import SPLITS
+from oncoflow.images.thumbnails import thumbnail
 from oncoflow.reports import charts
 from oncoflow.reports.pages import write_pages
-from oncoflow.reports.pictures import thumbnail
-from oncoflow.reports.tables import write_images
 from oncoflow.study.schema import Study
 
 _SETS_SHOWN = 24
@@ -21,7 +21,7 @@ _FILES_SHOWN = 100
 _ORIGINS_SHOWN = 15
 
 
-def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sketches: np.ndarray) -> None:
+def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, fingerprints: np.ndarray) -> None:
     """Write `images.csv` and both forms of the page."""
     table, rows = plan.table, plan.table.rows
     usable = [row for row in rows if row.usable]
@@ -29,7 +29,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sket
     def shown(sets: list[list[int]]) -> list[list[dict[str, object]]]:
         return [
             [
-                {"row": rows[index], "picture": thumbnail(grey_of(sketches[index]))}
+                {"row": rows[index], "picture": thumbnail(thumbnail_of(fingerprints[index]))}
                 for index in found[:_PICTURES_IN_A_SET]
             ]
             for found in sets[:_SETS_SHOWN]
@@ -39,7 +39,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sket
         common = Counter(getattr(row, field) for row in usable).most_common(_ORIGINS_SHOWN)
         return {value: Counter(row.label for row in usable if getattr(row, field) == value) for value, _ in common}
 
-    splits = sorted({row.split for row in usable}, key=lambda side: (SIDES.index(side) if side in SIDES else 0, side))
+    splits = sorted({row.split for row in usable}, key=lambda side: (SPLITS.index(side) if side in SPLITS else 0, side))
     noted = [row for row in rows if row.note]
     totals = Counter(row.label for row in usable)
     fields = {
@@ -47,7 +47,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sket
         "patient id": "patients",
         "site": "site",
         "mask": "masks",
-        "readable picture": "picture",
+        "readable picture": "pixel_digest",
     }
     missing = {name: sum(not getattr(row, field) for row in rows) for name, field in fields.items()}
     write_images(folder, table)
@@ -72,8 +72,12 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: Audit, sket
         colour=sum(row.colour for row in usable),
         copies=shown([found for found in audit.copies if found not in audit.conflicts]),
         conflicts=shown(audit.conflicts),
-        origins={field: found for field in ("source", "site") if len(found := by_class(field)) > 1},
+        origins={
+            title: found
+            for title, field in (("source", "origin"), ("site", "site"))
+            if len(found := by_class(field)) > 1
+        },
         notes=Counter(row.note for row in noted).most_common(),
         unused=Counter(found.reason for found in table.unused).most_common(),
-        noted=sorted(noted, key=lambda row: bool(row.picture))[:_FILES_SHOWN],
+        noted=sorted(noted, key=lambda row: bool(row.pixel_digest))[:_FILES_SHOWN],
     )

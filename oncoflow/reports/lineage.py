@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from oncoflow.records.lineage import StepRecord, ancestry
+from oncoflow.audit.lineage import StepRecord, ancestry
 from oncoflow.reports.pages import render
 from oncoflow.store import Store
 

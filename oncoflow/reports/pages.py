@@ -8,8 +8,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 from markupsafe import Markup
 
 from oncoflow import NOTICE, __version__
-from oncoflow.evaluation.metrics import HEADLINES, named
-from oncoflow.reports.tables import REPORT, SHARED_REPORT
+from oncoflow.artifacts.names import REPORT, SHARED_REPORT
+from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
 
 
 def _percent(value: float | None) -> str:
@@ -40,8 +40,13 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {"percent": _percent, "decimal": _decimal, "span": _span, "number": "{:,}".format}
-_templates.filters |= {"figure": _figure, "named": named, "chance": _chance, "moment": "{:%Y-%m-%d %H:%M} UTC".format}
-_templates.globals |= {"headlines": HEADLINES, "notice": NOTICE, "version": __version__}
+_templates.filters |= {
+    "figure": _figure,
+    "named": metric_title,
+    "chance": _chance,
+    "moment": "{:%Y-%m-%d %H:%M} UTC".format,
+}
+_templates.globals |= {"headlines": HEADLINE_METRICS, "notice": NOTICE, "version": __version__}
 
 
 def render(template: str, **values: Any) -> str:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from oncoflow.artifacts.search import Search
 from oncoflow.reports.pages import write_pages
-from oncoflow.tuning.trial import Search
 
 
 def write_search_report(folder: Path, name: str, search: Search) -> None:

@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 
 from oncoflow import NOTICE
-from oncoflow.bundle.answers import Prediction
 from oncoflow.bundle.manifest import Manifest
+from oncoflow.bundle.prediction import Prediction
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.parallel import thread_map
 from oncoflow.slides.formats import open_slides
 from oncoflow.slides.necrosis import class_areas, necrosis
-from oncoflow.slides.reader import Slide, Unreadable
-from oncoflow.slides.survey import Classify, Scale, Survey, Tile
+from oncoflow.slides.reader import Slide, UnreadableSlide
+from oncoflow.slides.scan import Classify, Scale, SlideScan, Tile
 
 
 @dataclass(frozen=True)
-class Part:
+class SlideResult:
     """One slide of a case: its survey or, if it cannot be opened, why not."""
 
     name: str
     digest: str
-    survey: Survey | None = None
+    scan: SlideScan | None = None
     problem: str = ""
 
 
@@ -44,7 +44,9 @@ def scale_of(manifest: Manifest, tile_microns: float | None) -> Scale:
 
 
 @contextmanager
-def surveyed(files: Sequence[tuple[Path, float | None]], scale: Scale, classify: Classify) -> Iterator[list[Part]]:
+def scanned_slides(
+    files: Sequence[tuple[Path, float | None]], scale: Scale, classify: Classify
+) -> Iterator[list[SlideResult]]:
     """Survey each file, given with its scale if it has none of its own. The slides stay open inside the block."""
     if missing := [path for path, _ in files if not path.is_file()]:
         raise OncoflowError("A slide's file does not exist. Check its path.", private=f"It is {missing[0]}.")
@@ -52,31 +54,33 @@ def surveyed(files: Sequence[tuple[Path, float | None]], scale: Scale, classify:
     if len(set(digests)) < len(digests):
         raise OncoflowError("One slide is given twice, and would count twice. Give each once.")
     with ExitStack() as stack:
-        opened: list[tuple[str, str, Slide | Unreadable]] = []
+        opened: list[tuple[str, str, Slide | UnreadableSlide]] = []
         # All are opened first, so that a missing scale stops the case before the long work.
         for (path, mpp), digest in zip(files, digests, strict=True):
             try:
                 scenes = stack.enter_context(open_slides(path, mpp))
                 for number, scene in enumerate(scenes, 1):
                     opened.append((f"{path.name}, scene {number}" if scenes[1:] else path.name, digest, scene))
-            except Unreadable as error:
+            except UnreadableSlide as error:
                 opened.append((path.name, digest, error))
             except OncoflowError as error:
                 raise OncoflowError(str(error), private=f"The slide is {path}.") from None
-        if all(isinstance(slide, Unreadable) for *_, slide in opened):
+        if all(isinstance(slide, UnreadableSlide) for *_, slide in opened):
             raise OncoflowError(f"No slide could be read. {opened[0][2]}")
         opened = _one_file_a_series(opened)
         yield [
-            Part(name, digest, problem=str(slide))
-            if isinstance(slide, Unreadable)
-            else Part(name, digest, Survey(slide, scale, classify, f"Slide {number} of {len(opened)}"))
+            SlideResult(name, digest, problem=str(slide))
+            if isinstance(slide, UnreadableSlide)
+            else SlideResult(name, digest, SlideScan(slide, scale, classify, f"Slide {number} of {len(opened)}"))
             for number, (name, digest, slide) in enumerate(opened, 1)
         ]
 
 
-def _one_file_a_series(opened: list[tuple[str, str, Slide | Unreadable]]) -> list[tuple[str, str, Slide | Unreadable]]:
+def _one_file_a_series(
+    opened: list[tuple[str, str, Slide | UnreadableSlide]],
+) -> list[tuple[str, str, Slide | UnreadableSlide]]:
     """A DICOM slide is a series of files, each of which opens it. The one that reaches the finest level is kept."""
-    kept: dict[str | int, tuple[int, tuple[str, str, Slide | Unreadable]]] = {}
+    kept: dict[str | int, tuple[int, tuple[str, str, Slide | UnreadableSlide]]] = {}
     for index, item in enumerate(opened):
         slide = item[2]
         key, width = (slide.series or index, slide.size[0]) if isinstance(slide, Slide) else (index, 0)
@@ -85,13 +89,13 @@ def _one_file_a_series(opened: list[tuple[str, str, Slide | Unreadable]]) -> lis
     return [item for _, item in kept.values()]
 
 
-def summarise_case(parts: Sequence[Part], manifest: Manifest, rejection: str = "") -> dict[str, Any]:
+def summarise_case(parts: Sequence[SlideResult], manifest: Manifest, rejection: str = "") -> dict[str, Any]:
     """The content of `case.json`, less its id and model. A model with a `rejection` by the gate grades no case."""
-    tiles = [tile for part in parts if part.survey for tile in part.survey.tiles]
+    tiles = [tile for part in parts if part.scan for tile in part.scan.tiles]
     slides = [
         {"file": part.name, "sha256": part.digest, "problem": part.problem or None}
-        | ({"size": part.survey.slide.size, "mpp": part.survey.slide.mpp} if part.survey else {})
-        | (_figures(part.survey.tiles, manifest) if part.survey else {})
+        | ({"size": part.scan.slide.size, "mpp": part.scan.slide.mpp} if part.scan else {})
+        | (_figures(part.scan.tiles, manifest) if part.scan else {})
         for part in parts
     ]
     found = _figures(tiles, manifest)
@@ -130,7 +134,7 @@ def _figures(tiles: Sequence[Tile], manifest: Manifest) -> dict[str, Any]:
     }
 
 
-def _reason(found: dict[str, Any], parts: Sequence[Part], manifest: Manifest) -> str:
+def _reason(found: dict[str, Any], parts: Sequence[SlideResult], manifest: Manifest) -> str:
     tiles = found["tiles"]
     if not any(found["areas_mm2"].values()):
         said = "The model refused every tile of tissue." if tiles["refused"] else "No stained tissue was found."

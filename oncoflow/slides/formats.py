@@ -13,7 +13,7 @@ import tifffile
 
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, scratch_in
-from oncoflow.slides.reader import Slide, Unreadable
+from oncoflow.slides.reader import Slide, UnreadableSlide
 
 _MICRONS = {"µm": 1, "μm": 1, "um": 1, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
 _NO_SCENE = re.compile(r"label|macro|overview|thumbnail|preview", re.IGNORECASE)
@@ -57,7 +57,7 @@ def _scenes(path: Path) -> list[tuple[list[int], tuple[float, float] | None]] | 
     except OncoflowError:
         raise
     except Exception:  # tifffile raises every kind of error on damaged input.
-        raise Unreadable("The TIFF is damaged. Copy it again.") from None
+        raise UnreadableSlide("The TIFF is damaged. Copy it again.") from None
     if not 0 < len(scenes) <= _MAX_SCENES:
         raise OncoflowError(f"The OME-TIFF holds {len(scenes):,} scenes. Give a file with 1 to {_MAX_SCENES}.")
     return scenes
@@ -103,5 +103,5 @@ def _tiled_copy(path: Path, pages: list[int], copy: Path) -> Path:
             image = (loaded() << 16 - max(8, int(image[:3].max()).bit_length())).cast("ushort")
         image.colourspace("srgb").tiffsave(str(copy), tile=True, pyramid=True, bigtiff=True, compression="deflate")
     except pyvips.Error:
-        raise Unreadable("The TIFF is damaged, or the cache has no room for a tiled copy of it.") from None
+        raise UnreadableSlide("The TIFF is damaged, or the cache has no room for a tiled copy of it.") from None
     return copy

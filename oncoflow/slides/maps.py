@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oncoflow.slides.survey import Survey, Tile
+from oncoflow.slides.scan import SlideScan, Tile
 
 Colour = tuple[int, int, int]
 
@@ -21,7 +21,7 @@ def colours(classes: Sequence[str]) -> dict[str, Colour]:
     return dict(zip(classes, cycle(_COLOURS), strict=False)) | _UNANSWERED
 
 
-def class_map(survey: Survey, classes: Sequence[str]) -> np.ndarray:
+def class_map(survey: SlideScan, classes: Sequence[str]) -> np.ndarray:
     """The thumbnail with its tissue tinted by class, in stripes where the model is uncertain."""
     picture, palette = survey.thumbnail.copy(), colours(classes)
     stripes = np.add.outer(*map(np.arange, picture.shape[:2])) // _STRIPE % 2 == 0
@@ -34,7 +34,7 @@ def class_map(survey: Survey, classes: Sequence[str]) -> np.ndarray:
     return picture
 
 
-def geojson(survey: Survey, classes: Sequence[str]) -> dict[str, Any]:
+def geojson(survey: SlideScan, classes: Sequence[str]) -> dict[str, Any]:
     """One QuPath tile object for each tile, in pixels of level 0 from the corner of the scanned area, as in QuPath."""
     palette = colours(classes)
 

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.optimize import nnls
 
-from oncoflow.slides.survey import Tile
+from oncoflow.slides.scan import Tile
 
 GOOD_RESPONSE = 90
 

@@ -24,7 +24,7 @@ _MAX_READ_SIDE = 8192
 _CODING_STYLE = re.compile(rb"\xff\x4f\xff\x51.{38,200}?\xff\x52\x00.{5}([\x00\x01])", re.DOTALL)
 
 
-class Unreadable(OncoflowError):
+class UnreadableSlide(OncoflowError):
     """A slide, or a region of one, is damaged."""
 
 
@@ -93,7 +93,7 @@ class Slide:
             rgba = np.array(self._handle().read_region(box[:2], level, (stored[0], stored[1])))
         except openslide.OpenSlideError:
             del self._local.slide  # After one error, a handle refuses every read.
-            raise Unreadable("A region of the slide is damaged.") from None
+            raise UnreadableSlide("A region of the slide is damaged.") from None
         pixels = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
         if self._is_ycbcr:
             pixels = cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
@@ -107,7 +107,9 @@ class Slide:
             try:
                 self._local.slide = openslide.OpenSlide(self._path)
             except openslide.OpenSlideError:
-                raise Unreadable("The file is damaged, or is no slide that OpenSlide reads. Copy it again.") from None
+                raise UnreadableSlide(
+                    "The file is damaged, or is no slide that OpenSlide reads. Copy it again."
+                ) from None
         return self._local.slide
 
 

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from oncoflow.data import sheets
-from oncoflow.data.fetch import fetch_file
-from oncoflow.data.labels import check_unrounded, first_column
+from oncoflow.data.sheets.label_rows import check_unrounded, first_column
+from oncoflow.data.sheets.reader import MAX_BYTES, read_sheet
+from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.errors import OncoflowError
 from oncoflow.study.base import label_key
 
@@ -35,7 +35,7 @@ def read_cases(address: str) -> list[Case]:
     def columns(header: list[str]) -> list[int | None]:
         return [first_column(header, names) for names in _HEADINGS]
 
-    table = sheets.read_table(fetch_file(address, sheets.MAX_BYTES), lambda row: None not in columns(row)[:2])
+    table = read_sheet(fetch_file(address, MAX_BYTES), lambda row: None not in columns(row)[:2])
     if table is None:
         raise OncoflowError(
             "The sheet of cases needs a column `case` and a column `slide`, with one row for each slide."

@@ -15,7 +15,7 @@ _MIN_GLASS_LEVEL, _MAX_GLASS_TEXTURE, _MAX_GLASS_TINT = 170, 3, 60
 
 
 @dataclass(frozen=True)
-class Glass:
+class Background:
     """The colour of a slide's background, and the chroma that sets stain apart from it.
 
     Dust, shadows and a scanner's padding only darken the glass, or are grey, so none of them counts as stain.
@@ -25,7 +25,7 @@ class Glass:
     threshold: float = _MIN_CHROMA
 
     @classmethod
-    def among(cls, patches: Sequence[np.ndarray]) -> "Glass":
+    def among(cls, patches: Sequence[np.ndarray]) -> "Background":
         """The glass in small patches from all over a slide: the brightest without texture. With none, it is white."""
         flat = [patch for patch in patches if _may_be_glass(patch)]
         flat = [patch for patch in flat if patch.min() < 255] or flat  # What was not scanned is pure white.

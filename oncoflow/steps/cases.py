@@ -14,15 +14,15 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from oncoflow import runs
+from oncoflow.artifacts.tables import as_text
+from oncoflow.audit import runs
+from oncoflow.audit.predictions import Caller
 from oncoflow.bundle.manifest import read_bundle
-from oncoflow.data.fetch import fetch_file
-from oncoflow.data.locations import reveal
-from oncoflow.errors import OncoflowError, explained
+from oncoflow.data.sources.fetch import fetch_file
+from oncoflow.data.sources.locations import reveal
+from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.progress import track
-from oncoflow.records.predictions import Caller
 from oncoflow.registry import find_bundle
-from oncoflow.reports.tables import as_text
 from oncoflow.slides.sheet import Case, read_cases
 from oncoflow.store import Store, open_store
 
@@ -33,7 +33,7 @@ MAX_SHARDS = 32
 _MAX_SLIDE_BYTES = 100 * 10**9
 
 
-class Batch(BaseModel):
+class CaseList(BaseModel):
     """One run's cases, and the model that they all get, whatever is promoted meanwhile."""
 
     format: int = 1
@@ -43,7 +43,7 @@ class Batch(BaseModel):
     cases: list[Case]
 
     @classmethod
-    def get(cls, store: Store, run: str) -> "Batch | None":
+    def get(cls, store: Store, run: str) -> "CaseList | None":
         """The batch of a run, once its first step has finished."""
         entry = store.entry(f"runs/{run}/batch", 1)
         return cls.model_validate_json(entry.body) if entry else None
@@ -57,8 +57,8 @@ def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None)
     scale_of(manifest, tile_microns)
     pinned = f"{manifest.name}@{digest}" if store.find_folder(f"bundles/{digest}") == folder else model
     cases = read_cases(reveal(sheet, store))
-    batch = Batch(model=pinned, classes=manifest.classes, tile_microns=tile_microns, cases=cases)
-    store.append(f"runs/{runs.current()}/batch", 0, batch.model_dump_json().encode())
+    batch = CaseList(model=pinned, classes=manifest.classes, tile_microns=tile_microns, cases=cases)
+    store.append(f"runs/{runs.current_run()}/batch", 0, batch.model_dump_json().encode())
     return len(batch.cases)
 
 
@@ -69,21 +69,21 @@ def case_key(run: str, index: int) -> str:
 
 def assess_shard(store: Store, shard: int) -> None:
     """Assess every `MAX_SHARDS`th case of the current run. A failure is kept for the table, and fails nothing else."""
-    batch = Batch.get(store, runs.current())
+    batch = CaseList.get(store, runs.current_run())
     assert batch
     for index in track(range(shard, len(batch.cases), MAX_SHARDS), f"Cases of shard {shard + 1}"):
         _assess(store, index)
 
 
 def _assess(store: Store, index: int) -> None:
-    command = [sys.executable, "-P", "-m", __name__, store.address, runs.current(), str(index)]
+    command = [sys.executable, "-P", "-m", __name__, store.address, runs.current_run(), str(index)]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     if done.returncode:
         said = done.stdout.strip() or "The case stopped without a reason. It may have run out of memory."
-        runs.record_error(store, said, case_key(runs.current(), index))
+        runs.record_error(store, said, case_key(runs.current_run(), index))
 
 
-def table(store: Store, run: str, batch: Batch) -> tuple[str, int]:
+def table(store: Store, run: str, batch: CaseList) -> tuple[str, int]:
     """The CSV with one row for each case, and how many failed."""
     header = ["case", "folder", "status", "necrosis_percent", "low", "high", "grade"]
     writer = csv.writer(text := io.StringIO())
@@ -105,18 +105,18 @@ def table(store: Store, run: str, batch: Batch) -> tuple[str, int]:
 
 def main(address: str, run: str, index: str) -> None:
     """Assess one case into the store. A failure's message goes to standard output, which reaches no log."""
-    from oncoflow.bundle.model import Model
+    from oncoflow.bundle.model import BundleModel
     from oncoflow.steps.slides import assess_case
 
     def build(folder: Path) -> None:
         assert batch
         files = [(fetch_file(slide, _MAX_SLIDE_BYTES), mpp) for slide, mpp in batch.cases[int(index)].slides]
-        model = Model(find_bundle(batch.model, address), throughput=True)
+        model = BundleModel(find_bundle(batch.model, address), throughput=True)
         assess_case(model, files, batch.tile_microns, store, Caller(name=f"run {run}"), folder)
 
     try:
-        with explained():
-            batch = Batch.get(store := open_store(address), run)
+        with user_errors():
+            batch = CaseList.get(store := open_store(address), run)
             store.build(case_key(run, int(index)), build)
     except OncoflowError as error:
         print(error, error.private)

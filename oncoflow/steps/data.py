@@ -1,44 +1,47 @@
 """Ingest, audit and split, preprocess, and oversample."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
 
-from oncoflow.cluster.environment import pod_namespace
-from oncoflow.cluster.settings import check_reachable
+from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.mode import Mode
+from oncoflow.artifacts.plan import Plan
+from oncoflow.audit.cohort import cohorts_of_split
+from oncoflow.backends.base import Backend
 from oncoflow.data import ingest as ingestion
-from oncoflow.data.audit import audit
-from oncoflow.data.fetch import fetch_file
-from oncoflow.data.folds import read_folds
-from oncoflow.data.groups import Link, near_copies
-from oncoflow.data.locations import reveal
-from oncoflow.data.oversample import target_counts
-from oncoflow.data.plan import Plan
-from oncoflow.data.prepared import Prepared, prepare_images
-from oncoflow.data.sheets import MAX_BYTES
-from oncoflow.data.split import plan_comparison, plan_crossval, plan_leaky, plan_run
+from oncoflow.data.checks.summary import audit
+from oncoflow.data.dataset.oversample import target_counts
+from oncoflow.data.dataset.preprocessing import read_index, write_dataset
+from oncoflow.data.dedup.groups import DuplicateLink, near_duplicate_links
+from oncoflow.data.sheets.reader import MAX_BYTES
+from oncoflow.data.sources.fetch import fetch_file
+from oncoflow.data.sources.locations import reveal
+from oncoflow.data.splits.folds import read_folds
+from oncoflow.data.splits.planning import plan_comparison, plan_crossval, plan_leaky, plan_run
 from oncoflow.digests import code_digest, digest
-from oncoflow.errors import OncoflowError
-from oncoflow.models.weights import keep_weights, weights_digests
-from oncoflow.steps import Result
+from oncoflow.steps import StepResult
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
-from oncoflow.tuning.trial import Job
+from oncoflow.training.weights import weights_digests
 
 SHORTCUTS = "shortcuts.json"
-# Argo keeps a whole run in one object of at most 1 MB, to which each job's three steps add about 30 kB.
-MAX_CLUSTER_JOBS = 25
-
-# What decides a trained member. Reports, explanations and serving can change without a new fit.
+# The code that decides a trained member. Reports, explanations and serving can change without a new fit.
 _TRAINING_CODE = (
+    "artifacts/search.py",
+    "backends/kubeflow/coordinates.py",
+    "backends/*/tuner.py",
     "bundle/*.py",
-    "data/oversample.py",
+    "data/dataset/*.py",
+    "export/*.py",
     "images/*.py",
     "models/*.py",
     "steps/training.py",
     "study/*.py",
+    "training/**/*.py",
     "tuning/*.py",
 )
 
@@ -53,20 +56,13 @@ class Inputs(BaseModel):
     cache_id: str
 
 
-def ingest(study: Study, store: Store, mode: str, folds: str, code: str) -> str:
+def ingest(study: Study, store: Store, backend: Backend, mode: Mode, folds: str, code: str) -> str:
     """Read the data and fetch the weights. Returns the key of the run's `Inputs`."""
-    trains, cache_id = mode != "inspect", store.cache_id()
+    cache_id = store.cache_id()
     folds_file = fetch_file(reveal(folds, store), MAX_BYTES) if folds else None
-    if study.cluster and pod_namespace():
-        from oncoflow.steps.release import services_of
-
-        check_reachable(study, store.address)
-        if mode == "run":
-            services_of(study, store).check(study.cluster)
-        for recipe in study.recipes.values():  # So that no later pod downloads them again.
-            keep_weights(recipe, store)
-    weights = {name: weights_digests(recipe, store) for name, recipe in study.recipes.items() if trains}
-    ingested = ingestion.ingest(study, store, keep_files=trains)
+    backend.prepare(mode)
+    weights = {name: weights_digests(recipe, store) for name, recipe in study.recipes.items() if mode.trains}
+    ingested = ingestion.ingest(study, store, keep_files=mode.trains)
     given = read_folds(folds_file, ingested.table) if folds_file else None
     inputs = Inputs(ingested=ingested.key, folds=given, weights=weights, code=code, cache_id=cache_id)
     key = f"work/inputs/{digest(inputs)[:32]}"
@@ -74,37 +70,42 @@ def ingest(study: Study, store: Store, mode: str, folds: str, code: str) -> str:
     return key
 
 
-def copies_in(ingested: ingestion.Ingested, store: Store) -> list[Link]:
+def duplicate_links(ingested: ingestion.Ingested, store: Store) -> list[DuplicateLink]:
     """The near copies in ingested data."""
 
     def find(folder: Path) -> None:
-        (folder / "copies.json").write_text(json.dumps(near_copies(ingested.table.rows, ingested.sketches)))
+        (folder / "copies.json").write_text(
+            json.dumps(near_duplicate_links(ingested.table.rows, ingested.fingerprints))
+        )
 
     folder = store.build(f"work/copies/{digest(ingested.key)[:32]}", find)
     return [(first, second) for first, second in json.loads((folder / "copies.json").read_bytes())]
 
 
-def audit_and_split(study: Study, store: Store, mode: str, inputs_key: str) -> Result:
+def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> StepResult:
     """Group, split and audit. The result holds `plan.json`, `images.csv` and both forms of the data report."""
     from oncoflow.reports.data import write_data_report
 
     inputs = Inputs.model_validate_json(store.read(inputs_key) or b"")
     ingested = ingestion.Ingested(inputs.ingested, store.folder(inputs.ingested))
-    copies = copies_in(ingested, store)
-    if mode == "crossval":
+    copies = duplicate_links(ingested, store)
+    trained = partial(cohorts_of_split, store, study.name)
+    if mode is Mode.CROSSVAL:
         plan = plan_crossval(ingested.table, copies, study, inputs.folds)
-    elif mode == "leaky":
+    elif mode is Mode.LEAKY:
         plan = plan_leaky(ingested.table, study, inputs.folds)
-    elif mode == "compare":
-        plan = plan_comparison(ingested.table, copies, ingested.sketches, study, store)
+    elif mode is Mode.COMPARE:
+        plan = plan_comparison(ingested.table, copies, ingested.fingerprints, study, store, trained)
     else:
-        plan = plan_run(ingested.table, copies, ingested.sketches, study, store, provisional=mode == "inspect")
+        plan = plan_run(
+            ingested.table, copies, ingested.fingerprints, study, store, trained, provisional=mode is Mode.INSPECT
+        )
 
     def build(folder: Path) -> None:
         plan.save(folder / "plan.json")
-        findings = audit(plan.table.rows, copies, ingested.sketches, study.split.test)
+        findings = audit(plan.table.rows, copies, ingested.fingerprints, study.split.test)
         (folder / SHORTCUTS).write_text(json.dumps([found.clue for found in findings.shortcuts if found.strong]))
-        write_data_report(folder, study, plan, findings, ingested.sketches)
+        write_data_report(folder, study, plan, findings, ingested.fingerprints)
 
     key = f"work/plans/{digest(plan, study.name, study.classes, study.split, code_digest())[:32]}"
     store.build(key, build)
@@ -114,9 +115,9 @@ def audit_and_split(study: Study, store: Store, mode: str, inputs_key: str) -> R
         "excluded": len(plan.table.left_out),
         "groups": len({row.group for row in usable}),
         "scheme": plan.scheme,
-        "data_digest": plan.table.fingerprint,
+        "data_digest": plan.table.digest,
     }
-    return Result(key, facts)
+    return StepResult(key, facts)
 
 
 def load_plan(store: Store, key: str) -> Plan:
@@ -124,38 +125,35 @@ def load_plan(store: Store, key: str) -> Plan:
     return Plan.load(store.folder(key) / "plan.json")
 
 
-def preprocess(study: Study, store: Store, plan_key: str) -> Result:
+def preprocess(study: Study, store: Store, plan_key: str) -> StepResult:
     """Turn the images that may be learnt from into the models' input."""
-    key = prepare_images(load_plan(store, plan_key), study, store)
-    return Result(key, {"images": len(Prepared(store, key).rows), "size": study.preprocess.size})
+    key = write_dataset(load_plan(store, plan_key), study, store)
+    return StepResult(key, {"images": read_index(store, key).images, "size": study.preprocess.size})
 
 
-def oversample(study: Study, store: Store, plan_key: str, prepared_key: str, job_name: str) -> Result:
-    """Write the job `<round>/<candidate>`. It holds the plan for oversampling; each fit resamples its own rows."""
-    round_name, _, candidate = job_name.rpartition("/")
-    recipe, data, plan = study.recipes[candidate], Prepared(store, prepared_key), load_plan(store, plan_key)
+def oversample(study: Study, store: Store, plan_key: str, dataset_key: str, job_name: str) -> StepResult:
+    """Write the job `<outer fold>/<candidate>`. It holds the oversampling settings, which each fit applies itself."""
+    fold_name, _, candidate = job_name.rpartition("/")
+    recipe, plan = study.recipes[candidate], load_plan(store, plan_key)
     job = Job(
         name=candidate,
         recipe=recipe,
-        prepared=prepared_key,
-        folds=plan.round(round_name).folds,
+        dataset=dataset_key,
+        inner_folds=plan.outer_fold(fold_name).inner_folds,
         oversample=study.oversample_of(recipe),
         seed=study.seed,
         code=digest(code_digest(*_TRAINING_CODE), weights_digests(recipe, store)),
         refit=plan.scheme == "patients",
     )
-    before = np.bincount(data.labels[job.task(data, 0, "").train], minlength=data.classes)
+    labels = [study.classes.index(plan.table.rows[row].label) for row in job.training_ids(0)]
+    before = np.bincount(labels, minlength=len(study.classes))
     after = target_counts(before, job.oversample)
     counts = {f"{label} rows": f"{was} to {now}" for label, was, now in zip(study.classes, before, after, strict=True)}
-    return Result(job.put(store), {"job": job_name, "method": job.oversample.method, **counts})
+    return StepResult(job.put(store), {"job": job_name, "method": job.oversample.method, **counts})
 
 
-def job_names(study: Study, plan: Plan) -> list[str]:
-    """Each candidate that needs training, in each round."""
-    names = [f"{found.name}/{name}" for found in plan.rounds for name in study.recipes]
-    if pod_namespace() and len(names) > MAX_CLUSTER_JOBS:
-        raise OncoflowError(
-            f"This run would train {len(names)} times, once for each candidate in each fold, and a run on Kubeflow "
-            f"can hold {MAX_CLUSTER_JOBS}. Use fewer folds or candidates."
-        )
+def job_names(study: Study, backend: Backend, plan: Plan) -> list[str]:
+    """The name of a job for each candidate that needs training, in each outer fold."""
+    names = [f"{fold.name}/{candidate}" for fold in plan.outer_folds for candidate in study.recipes]
+    backend.check_job_count(len(names))
     return names

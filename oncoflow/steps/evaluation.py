@@ -3,55 +3,59 @@
 import json
 from pathlib import Path
 
-from oncoflow.bundle.model import Model
-from oncoflow.data.plan import FINAL
+from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.plan import FINAL
+from oncoflow.bundle.model import BundleModel
 from oncoflow.digests import code_digest, digest
-from oncoflow.evaluation.floors import shortfalls
-from oncoflow.evaluation.scoring import Scored, analyse, explanation_scores, outcomes_of, score_rows, write_probes
-from oncoflow.reports.evaluation import Evaluation, write_evaluation
-from oncoflow.reports.tables import read_metrics
-from oncoflow.steps import Result
+from oncoflow.evaluation.results import build_result
+from oncoflow.evaluation.scoring import (
+    ScoredImage,
+    explanation_scores,
+    labelled_predictions,
+    score_rows,
+    write_probes,
+)
+from oncoflow.reports.evaluation import EvaluationReport, write_evaluation
+from oncoflow.steps import StepResult
 from oncoflow.steps.data import SHORTCUTS, load_plan
-from oncoflow.steps.selection import Selection
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
+from oncoflow.training.results import SELECTION_FILE, Selection
 
 
-def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> Result:
+def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> StepResult:
     """Score, measure and report. The result holds `predictions.csv`, `metrics.json` and both forms of the report."""
 
     def build(folder: Path) -> None:
         plan, bundles = load_plan(store, plan_key), store.folder(selection_key)
-        selection = Selection.load(bundles / "selection.json")
+        selection = Selection.load(bundles / SELECTION_FILE)
         rows = plan.table.rows
-        held_out = [rows[index] for found in plan.rounds for index in found.held_out]
+        held_out = [rows[index] for found in plan.outer_folds for index in found.held_out]
         explanations = explanation_scores(held_out, study)
-        scored: list[Scored] = []
-        for found in plan.rounds:
-            model = Model(bundles / found.name)
+        scored: list[ScoredImage] = []
+        for found in plan.outer_folds:
+            model = BundleModel(bundles / found.name)
             scored += score_rows(model, [rows[index] for index in found.held_out], store, explanations)
             if found.name == FINAL:
                 write_probes(folder, model, [rows[index] for index in found.held_out or found.development], store)
-        outcomes = outcomes_of(scored, study.classes, study.cancer)
-        metrics = analyse(scored, outcomes, study.evaluation)
-        metrics |= {
-            "scheme": plan.scheme,
-            "models": {name: choice.digest for name, choice in selection.rounds.items()},
-            "shortcuts": json.loads((store.folder(plan_key) / SHORTCUTS).read_bytes()),
-            "floors": study.gate.floors,
-            "shortfalls": shortfalls(metrics, study.gate),
-            "explanations": explanations.summary() if explanations else {},
-            "importances": {
-                name: {found.name: found.share for found in training.importances}
-                for name, training in selection.last.trainings.items()
-                if training.importances
-            },
-        }
-        learnt = [rows[index] for found in plan.rounds if found.name == FINAL for index in found.development]
-        write_evaluation(
-            folder, Evaluation(model.manifest, plan.table, scored, outcomes, metrics, explanations, selection, learnt)
+        outcomes = labelled_predictions(scored, study.classes, study.cancer)
+        training_rows = [rows[index] for fold in plan.outer_folds if fold.name == FINAL for index in fold.development]
+        models = {name: choice.digest for name, choice in selection.outer_folds.items()}
+        result = build_result(
+            scored, outcomes, plan.table, study, scheme=plan.scheme, models=models, training_images=len(training_rows)
         )
+        result.shortcuts = json.loads((store.folder(plan_key) / SHORTCUTS).read_bytes())
+        result.explanations = explanations.summary() if explanations else {}
+        result.importances = {
+            name: {feature.name: feature.share for feature in training.importances}
+            for name, training in selection.last.trainings.items()
+            if training.importances
+        }
+        report = EvaluationReport(
+            model.manifest, plan.table, scored, outcomes, result, explanations, selection, training_rows
+        )
+        write_evaluation(folder, report)
 
     key = f"evaluations/{digest(selection_key, study.gate, study.explanations, study.evaluation, code_digest())[:32]}"
-    metrics = read_metrics(store.build(key, build))
-    return Result(key, {name: metrics[name] for name in ("images", "groups", "scheme")})
+    metrics = read_evaluation(store.build(key, build))
+    return StepResult(key, {name: metrics[name] for name in ("images", "groups", "scheme")})

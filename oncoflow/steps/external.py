@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from oncoflow.artifacts.cohort import Cohort
+from oncoflow.artifacts.table import Row, Table
+from oncoflow.audit.cohort import TRAINING_HASHES, find_cohort, find_overlap
 from oncoflow.bundle.manifest import Manifest
-from oncoflow.bundle.model import Model
-from oncoflow.data.cohort import SEEN, Cohort, find_cohort, find_overlap
-from oncoflow.data.groups import form_groups
+from oncoflow.bundle.model import BundleModel
+from oncoflow.data.dedup.groups import form_groups
 from oncoflow.data.ingest import ingest
-from oncoflow.data.table import Row, Table
 from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
-from oncoflow.evaluation.scoring import analyse, explanation_scores, outcomes_of, score_rows
-from oncoflow.reports.evaluation import Evaluation, write_evaluation
-from oncoflow.steps.data import copies_in
+from oncoflow.evaluation.results import build_result
+from oncoflow.evaluation.scoring import explanation_scores, labelled_predictions, score_rows
+from oncoflow.reports.evaluation import EvaluationReport, write_evaluation
+from oncoflow.steps.data import duplicate_links
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
@@ -28,7 +30,7 @@ class Unseen:
 
     table: Table
     rows: list[Row]
-    sketches: np.ndarray
+    fingerprints: np.ndarray
     cohort: Cohort
     doubts: list[str]
 
@@ -39,7 +41,7 @@ def study_of(manifest: Manifest) -> dict[str, Any]:
     return manifest.model_dump(include={"name", "modality", "classes", "cancer"}) | {"answers": answers}
 
 
-def evaluate_external(model: Model, study: Study, store: Store) -> str:
+def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
     """Score a model on all of a study's data that it has not learnt from. Returns the evaluation's key."""
     classes, cancer, merge = _in_common(model.manifest, study)
     unseen = unseen_rows(model, study, store)
@@ -49,16 +51,12 @@ def evaluate_external(model: Model, study: Study, store: Store) -> str:
         explanations = explanation_scores(rows, study)
         scored = score_rows(model, rows, store, explanations)
         scored = [replace(item, probabilities=item.probabilities @ merge) for item in scored]
-        outcomes = outcomes_of(scored, classes, cancer)
-        metrics = analyse(scored, outcomes, study.evaluation) | {
-            "scheme": "external",
-            "held_out": not unseen.doubts,
-            "doubts": unseen.doubts,
-            "models": {"external": model.digest},
-            "model_classes": study.evaluation.model_classes,
-            "explanations": explanations.summary() if explanations else {},
-        }
-        write_evaluation(folder, Evaluation(model.manifest, table, scored, outcomes, metrics, explanations))
+        outcomes = labelled_predictions(scored, classes, cancer)
+        models = {"external": model.digest}
+        metrics = build_result(scored, outcomes, table, study, scheme="external", models=models, doubts=unseen.doubts)
+        metrics.model_classes = study.evaluation.model_classes
+        metrics.explanations = explanations.summary() if explanations else {}
+        write_evaluation(folder, EvaluationReport(model.manifest, table, scored, outcomes, metrics, explanations))
 
     settings = study.model_dump(include={"classes", "cancer", "explanations", "evaluation", "seed"})
     key = f"evaluations/{digest(model.digest, table, unseen.doubts, settings, code_digest())[:32]}"
@@ -89,14 +87,14 @@ def check_classes(classes: list[str], study: Study, remedy: str) -> None:
         )
 
 
-def unseen_rows(model: Model, study: Study, store: Store) -> Unseen:
+def unseen_rows(model: BundleModel, study: Study, store: Store) -> Unseen:
     """Ingest a study's data, and leave out every group that the model has learnt from."""
     ingested = ingest(study, store)
     table, cohort = ingested.table, find_cohort(store, model.manifest.name, model.digest)
-    if SEEN in model.manifest.files and not cohort.ties:
-        cohort.ties = (model.folder / SEEN).read_text().split()
-    form_groups(table.rows, copies_in(ingested, store), {})
-    overlap = find_overlap(cohort, table, ingested.sketches, store)
+    if TRAINING_HASHES in model.manifest.files and not cohort.ties:
+        cohort.ties = (model.folder / TRAINING_HASHES).read_text().split()
+    form_groups(table.rows, duplicate_links(ingested, store), {})
+    overlap = find_overlap(cohort, table, ingested.fingerprints, store)
     for row in table.rows:
         if row.path in overlap.reasons:
             row.exclude(overlap.reasons[row.path])
@@ -108,4 +106,4 @@ def unseen_rows(model: Model, study: Study, store: Store) -> Unseen:
             "Every image is unreadable or is one that the model has learnt from. Give it new data. "
             f"{count:,} were left out with this note: {reason}"
         )
-    return Unseen(table, rows, ingested.sketches, cohort, overlap.doubts)
+    return Unseen(table, rows, ingested.fingerprints, cohort, overlap.doubts)

@@ -7,32 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from oncoflow.bundle.answers import judge, probabilities
-from oncoflow.bundle.calibration import fit_calibration, fit_thresholds, reference_of
+from oncoflow.artifacts.table import Row
+from oncoflow.audit.cohort import TRAINING_HASHES, find_cohort, find_overlap
+from oncoflow.bundle.calibration import build_reference, fit_calibration, fit_thresholds
 from oncoflow.bundle.manifest import Calibration, Manifest, write_bundle
-from oncoflow.bundle.model import Model
-from oncoflow.data.cohort import SEEN, find_cohort, find_overlap
-from oncoflow.data.locations import with_concealed
-from oncoflow.data.stratify import stratify
-from oncoflow.data.table import Row
+from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
+from oncoflow.data.sources.locations import with_concealed
+from oncoflow.data.splits.stratify import stratify
 from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
-from oncoflow.evaluation.floors import shortfalls
 from oncoflow.evaluation.metrics import summarise
-from oncoflow.evaluation.scoring import Scored, analyse, outcomes_of, score_rows, write_probes
+from oncoflow.evaluation.results import build_result
+from oncoflow.evaluation.scoring import ScoredImage, labelled_predictions, score_rows, write_probes
 from oncoflow.files import scratch_in
 from oncoflow.registry import PIPELINE, Decision, Registry, Version
-from oncoflow.reports.evaluation import Evaluation, write_evaluation
+from oncoflow.reports.evaluation import EvaluationReport, write_evaluation
 from oncoflow.steps import gate
 from oncoflow.steps.external import Unseen, check_classes, unseen_rows
 from oncoflow.store import Store
-from oncoflow.study.schema import Answers, Gate, Study
+from oncoflow.study.schema import Gate, StatusSettings, Study
 
 MIN_GROUPS = 10
 _FOLDS = 5
 
 
-def recalibrate(model: Model, study: Study, store: Store) -> tuple[Version, Decision]:
+def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version, Decision]:
     """Register the model anew, with calibration and thresholds fitted to a study's data. Its weights stay."""
     manifest, registry = model.manifest, Registry(store, model.manifest.name)
     check_classes(manifest.classes, study, "")
@@ -45,30 +45,33 @@ def recalibrate(model: Model, study: Study, store: Store) -> tuple[Version, Deci
     answered = [item for item in before if item.status != "refused"]
     _check_enough([item.row for item in answered], manifest)
     refitted, after = _refitted(manifest, before, study.answers), _out_of_fold(manifest, before, study)
-    refitted.reference = reference_of(
+    refitted.reference = build_reference(
         refitted, np.array([i.logits for i in answered]), [i.signals for i in answered], [i.row for i in answered]
     )
     refitted.provenance = manifest.provenance | {
-        "recalibrated": {"from": model.digest, "data_digest": unseen.table.fingerprint, "images": len(unseen.rows)}
+        "recalibrated": {"from": model.digest, "data_digest": unseen.table.digest, "images": len(unseen.rows)}
     }
     with scratch_in(store.local / "work") as bundle:
-        new = write_bundle(bundle, refitted, {name: model.folder / name for name in manifest.files if name != SEEN})
+        new = write_bundle(
+            bundle, refitted, {name: model.folder / name for name in manifest.files if name != TRAINING_HASHES}
+        )
 
         def build(folder: Path) -> None:
-            outcomes = outcomes_of(after, manifest.classes, manifest.cancer)
-            metrics = analyse(after, outcomes, study.evaluation)
-            metrics |= {
-                "scheme": "recalibration",
-                "models": {"recalibrated": new},
-                "held_out": not unseen.doubts,
-                "doubts": unseen.doubts,
-                "floors": study.gate.floors,
-                "shortfalls": shortfalls(metrics, study.gate),
-                "before": summarise(outcomes_of(before, manifest.classes, manifest.cancer)),
-            }
-            evaluation = Evaluation(refitted, unseen.table, after, outcomes, metrics, learnt=unseen.rows)
+            outcomes = labelled_predictions(after, manifest.classes, manifest.cancer)
+            metrics = build_result(
+                after,
+                outcomes,
+                unseen.table,
+                study,
+                scheme="recalibration",
+                models={"recalibrated": new},
+                training_images=len(unseen.rows),
+                doubts=unseen.doubts,
+            )
+            metrics.before = summarise(labelled_predictions(before, manifest.classes, manifest.cancer))
+            evaluation = EvaluationReport(refitted, unseen.table, after, outcomes, metrics, training_rows=unseen.rows)
             write_evaluation(folder, replace(evaluation, earlier=unseen.cohort))
-            write_probes(folder, Model(bundle), unseen.rows, store)
+            write_probes(folder, BundleModel(bundle), unseen.rows, store)
 
         used = study.model_dump(include={"seed", "evaluation", "gate"})
         key = f"evaluations/{digest(new, unseen.table, unseen.doubts, used, code_digest())[:32]}"
@@ -88,7 +91,12 @@ def recalibrate(model: Model, study: Study, store: Store) -> tuple[Version, Deci
 
 
 def _verdict(
-    registry: Registry, version: Version, study: Study, unseen: Unseen, before: list[Scored], after: list[Scored]
+    registry: Registry,
+    version: Version,
+    study: Study,
+    unseen: Unseen,
+    before: list[ScoredImage],
+    after: list[ScoredImage],
 ) -> gate.Verdict:
     """The gate's verdict on the site's images. At best the version passes, and waits for a person."""
     store, champion = registry.store, registry.champion()
@@ -98,12 +106,16 @@ def _verdict(
         return gate.Verdict("held", f"It may have learnt from the site's images. {' '.join(unseen.doubts)}")
     if champion is None:
         return gate.Verdict("passed", "It meets the floors on the site's images, and the study has no champion.")
-    ours, theirs = (Model(store.folder(f"bundles/{found.digest}")) for found in (version, champion))
+    ours, theirs = (BundleModel(store.folder(f"bundles/{found.digest}")) for found in (version, champion))
     if champion.digest != version.parent:
-        overlap = find_overlap(find_cohort(store, champion.name, champion.digest), unseen.table, unseen.sketches, store)
+        overlap = find_overlap(
+            find_cohort(store, champion.name, champion.digest), unseen.table, unseen.fingerprints, store
+        )
         after = [item for item in after if item.row.path not in overlap.reasons and not overlap.doubts]
         before = score_rows(theirs, [item.row for item in after], store)
-    verdict = gate.against(champion.reference, gate.contest(ours.manifest, after, theirs.manifest, before), study)
+    verdict = gate.challenger_verdict(
+        champion.reference, gate.challenger_test(ours.manifest, after, theirs.manifest, before), study
+    )
     return verdict._replace(outcome="passed") if verdict.outcome == "promoted" else verdict
 
 
@@ -118,7 +130,7 @@ def _check_enough(rows: list[Row], manifest: Manifest) -> None:
         )
 
 
-def _refitted(manifest: Manifest, scored: list[Scored], answers: Answers) -> Manifest:
+def _refitted(manifest: Manifest, scored: list[ScoredImage], answers: StatusSettings) -> Manifest:
     answered = [item for item in scored if item.status != "refused"]
     logits = np.array([item.logits for item in answered])
     labels = np.array([manifest.classes.index(item.row.label) for item in answered])
@@ -149,7 +161,7 @@ def holding_sensitivity(
     return new.model_copy(update={"bias": (new.bias + is_cancer * (needed[-1] + 1e-3)).tolist()})
 
 
-def _out_of_fold(manifest: Manifest, scored: list[Scored], study: Study) -> list[Scored]:
+def _out_of_fold(manifest: Manifest, scored: list[ScoredImage], study: Study) -> list[ScoredImage]:
     """Each row's answer under a recalibration that was fitted without its group."""
     parts = stratify([item.row for item in scored], [1 / _FOLDS] * _FOLDS, study.seed)
     fitted = [
@@ -159,7 +171,7 @@ def _out_of_fold(manifest: Manifest, scored: list[Scored], study: Study) -> list
     after = []
     for item in scored:
         own = fitted[parts[item.row.group]]
-        calibrated = probabilities(item.logits, own.calibration)
-        status = "refused" if item.status == "refused" else judge(calibrated, 0, "", own)[0]
+        calibrated = calibrated_probabilities(item.logits, own.calibration)
+        status = "refused" if item.status == "refused" else decide_status(calibrated, 0, "", own)[0]
         after.append(replace(item, probabilities=calibrated, status=status))
     return after

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from oncoflow.bundle.model import Model
-from oncoflow.records.predictions import Caller, PredictionLog
+from oncoflow.audit.predictions import Caller, PredictionLog
+from oncoflow.bundle.model import BundleModel
 from oncoflow.registry import rejection_notice
 from oncoflow.reports.case import write_case
-from oncoflow.slides.case import as_prediction, scale_of, summarise_case, surveyed
+from oncoflow.slides.case import as_prediction, scale_of, scanned_slides, summarise_case
 from oncoflow.store import Store
 
 
 def assess_case(
-    model: Model,
+    model: BundleModel,
     files: Sequence[tuple[Path, float | None]],
     tile_microns: float | None,
     store: Store,
@@ -29,7 +29,10 @@ def assess_case(
         return found.status, found.probabilities
 
     scale = scale_of(model.manifest, tile_microns)
-    with PredictionLog(store, model.manifest.name, model.digest) as log, surveyed(files, scale, classify) as parts:
+    with (
+        PredictionLog(store, model.manifest.name, model.digest) as log,
+        scanned_slides(files, scale, classify) as parts,
+    ):
         case = summarise_case(parts, model.manifest, rejection_notice(store, model.manifest.name, model.digest))
         answer = as_prediction(case, model.version)
         log.record([(answer, log.hash_of(" ".join(sorted(part.digest for part in parts)).encode()))], caller, "slide")

@@ -10,7 +10,7 @@ from pathlib import Path
 from oncoflow.digests import folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.files import scratch_in
-from oncoflow.store.chain import FOLDER_SEAL, Damaged, Entry, entry_key, folder_seal
+from oncoflow.store.chain import CHECKSUM_MANIFEST, LogEntry, StoreDamaged, checksum_manifest, entry_key
 
 _CACHE_ID = "work/cache-id"
 
@@ -83,23 +83,25 @@ class Store(ABC):
                 built.mkdir()
                 builder(built)
                 if not key.startswith(("work/", "bundles/")):  # A bundle's manifest is its seal.
-                    (built / FOLDER_SEAL).write_bytes(folder_seal(folder_digests(built)))
+                    (built / CHECKSUM_MANIFEST).write_bytes(checksum_manifest(folder_digests(built)))
                 self.publish(key, built)
         return self.folder(key)
 
-    def entry(self, log: str, number: int) -> Entry | None:
+    def entry(self, log: str, number: int) -> LogEntry | None:
         """One entry of a hash-chained log, or None if it is absent."""
         stored = self.read(key := entry_key(log, number))
-        return None if stored is None else Entry.unsealed(key, stored)
+        return None if stored is None else LogEntry.from_bytes(key, stored)
 
     def entries(self, log: str) -> list[bytes]:
         """The body of every entry of a log, oldest first, once the chain has been checked."""
         bodies, previous = [], ""
-        witnessed = max((number for number, _ in self.witnessed(log)), default=0)
-        for number in range(1, max(witnessed, len(self.names(log))) + 1):
+        anchors = max((number for number, _ in self.anchors(log)), default=0)
+        for number in range(1, max(anchors, len(self.names(log))) + 1):
             entry = self.entry(log, number)
             if entry is None or entry.previous != previous:
-                raise Damaged(entry_key(log, number), "does not follow the entry before it" if entry else "is missing")
+                raise StoreDamaged(
+                    entry_key(log, number), "does not follow the entry before it" if entry else "is missing"
+                )
             bodies.append(entry.body)
             previous = entry.digest
         return bodies
@@ -107,9 +109,9 @@ class Store(ABC):
     def append(self, log: str, after: int, body: bytes) -> bool:
         """Add an entry to a log that holds `after` entries. False if another writer came first."""
         before = self.entry(log, after) if after else None
-        entry = Entry(entry_key(log, after + 1), body, before.digest if before else "")
+        entry = LogEntry(entry_key(log, after + 1), body, before.digest if before else "")
         if added := self.add(entry):
-            self.witness(entry)
+            self.anchor(entry)
         return added
 
     def extend(self, log: str, body: bytes) -> None:
@@ -118,16 +120,16 @@ class Store(ABC):
         while not self.append(log, after, body):
             after += 1
 
-    def add(self, entry: Entry) -> bool:
+    def add(self, entry: LogEntry) -> bool:
         """Write an entry unless another has its place. A write whose reply was lost and that was sent again counts."""
-        return self.create(entry.key, entry.sealed()) or self.read(entry.key) == entry.sealed()
+        return self.create(entry.key, entry.to_bytes()) or self.read(entry.key) == entry.to_bytes()
 
-    def witness(self, entry: Entry) -> None:
+    def anchor(self, entry: LogEntry) -> None:
         """Note elsewhere that an entry exists, since a chain cannot show that its end was cut off."""
         with suppress(OncoflowError, OSError):  # The entry stands either way.
             self.create(f"witnesses/{entry.key.removesuffix('.jsonl')}-{entry.digest[:16]}", b"")
 
-    def witnessed(self, log: str) -> list[tuple[int, str]]:
+    def anchors(self, log: str) -> list[tuple[int, str]]:
         """The number and the start of the digest of each entry that has a witness."""
         matches = (re.fullmatch(r"(\d{6})-([0-9a-f]+)", name) for name in self.names(f"witnesses/{log}"))
         return [(int(match[1]), match[2]) for match in matches if match]

@@ -8,10 +8,10 @@ from typing import Self
 
 from oncoflow.errors import OncoflowError
 
-FOLDER_SEAL = "digests.json"
+CHECKSUM_MANIFEST = "digests.json"
 
 
-class Damaged(OncoflowError):
+class StoreDamaged(OncoflowError):
     """Something in the store is no longer what was written."""
 
     def __init__(self, key: str, problem: str) -> None:
@@ -20,7 +20,7 @@ class Damaged(OncoflowError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class LogEntry:
     """An entry of a log. It is stored as its body and one more line, with its digest and that of the entry before."""
 
     key: str
@@ -32,17 +32,17 @@ class Entry:
         """It covers the key, so an entry is valid only at its own place in its own log."""
         return hashlib.sha256(f"{self.key}\n{self.previous}\n".encode() + self.body).hexdigest()
 
-    def sealed(self) -> bytes:
+    def to_bytes(self) -> bytes:
         """The bytes to store."""
         return self.body + f'\n{{"previous":"{self.previous}","sha256":"{self.digest}"}}\n'.encode()
 
     @classmethod
-    def unsealed(cls, key: str, stored: bytes) -> Self:
+    def from_bytes(cls, key: str, stored: bytes) -> Self:
         """The entry in stored bytes, if every one of them is as it was written."""
         body, _, last = stored[:-1].rpartition(b"\n")
         entry = cls(key, body, last.removeprefix(b'{"previous":"').partition(b'"')[0].decode(errors="replace"))
-        if entry.sealed() != stored:
-            raise Damaged(key, "has changed, or was moved here from another place")
+        if entry.to_bytes() != stored:
+            raise StoreDamaged(key, "has changed, or was moved here from another place")
         return entry
 
 
@@ -51,8 +51,8 @@ def entry_key(log: str, number: int) -> str:
     return f"{log}/{number:06d}.jsonl"
 
 
-def folder_seal(digests: Mapping[str, str]) -> bytes:
+def checksum_manifest(digests: Mapping[str, str]) -> bytes:
     """The list of a folder's files and their SHA-256, in the one spelling that counts."""
     return json.dumps(
-        {n: found for n, found in sorted(digests.items()) if n != FOLDER_SEAL}, separators=(",", ":")
+        {n: found for n, found in sorted(digests.items()) if n != CHECKSUM_MANIFEST}, separators=(",", ":")
     ).encode()

@@ -15,7 +15,7 @@ from oncoflow.files import cache_folder, move_folder, scratch_in
 from oncoflow.parallel import thread_map
 from oncoflow.store.base import Store
 from oncoflow.store.bucket import Bucket
-from oncoflow.store.chain import Damaged
+from oncoflow.store.chain import StoreDamaged
 
 _INDEX = "index.json"
 _WRITERS = 8
@@ -56,7 +56,7 @@ class S3Store(Store):
                     inside = file.is_relative_to(scratch.resolve())
                     fetched = inside and self._bucket.download(f"{key}/{upload}/{name}", file)
                     if not fetched or file_digest(file) != expected:
-                        raise Damaged(f"{key}/{name}", "has changed or is missing")
+                        raise StoreDamaged(f"{key}/{name}", "has changed or is missing")
                 move_folder(scratch / upload, copy)
         return copy
 
@@ -100,7 +100,7 @@ class S3Store(Store):
         names = self._bucket.objects(prefix := f"{key}/{index.upload}", recursive=True)
         found = {name: hashlib.sha256(self.read(f"{prefix}/{name}") or b"").hexdigest() for name in names}
         if differing := sorted(name for name, _ in set(found.items()) ^ set(index.files.items())):
-            raise Damaged(f"{key}/{differing[0]}", f"differs from what {_INDEX} says of it")
+            raise StoreDamaged(f"{key}/{differing[0]}", f"differs from what {_INDEX} says of it")
         return found
 
     def publish(self, key: str, built: Path) -> None:
@@ -115,4 +115,4 @@ class S3Store(Store):
         try:
             return None if found is None else _Index.model_validate_json(found)
         except ValidationError:
-            raise Damaged(f"{key}/{_INDEX}", "has changed") from None
+            raise StoreDamaged(f"{key}/{_INDEX}", "has changed") from None

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from oncoflow.study.base import Name, Section, label_key, without_nulls
-from oncoflow.study.recipe import Single
+from oncoflow.study.recipe import AnyRecipe
 
 
 class Reader(Section):
@@ -43,5 +43,5 @@ class Compare(Section):
     )
     seeds: Annotated[int, Field(ge=1, le=20)] = 1
     each_candidate: bool = True
-    candidates: Annotated[dict[Name, Single], BeforeValidator(without_nulls)] = {}
+    candidates: Annotated[dict[Name, AnyRecipe], BeforeValidator(without_nulls)] = {}
     ablations: Annotated[dict[Name, list[str]], BeforeValidator(without_nulls)] = {}

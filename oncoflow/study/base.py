@@ -28,7 +28,7 @@ def _has_a_group(value: str) -> str:
     return value
 
 
-def plain(text: str) -> str:
+def normalise_text(text: str) -> str:
     """Text reduced to lowercase words, so that `Non_Tumor ` and `non-tumor` compare equal."""
     return " ".join(re.findall(r"[^\W_]+", text.casefold()))
 
@@ -44,5 +44,5 @@ def without_nulls(value: object) -> object:
 
 
 Name = Annotated[str, AfterValidator(_is_name)]
-Capture = Annotated[str, AfterValidator(_has_a_group)]
-Share = Annotated[float, Field(ge=0, le=1)]
+CapturePattern = Annotated[str, AfterValidator(_has_a_group)]
+Fraction = Annotated[float, Field(ge=0, le=1)]

@@ -6,9 +6,9 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from oncoflow.study.base import Section
 
-Label = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")]
-Bytes = Annotated[str, Field(pattern=r"^[1-9]\d*(Mi|Gi|M|G)$")]
-Image = Annotated[str, Field(pattern=r"^[a-z0-9][\w.:/@-]*$")]
+DnsLabel = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")]
+MemoryQuantity = Annotated[str, Field(pattern=r"^[1-9]\d*(Mi|Gi|M|G)$")]
+ImageName = Annotated[str, Field(pattern=r"^[a-z0-9][\w.:/@-]*$")]
 
 
 class Resources(Section):
@@ -16,7 +16,7 @@ class Resources(Section):
 
     cpu: PositiveFloat = 2
     cpu_request: PositiveFloat | None = None
-    memory: Bytes = "4Gi"
+    memory: MemoryQuantity = "4Gi"
 
     @property
     def reserved_cpu(self) -> float:
@@ -37,35 +37,35 @@ class Toleration(Section):
         return fields | {"operator": "Exists" if self.value is None else "Equal"}
 
 
-class Step(Resources):
+class StepSettings(Resources):
     """What a pipeline step is given, and how long and how often it may try."""
 
     gpus: NonNegativeInt = 0
-    shared_memory: Bytes = "1Gi"
+    shared_memory: MemoryQuantity = "1Gi"
     timeout_minutes: PositiveInt = 120
     retries: NonNegativeInt = 2
     tolerations: list[Toleration] = []
     node_selector: dict[str, str] = {}
 
 
-class Light(Step):
+class LightStepSettings(StepSettings):
     """A step that mostly waits."""
 
     cpu: PositiveFloat = 0.5
-    memory: Bytes = "2Gi"
+    memory: MemoryQuantity = "2Gi"
 
 
-class Tune(Light):
+class TuneStepSettings(LightStepSettings):
     """The step that waits for Katib."""
 
     timeout_minutes: PositiveInt = 1440
 
 
-class Train(Step):
+class TrainStepSettings(StepSettings):
     """A step that fits models."""
 
     cpu: PositiveFloat = 4
-    memory: Bytes = "8Gi"
+    memory: MemoryQuantity = "8Gi"
     timeout_minutes: PositiveInt = 720
     checkpoint_seconds: PositiveInt = 60
 
@@ -73,21 +73,21 @@ class Train(Step):
 class Steps(Section):
     """Each step's settings. Katib's trials take those of `train` unless `trial` is given."""
 
-    ingest: Step = Step()
-    audit: Step = Step()
-    preprocess: Step = Step()
-    oversample: Light = Light()
-    tune: Tune = Tune()
-    trial: Train | None = None
-    train: Train = Train()
-    select: Step = Step()
-    evaluate: Step = Step()
-    release: Step = Step()
-    monitor: Light = Light()
-    cases: Train = Train()
+    ingest: StepSettings = StepSettings()
+    audit: StepSettings = StepSettings()
+    preprocess: StepSettings = StepSettings()
+    oversample: LightStepSettings = LightStepSettings()
+    tune: TuneStepSettings = TuneStepSettings()
+    trial: TrainStepSettings | None = None
+    train: TrainStepSettings = TrainStepSettings()
+    select: StepSettings = StepSettings()
+    evaluate: StepSettings = StepSettings()
+    release: StepSettings = StepSettings()
+    monitor: LightStepSettings = LightStepSettings()
+    cases: TrainStepSettings = TrainStepSettings()
 
     @property
-    def of_trials(self) -> Train:
+    def of_trials(self) -> TrainStepSettings:
         """The settings that Katib's trials run with."""
         return self.trial or self.train
 
@@ -95,15 +95,15 @@ class Steps(Section):
 class Images(Section):
     """Images by name. One that is not given is what `make images` builds from this copy of oncoflow."""
 
-    components: Image | None = None
-    predictor: Image | None = None
-    explainer: Image | None = None
+    components: ImageName | None = None
+    predictor: ImageName | None = None
+    explainer: ImageName | None = None
 
 
 class Serving(Section):
     """The InferenceService."""
 
-    namespace: Label = "oncoflow"
+    namespace: DnsLabel = "oncoflow"
     mode: Literal["standard", "knative"] = "standard"
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt = 3
@@ -124,11 +124,11 @@ class Serving(Section):
 class Cluster(Section):
     """How a study runs on Kubeflow."""
 
-    namespace: Label = "kubeflow"
-    service_account: Label = "oncoflow-pipeline"
-    registry: Image | None = None
+    namespace: DnsLabel = "kubeflow"
+    service_account: DnsLabel = "oncoflow-pipeline"
+    registry: ImageName | None = None
     images: Images = Images()
-    pull_secret: Label | None = None
+    pull_secret: DnsLabel | None = None
     gpu_resource: str = "nvidia.com/gpu"
     parallel_trials: PositiveInt = 2
     parallel_cases: PositiveInt = 8
@@ -136,7 +136,7 @@ class Cluster(Section):
     steps: Steps = Steps()
     serving: Serving = Serving()
 
-    def tolerations(self, step: Step) -> list[dict[str, str]]:
+    def tolerations(self, step: StepSettings) -> list[dict[str, str]]:
         """A step's own tolerations and, if it has a GPU, the one for the taint that GPU nodes carry."""
         gpu = [Toleration(key=self.gpu_resource)] if step.gpus else []
         return [toleration.manifest() for toleration in (*step.tolerations, *gpu)]

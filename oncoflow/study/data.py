@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from oncoflow.study.base import Capture, Section
+from oncoflow.study.base import CapturePattern, Section
 
 Column = Annotated[PositiveInt | str, Field(union_mode="left_to_right")]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -29,31 +29,31 @@ class Layout(Section):
     """Where a set keeps its labels, and what its file names say."""
 
     sheets: list[Sheet] = []
-    patient_pattern: Capture | None = None
-    copy_pattern: Capture | None = None
-    source_pattern: Capture | None = None
+    patient_pattern: CapturePattern | None = None
+    copy_pattern: CapturePattern | None = None
+    source_pattern: CapturePattern | None = None
     exclude: list[str] = []
 
 
-class File(Section):
+class Download(Section):
     """A file to download."""
 
     url: str
     sha256: Sha256 | None = None
 
 
-class Known(Section):
+class KnownDataset(Section):
     """A published dataset: its credit, how to recognise, check and read a copy, and where to get one."""
 
     title: str
     homepage: str
     licence: str
     citation: str
-    names: Capture
+    names: CapturePattern
     images: PositiveInt
     counts: dict[str, int] = {}
     fingerprints: list[Sha256] = []
-    files: list[File] = []
+    files: list[Download] = []
     pathdb: str | None = None
     by_hand: str = ""
     layout: Layout = Layout()
@@ -81,7 +81,7 @@ class Data(Section):
     namespace: str = ""
     modalities: list[str] = []
     layout: Layout = Layout()
-    known: list[Known] = []
+    known: list[KnownDataset] = []
     max_gigabytes: PositiveFloat = 50
 
     @property

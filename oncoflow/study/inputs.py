@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from oncoflow.study.base import Section, Share
+from oncoflow.study.base import Fraction, Section
 
 Size = Annotated[int, Field(ge=32, le=1024)]
 Factors = tuple[PositiveFloat, PositiveFloat]
@@ -56,8 +56,8 @@ class Oversample(Section):
 class Augment(Section):
     """Random changes to training pictures. Each pair is the lowest and the highest factor."""
 
-    flip: Share = 0.5
-    flip_vertical: Share = 0
+    flip: Fraction = 0.5
+    flip_vertical: Fraction = 0
     rotate: Annotated[float, Field(ge=0, le=180)] = 0
     zoom: Factors = (1, 1)
     zoom_height: Factors | None = None

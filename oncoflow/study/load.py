@@ -1,9 +1,9 @@
 """A study's name or file, and the command line's changes, to a validated study."""
 
+import copy
 import difflib
 import re
 from collections.abc import Iterator, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +20,21 @@ _METHOD = ("preprocess", "oversample", "candidates", "winner", "tuning")
 
 def shipped_studies() -> dict[str, Path]:
     """The files of the studies that come with oncoflow, by name."""
-    folder = Path(str(resources.files("oncoflow.pipelines"))) / "studies"
+    folder = Path(__file__).parent / "shipped"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load_study(study: str | dict[str, Any], *, data: str | None = None, changes: Sequence[str] = ()) -> Study:
+def load_study(study: str | dict[str, Any], *, data: str | None = None, overrides: Sequence[str] = ()) -> Study:
     """Read a study, apply `--data` and each `--set key.path=value`, and validate the result whole."""
-    fields = _read(study, Path.cwd(), _MAX_EXTENDS) if isinstance(study, str) else study
+    if isinstance(study, str):
+        fields = _read(study, Path.cwd(), _MAX_EXTENDS)
+    else:
+        fields = _expanded(copy.deepcopy(study), Path.cwd(), _MAX_EXTENDS)
     overlay: dict[str, Any] = {} if data is None else {"data": {"source": data}}
-    for change in changes:
-        path, equals, text = change.partition("=")
+    for override in overrides:
+        path, equals, text = override.partition("=")
         if not equals or not path.strip():
-            raise OncoflowError(f"--set {change} gives no value. Write it as --set key.path=value.")
+            raise OncoflowError(f"--set {override} gives no value. Write it as --set key.path=value.")
         value = parse_yaml(text, f"--set {path}")
         for key in reversed(path.strip().split(".")):
             value = {key: value}
@@ -53,8 +56,13 @@ def _read(study: str, base: Path, hops: int) -> dict[str, Any]:
         fields = parse_yaml(file.read(MAX_BYTES + 1), study)
     if not isinstance(fields, dict):
         raise OncoflowError(f"{study} is not a study. It should hold keys such as name, classes and candidates.")
-    fields = _anchored(fields, path.parent)
-    inherited = _with_method(_other(fields, "extends", path.parent, hops) or {}, fields, path.parent, hops)
+    return _expanded(fields, path.parent, hops)
+
+
+def _expanded(fields: dict[str, Any], base: Path, hops: int) -> dict[str, Any]:
+    """A study's fields with absolute paths, merged into those of the studies that it extends."""
+    fields = _anchored(fields, base)
+    inherited = _with_method(_other(fields, "extends", base, hops) or {}, fields, base, hops)
     own = fields.get("candidates")
     if isinstance(own, dict) and own.keys() != {"*"}:  # A study's candidates are not additions to its parent's.
         inherited = {key: value for key, value in inherited.items() if key not in ("candidates", "winner")}

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from oncoflow.study.base import Name, Section, Share, without_nulls
+from oncoflow.study.base import Fraction, Name, Section, without_nulls
 from oncoflow.study.inputs import Augment, Oversample, Size
 from oncoflow.study.space import Dimension, Range, Value
 
@@ -52,10 +52,10 @@ class Recipe(Section):
                     raise ValueError(f"search.{setting} includes {value!r}: {error.errors()[0]['msg']}") from None
         return variants
 
-    def backbones(self) -> list["Pretrained"]:
+    def backbones(self) -> list["BackboneSettings"]:
         """Every network that this recipe or its search can start from."""
         found = (part for corner in self.corners() for part in (corner, getattr(corner, "close_up", None)))
-        return [part for part in found if isinstance(part, Pretrained)]
+        return [part for part in found if isinstance(part, BackboneSettings)]
 
     @model_validator(mode="after")
     def _search_fits(self) -> Self:
@@ -67,7 +67,7 @@ class Recipe(Section):
         return self
 
 
-class Pretrained(Section):
+class BackboneSettings(Section):
     """A timm network, and the stages of it that are used."""
 
     backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")]
@@ -83,17 +83,17 @@ class Pretrained(Section):
         return self
 
 
-class Backbone(Pretrained, Recipe):
+class BackboneRecipe(BackboneSettings, Recipe):
     """A recipe that starts from a timm network."""
 
 
-class CloseUp(Pretrained):
+class RoiBackbone(BackboneSettings):
     """A second frozen backbone, which is shown only the square around what the first head finds."""
 
     size: Size = 160
 
 
-class Gradient(Backbone):
+class GradientRecipe(BackboneRecipe):
     """A recipe that is fitted by gradient descent. With `patience`, the fit stops early and keeps its best epoch."""
 
     epochs: PositiveInt = 10
@@ -110,7 +110,7 @@ class Gradient(Backbone):
     bfloat16: bool = True
 
 
-class FrozenHead(Gradient):
+class FrozenHead(GradientRecipe):
     """Small heads on the cached feature maps of a frozen backbone, one for each inner fold."""
 
     family: Literal["frozen-head"]
@@ -119,7 +119,7 @@ class FrozenHead(Gradient):
     mask_weight: NonNegativeFloat = 5
     tuned_blocks: NonNegativeInt = 0
     tuned_learning_rate: PositiveFloat = 2e-4
-    close_up: CloseUp | None = None
+    close_up: RoiBackbone | None = None
     views: Views = 2
     augment: Augment = Augment(flip=1)
 
@@ -130,19 +130,19 @@ class FrozenHead(Gradient):
         return self
 
 
-class FineTune(Gradient):
+class FineTune(GradientRecipe):
     """A network, of which the last `trainable` share of layers learns, trained once on the training rows."""
 
     family: Literal["fine-tune"]
     batch_size: Annotated[int, Field(ge=2)] = 16
-    trainable: Share = 1
+    trainable: Fraction = 1
     dense: NonNegativeInt = 0
     batch_norm: bool = False
     head_l2: NonNegativeFloat = 0
     augment: Augment = Augment(rotate=10, zoom=(0.9, 1.1), brightness=(0.8, 1.2), contrast=(0.8, 1.2))
 
 
-class Shallow(Recipe):
+class ClassifierRecipe(Recipe):
     """A classifier on one vector of features for each image, fitted once for each inner fold."""
 
     classifier: Literal["xgboost", "svm", "forest"] = "svm"
@@ -154,7 +154,7 @@ class Shallow(Recipe):
     augment: Augment = Augment(flip=1)
 
 
-class DeepFeatures(Backbone, Shallow):
+class DeepFeatures(BackboneRecipe, ClassifierRecipe):
     """A frozen backbone's feature maps, averaged over `grid` × `grid` cells."""
 
     family: Literal["deep-features"]
@@ -162,7 +162,7 @@ class DeepFeatures(Backbone, Shallow):
     grid: Annotated[int, Field(ge=1, le=7)] = 1
 
 
-class HandMade(Shallow):
+class HandMade(ClassifierRecipe):
     """Texture and shape features of the grey image."""
 
     family: Literal["hand-made"]
@@ -192,5 +192,5 @@ _Families = (
     | Annotated[HandMade, Tag("<hand-made>")]
 )
 
-Single = Annotated[_Families, _chosen("")]
+AnyRecipe = Annotated[_Families, _chosen("")]
 Candidate = Annotated[_Families | Annotated[Ensemble, Tag("<ensemble>")], _chosen(", or list an ensemble")]

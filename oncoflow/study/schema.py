@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from oncoflow.study.analysis import Analysis, Compare
-from oncoflow.study.base import Name, Section, Share, label_key, without_nulls
+from oncoflow.study.base import Fraction, Name, Section, label_key, without_nulls
 from oncoflow.study.cluster import Cluster
 from oncoflow.study.data import Data, Split
 from oncoflow.study.inputs import Oversample, Preprocess, Tiles
-from oncoflow.study.recipe import Candidate, Ensemble, Recipe, Shallow, Single
+from oncoflow.study.recipe import AnyRecipe, Candidate, ClassifierRecipe, Ensemble, Recipe
 
 Method = Literal["gradcam", "shap", "lime"]
-Floor = Literal["accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc"]
+GateMetric = Literal["accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc"]
 
 
 class Tuning(Section):
@@ -32,11 +32,11 @@ class Tuning(Section):
         return max(self.random_trials, dimensions + 1)
 
 
-class Answers(Section):
+class StatusSettings(Section):
     """When a prediction is `ok`, `uncertain` or `refused`."""
 
     sensitivity: Annotated[float, Field(gt=0, lt=1)] = 0.95
-    min_confidence: Share = 0.6
+    min_confidence: Fraction = 0.6
     refuse_beyond: Annotated[float, Field(gt=1)] = 1.85
 
 
@@ -50,8 +50,8 @@ class Explanations(Section):
 class Gate(Section):
     """What a model must reach on held-out groups to go live, and whether a person must approve it on a cluster."""
 
-    floors: dict[Floor, Share] = {"balanced_accuracy": 0.7, "sensitivity": 0.7}
-    margin: Share = 0.05
+    floors: dict[GateMetric, Fraction] = {"balanced_accuracy": 0.7, "sensitivity": 0.7}
+    margin: Fraction = 0.05
     approval: bool = True
 
 
@@ -81,7 +81,7 @@ class Study(Section):
     candidates: Annotated[dict[Name, Candidate], BeforeValidator(without_nulls)] = {}
     winner: Name | None = None
     tuning: Tuning = Tuning()
-    answers: Answers = Answers()
+    answers: StatusSettings = StatusSettings()
     explanations: Explanations = Explanations()
     evaluation: Analysis = Analysis()
     compare: Compare = Compare()
@@ -90,7 +90,7 @@ class Study(Section):
     cluster: Cluster | None = None
 
     @property
-    def recipes(self) -> dict[str, Single]:
+    def recipes(self) -> dict[str, AnyRecipe]:
         """The candidates that need training: all but the ensembles."""
         return {name: found for name, found in self.candidates.items() if not isinstance(found, Ensemble)}
 
@@ -161,7 +161,7 @@ class Study(Section):
             oversample = self.oversample_of(recipe)
             if any((getattr(corner, "size", None) or 0) > self.preprocess.size for corner in recipe.corners()):
                 raise ValueError(f"candidates.{name}.size: raise preprocess.size to at least this size")
-            if oversample.synthesises and not isinstance(recipe, Shallow):
+            if oversample.synthesises and not isinstance(recipe, ClassifierRecipe):
                 raise ValueError(
                     f"candidates.{name}: {oversample.method} mixes feature vectors, which only the deep-features and "
                     "hand-made families have. Give this candidate another oversample.method"

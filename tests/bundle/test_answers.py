@@ -8,13 +8,13 @@ import pytest
 from scipy.special import expit, logit, softmax
 from scipy.stats import norm
 
-from oncoflow.bundle.answers import judge, probabilities
 from oncoflow.bundle.calibration import fit_calibration, fit_thresholds, rule_out_threshold
 from oncoflow.bundle.manifest import Calibration, read_bundle
-from oncoflow.bundle.model import Model
+from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
 from oncoflow.errors import OncoflowError
 from oncoflow.steps.recalibration import holding_sensitivity
-from oncoflow.study.schema import Answers
+from oncoflow.study.schema import StatusSettings
 from tests.support import phantom
 
 RNG = np.random.default_rng(0)
@@ -28,18 +28,23 @@ def drawn(count):
 def test_calibration_undoes_overconfidence_and_a_shifted_prior():
     logits, labels = drawn(5000)
     distorted = 3 * (logits + np.array([0, 1, 0]))
-    assert np.abs(probabilities(distorted, fit_calibration(distorted, labels)) - softmax(logits, axis=1)).mean() < 0.015
+    assert (
+        np.abs(calibrated_probabilities(distorted, fit_calibration(distorted, labels)) - softmax(logits, axis=1)).mean()
+        < 0.015
+    )
 
 
 def test_calibration_stays_finite_on_separable_rows_that_lack_a_class():
     fitted = fit_calibration(np.array([[5.0, 0, 0], [0, 5, 0]]), np.array([0, 1]))
-    assert probabilities(np.array([0, 0, 5.0]), fitted).argmax() == 2
+    assert calibrated_probabilities(np.array([0, 0, 5.0]), fitted).argmax() == 2
 
 
 def test_the_threshold_meets_its_target_on_new_cancers():
     plain, missed = Calibration(temperature=1, bias=[0, 0, 0]), []
     for _ in range(100):
-        limit = fit_thresholds(*drawn(300), np.arange(300), plain, [1], Answers(sensitivity=0.9), 2).cancer_probability
+        limit = fit_thresholds(
+            *drawn(300), np.arange(300), plain, [1], StatusSettings(sensitivity=0.9), 2
+        ).cancer_probability
         logits, labels = drawn(300)
         missed.append((softmax(logits, axis=1)[labels == 1, 1] < limit).mean())
     assert 0.08 < np.mean(missed) < 0.105
@@ -60,7 +65,9 @@ def test_recalibration_to_a_site_where_cancer_is_rare_finds_as_many_cancers():
     logits = np.stack([np.zeros(1000), rng.normal(1.5 * labels - 1.1)], axis=1)
     old, new = Calibration(temperature=1, bias=[0, 0]), fit_calibration(logits, labels)
     held = holding_sensitivity(new, old, logits[:50], np.array([False, True]), 0.95)
-    before, fitted, after = (probabilities(logits[:50], found).argmax(1).mean() for found in (old, new, held))
+    before, fitted, after = (
+        calibrated_probabilities(logits[:50], found).argmax(1).mean() for found in (old, new, held)
+    )
     assert fitted < before / 2
     assert after == before
 
@@ -79,7 +86,7 @@ def test_recalibration_to_a_site_where_cancer_is_rare_finds_as_many_cancers():
 def test_statuses(run, chances, novelty, status):
     manifest, _ = read_bundle(run.model)
     manifest.thresholds.cancer_probability = 0.1
-    assert judge(np.array(chances), novelty, "", manifest)[0] == status
+    assert decide_status(np.array(chances), novelty, "", manifest)[0] == status
 
 
 @pytest.mark.parametrize(
@@ -95,8 +102,8 @@ def test_statuses(run, chances, novelty, status):
     ids=["black", "plain", "uniform noise", "colour noise", "strip", "chequers"],
 )
 def test_refusals_have_a_reason_and_no_label(run, pixels, reason):
-    model = Model(run.model)
-    answer = model.answer(model.assess(pixels))
+    model = BundleModel(run.model)
+    answer = model.prediction(model.assess(pixels))
     assert (answer.status, answer.label, answer.probabilities) == ("refused", None, None)
     assert reason in answer.reason
 
@@ -106,13 +113,13 @@ def test_a_changed_byte_is_noticed(run, tmp_path):
     with (copy / "head/graph.bin").open("r+b") as file:
         file.write(b"\x01\x02")
     with pytest.raises(OncoflowError, match=r"graph.bin is missing or has changed"):
-        Model(copy)
+        BundleModel(copy)
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "bundle.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(OncoflowError, match="Upgrade oncoflow"):
-        Model(tmp_path)
+        BundleModel(tmp_path)
 
 
 def test_predicting_imports_neither_torch_nor_kfp(run):

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oncoflow.data.phantoms import write_phantoms
-from oncoflow.data.table import Row, Table
-from oncoflow.reports.tables import write_images
+from oncoflow.artifacts.table import Row, Table
+from oncoflow.artifacts.tables import write_images
+from oncoflow.data.sources.phantoms import write_phantoms
 from tests.support import encoded, free_port, oncoflow, phantom, read_csv, write_files
 
 

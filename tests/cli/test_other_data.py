@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 import pytest
 from PIL import Image, ImageOps
 
-from oncoflow import registry as registry_module
-from oncoflow.data.phantoms import write_phantoms
-from oncoflow.records.trace import trace
+from oncoflow.audit.trace import trace
+from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.registry import Decision, Registry
+from oncoflow.registry import registry as registry_module
 from oncoflow.store import open_store
 from tests.serving.conftest import serving
 from tests.support import encoded, oncoflow, read_csv, wait_for, write_files

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from oncoflow.artifacts.outputs import OutputFolder
 from oncoflow.cli import app
 from oncoflow.data.ingest import ingest
 from oncoflow.errors import OncoflowError
-from oncoflow.outputs import Output
 from tests.support import encoded, phantom, snapshot, study_for, write_files
 
 EVALUATION = ["report.html", "images.csv", "predictions.csv", "training-images.csv", "metrics.json"]
@@ -55,7 +55,7 @@ def test_a_users_file_stops_the_command_before_any_work(run, command, data):
 
 
 def write(folder, command, files, inputs=()):
-    with Output(folder, command, ["a*", "b"], inputs).writing() as staged:
+    with OutputFolder(folder, command, ["a*", "b"], inputs).writing() as staged:
         write_files(staged, files)
 
 

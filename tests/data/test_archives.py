@@ -4,8 +4,8 @@ import zipfile
 
 import pytest
 
-from oncoflow.data.archives import unpack
-from oncoflow.data.tree import walk
+from oncoflow.data.sources.archives import unpack
+from oncoflow.data.sources.tree import walk
 from oncoflow.errors import OncoflowError
 
 

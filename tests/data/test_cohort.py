@@ -2,8 +2,9 @@
 
 import pytest
 
-from oncoflow.data.cohort import Cohort, find_overlap
-from oncoflow.data.groups import form_groups
+from oncoflow.artifacts.cohort import Cohort
+from oncoflow.audit.cohort import find_overlap
+from oncoflow.data.dedup.groups import form_groups
 from oncoflow.data.ingest import ingest
 from tests.support import encoded, phantom, study_for, write_files
 
@@ -33,5 +34,5 @@ def test_new_images_under_known_ids(tmp_path, store, learnt, new, first_seed, ch
     cohort = Cohort().with_rows(table, table.rows)
     data = ingested(tmp_path / "new", store, [first_seed, 11, 12], new, *changes)
     form_groups((table := data.table).rows, [], {})
-    overlap = find_overlap(cohort, table, data.sketches, store)
+    overlap = find_overlap(cohort, table, data.fingerprints, store)
     assert (len(overlap.reasons), bool(overlap.doubts)) == (left_out, has_doubts)

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pooch
 import pytest
 
-from oncoflow.data import download as downloads
-from oncoflow.data.download import download
 from oncoflow.data.ingest import ingest
+from oncoflow.data.sources import download as downloads
+from oncoflow.data.sources.download import download
 from oncoflow.errors import OncoflowError
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
@@ -122,7 +122,7 @@ def test_a_known_set_comes_from_its_sheet_and_paged_listing(host, store):
         b"2,Case 48 - P5 C13-3-4,Non-Tumor\n3,P9 B1-5-6,Non-Tumor\n"
     )
     host.faults = {"/list?_format=json&page=1": ["page"], f"/files/{names[0]}.tiff": ["cut without length"]}
-    study = load_study("osteosarcoma", changes=["data.partial=true"]).model_dump()
+    study = load_study("osteosarcoma", overrides=["data.partial=true"]).model_dump()
     study["data"]["known"][0] |= {
         "pathdb": f"{host.url}/list?_format=json",
         "files": [{"url": f"{host.url}/ML_Features_1144.csv"}],
@@ -152,7 +152,7 @@ def test_a_tcia_collection_with_labels_from_a_sheet(host, store, tmp_path, sheet
         ).read_bytes()
     (tmp_path / "labels.csv").write_text(sheet)
     study = load_study(
-        "demo", changes=[f"data.tcia={{collection: A B, sheet: {tmp_path}/labels.csv, api: '{host.url}'}}"]
+        "demo", overrides=[f"data.tcia={{collection: A B, sheet: {tmp_path}/labels.csv, api: '{host.url}'}}"]
     )
     rows = ingest(study, store).table.rows
     assert [(row.path, row.label, len(row.patients)) for row in rows] == [

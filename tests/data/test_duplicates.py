@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 
 from benchmarks.quality.duplicates import BOXES, framed
-from oncoflow.data.duplicates import find_copies
-from oncoflow.data.sketch import sketch
+from oncoflow.data.dedup.fingerprint import compute_fingerprint
+from oncoflow.data.dedup.similarity import find_near_duplicates
 from oncoflow.images.decode import decode
 from tests.support import encoded, phantom
 
@@ -38,7 +38,8 @@ ALTERATIONS = {
 
 def pairs_among(images):
     return {
-        (copy.first, copy.second) for copy in find_copies(np.stack([sketch(np.asarray(image)) for image in images]))
+        (copy.first, copy.second)
+        for copy in find_near_duplicates(np.stack([compute_fingerprint(np.asarray(image)) for image in images]))
     }
 
 

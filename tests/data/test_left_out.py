@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from oncoflow.data.ingest import ingest, stored_pixels
-from oncoflow.data.phantoms import write_phantoms
+from oncoflow.audit.verify import Verification
+from oncoflow.data.ingest import ingest
+from oncoflow.data.sources.phantoms import write_phantoms
+from oncoflow.data.stored_images import stored_pixels
 from oncoflow.errors import OncoflowError
-from oncoflow.records.verify import Verification
 from tests.support import dicom, encoded, oncoflow, phantom, read_csv, study_for, write_files
 
 SCANS = [phantom(seed)[:64, :64].copy() for seed in range(12)]

@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oncoflow.data.oversample import class_weights, training_vectors
-from oncoflow.data.split import split_once
-from oncoflow.data.table import Row, Table
-from oncoflow.models.family import Task
-from oncoflow.models.shallow import ShallowFamily
+from oncoflow.artifacts.table import Row, Table
+from oncoflow.data.dataset.oversample import class_weights, training_vectors
+from oncoflow.data.splits.planning import split_once
 from oncoflow.study.inputs import Oversample
 from oncoflow.study.load import load_study
 from oncoflow.study.recipe import HandMade
+from oncoflow.training.families.shallow import ShallowFamily
+from oncoflow.training.tasks import Task
 
 METHODS = ["none", "random", "augment", "smote", "adasyn", "weights"]
 STUDY = load_study("demo")
@@ -33,7 +33,7 @@ def test_no_synthetic_or_augmented_row_derives_from_a_validation_or_test_group(p
         Row(path=f"{at}.png", label=STUDY.classes[label], patients=[f"p{patient}"], picture=f"{at:064x}")
         for at, (patient, label) in enumerate(owners)
     ]
-    (found,) = split_once(Table(rows=rows), [], STUDY, {}).rounds
+    (found,) = split_once(Table(rows=rows), [], STUDY, {}).outer_folds
     train = np.array([row for at, own in enumerate(found.folds) if at != fold for row in own])
     fitted = []
 
@@ -47,7 +47,7 @@ def test_no_synthetic_or_augmented_row_derives_from_a_validation_or_test_group(p
 
     data = type("Data", (), {"labels": np.array([label for _, label in owners]), "classes": 3})
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr("oncoflow.models.shallow.fit_classifier", remember)
+        patch.setattr("oncoflow.training.families.shallow.fit_classifier", remember)
         task = Task(train, np.array(found.folds[fold]), Oversample(method=method), seed)
         Traced(HandMade(family="hand-made"), data).fit(task)
     (sample,) = fitted

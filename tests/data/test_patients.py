@@ -3,7 +3,7 @@
 import openpyxl
 import pytest
 
-from oncoflow.data.groups import by_group, form_groups
+from oncoflow.data.dedup.groups import by_group, form_groups
 from oncoflow.data.ingest import ingest
 from tests.support import dicom, encoded, phantom, study_for, write_files
 

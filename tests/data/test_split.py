@@ -5,10 +5,10 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from oncoflow.data.oversample import oversample
-from oncoflow.data.sketch import SKETCH
-from oncoflow.data.split import plan_crossval, plan_run, split_once
-from oncoflow.data.table import Row, Table
+from oncoflow.artifacts.table import Row, Table
+from oncoflow.data.dataset.oversample import oversample
+from oncoflow.data.dedup.fingerprint import FINGERPRINT
+from oncoflow.data.splits.planning import plan_crossval, plan_run, split_once
 from oncoflow.errors import OncoflowError
 from oncoflow.study.inputs import Oversample
 from oncoflow.study.load import load_study
@@ -34,11 +34,11 @@ def link(first, second):
 def run_plan(table, copies, store, **options):
     for found in table.rows:
         found.stored = found.picture
-    return plan_run(table, copies, np.zeros(len(table.rows), SKETCH), STUDY, store, **options)
+    return plan_run(table, copies, np.zeros(len(table.rows), FINGERPRINT), STUDY, store, **options)
 
 
 def sides(plan):
-    return {int(row.picture): row.split for row in plan.table.rows}
+    return {int(row.pixel_digest): row.split for row in plan.table.rows}
 
 
 @st.composite
@@ -51,11 +51,11 @@ def tangles(draw):
 
 def assert_no_leak(plan, copies):
     rows = plan.table.rows
-    for found in plan.rounds:
+    for found in plan.outer_folds:
         parts = defaultdict(set)
         for part, members in enumerate([found.held_out, *found.folds]):
             for index in members:
-                for tie in (rows[index].picture, rows[index].group, *rows[index].patients):
+                for tie in (rows[index].pixel_digest, rows[index].group, *rows[index].patients):
                     parts[tie].add(part)
         assert all(len(found) == 1 for found in parts.values())
         assert all(parts[a] == parts[b] for a, b in copies if parts[a] and parts[b])
@@ -80,7 +80,7 @@ def test_crossval_scores_every_row_once_without_leaks_even_on_leaky_folds(tangle
     given_folds = {row.path: str(index % 4) for index, row in enumerate(tangle[0].rows)} if own_folds else None
     plan = planned(plan_crossval, *tangle, STUDY, given_folds)
     assert_no_leak(plan, tangle[1])
-    assert sorted(index for found in plan.rounds for index in found.held_out) == list(range(len(plan.table.rows)))
+    assert sorted(index for found in plan.outer_folds for index in found.held_out) == list(range(len(plan.table.rows)))
 
 
 @given(tangles())
@@ -89,7 +89,7 @@ def test_old_images_keep_their_sides_as_data_grows(tangle):
     old = Table(rows=[row.model_copy() for row in everything.rows[:35]])
     first = planned(split_once, old, copies, STUDY, {})
     assume(first.scheme == "holdout")
-    earlier = {tie: row.split for row in old.rows for tie in (row.picture, *row.patients)}
+    earlier = {tie: row.split for row in old.rows for tie in (row.pixel_digest, *row.patients)}
     second = planned(split_once, everything, copies, STUDY, earlier)
     assert_no_leak(second, copies)
     assert sides(first).items() <= sides(second).items()
@@ -138,7 +138,7 @@ def test_few_patients_are_left_out_in_turn_and_never_become_test_patients(store)
     few = [row(number, patient=number % 4) for number in range(100, 140)]
     plan = run_plan(table(0, *few), [], store)
     assert plan.scheme == "patients"
-    assert [(len(found.held_out), len(found.development)) for found in plan.rounds] == [(10, 30)] * 4 + [(0, 40)]
+    assert [(len(found.held_out), len(found.development)) for found in plan.outer_folds] == [(10, 30)] * 4 + [(0, 40)]
     grown = sides(run_plan(table(60, *few), [], store))
     assert {grown[number] for number in range(100, 140)} == {"train"}
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 from sklearn import metrics
 
-from oncoflow.evaluation.floors import shortfalls
 from oncoflow.evaluation.intervals import Support, estimate
-from oncoflow.evaluation.metrics import Outcomes, summarise
+from oncoflow.evaluation.metrics import LabelledPredictions, summarise
+from oncoflow.evaluation.minimums import shortfalls
 from oncoflow.monitoring.truth import shortfall_checks
 from oncoflow.study.schema import Gate
 
@@ -27,7 +27,7 @@ def outcomes(seed, count=60, copies=1):
         rng.choice(["ok", "uncertain", "refused"], count),
         np.arange(count),
     )
-    return Outcomes(CLASSES, ["malignant"], *(np.repeat(array, copies, axis=0) for array in arrays))
+    return LabelledPredictions(CLASSES, ["malignant"], *(np.repeat(array, copies, axis=0) for array in arrays))
 
 
 @given(st.integers(0, 999))
@@ -48,13 +48,15 @@ def test_figures_agree_with_scikit_learn(seed):
         "specificity/benign": metrics.recall_score(truth != 0, called != 0, **options),
         "auc/normal": metrics.roc_auc_score(truth == 2, chances[:, 2], **options),
     }
-    assert {name: found.figures(weights)[name] for name in expected} == pytest.approx(expected)
+    assert {name: found.metrics(weights)[name] for name in expected} == pytest.approx(expected)
 
 
 def test_calibration_error_and_misses_on_a_worked_example():
     chances = np.array([[0.95, 0.05, 0], [0.95, 0.05, 0], [0.35, 0.65, 0], [0.65, 0.35, 0]])
     statuses = np.array(["ok", "ok", "ok", "uncertain"])
-    figures = Outcomes(CLASSES, ["malignant"], np.array([0, 1, 1, 1]), chances, statuses, np.arange(4)).figures()
+    figures = LabelledPredictions(
+        CLASSES, ["malignant"], np.array([0, 1, 1, 1]), chances, statuses, np.arange(4)
+    ).metrics()
     assert figures["calibration_error"] == pytest.approx(0.5 * 0.45 + 0.5 * 0.15)
     assert figures["cancers_missed_as_ok"] == pytest.approx(1 / 3)
     assert figures["accuracy"] == 0.5
@@ -74,7 +76,9 @@ def test_what_cannot_be_measured_is_null_and_misses_its_floor():
 
 def with_hits(hits, cancers):
     chances = np.eye(3)[(np.arange(cancers) < hits).astype(int)]
-    return Outcomes(CLASSES, ["malignant"], np.ones(cancers, int), chances, np.full(cancers, "ok"), np.arange(cancers))
+    return LabelledPredictions(
+        CLASSES, ["malignant"], np.ones(cancers, int), chances, np.full(cancers, "ok"), np.arange(cancers)
+    )
 
 
 @pytest.mark.parametrize(("hits", "cancers"), [(5, 5), (0, 25), (3, 7), (40, 42), (200, 200)])

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from oncoflow.evaluation.metrics import Outcomes
+from oncoflow.evaluation.metrics import LabelledPredictions
 from oncoflow.evaluation.paired import differences
 
 
 def outcomes(labels, right, copies=1):
     arrays = labels, np.eye(2)[np.where(right, labels, 1 - labels)], np.full(len(labels), "ok"), np.arange(len(labels))
-    return Outcomes(["well", "sick"], ["sick"], *(array.repeat(copies, axis=0) for array in arrays))
+    return LabelledPredictions(["well", "sick"], ["sick"], *(array.repeat(copies, axis=0) for array in arrays))
 
 
 @pytest.mark.parametrize(("cancers", "lost"), [(5, 0), (59, 0), (200, 4)])
@@ -33,4 +33,4 @@ def test_a_model_that_is_worse_by_the_margin_seldom_passes(cancers, wins):
 
 def test_the_order_of_classes_does_not_matter():
     found = outcomes(np.array([0, 1, 1]), np.array([True, True, False]))
-    assert found.in_order(["sick", "well"]).figures() == pytest.approx(found.figures())
+    assert found.in_order(["sick", "well"]).metrics() == pytest.approx(found.metrics())

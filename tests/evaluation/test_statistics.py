@@ -3,16 +3,16 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from oncoflow.data.table import Row
+from oncoflow.artifacts.table import Row
 from oncoflow.evaluation.comparison import compare
-from oncoflow.evaluation.metrics import Outcomes
-from oncoflow.evaluation.readers import beside_reader
+from oncoflow.evaluation.metrics import LabelledPredictions
+from oncoflow.evaluation.readers import compare_with_reader
 from oncoflow.evaluation.significance import anova, holm, paired_p
 from oncoflow.evaluation.subgroups import by_subgroup
 from oncoflow.reports.pages import render
 from oncoflow.study.analysis import Reader
-from oncoflow.study.arms import Arm
 from oncoflow.study.load import load_study
+from oncoflow.study.variants import Variant
 
 CLASSES = ["benign", "malignant", "normal"]
 LABELS = np.random.default_rng(0).integers(3, size=150)
@@ -21,7 +21,7 @@ LABELS = np.random.default_rng(0).integers(3, size=150)
 def outcomes(skill, seed=1, copies=1):
     chances = np.random.default_rng(seed).dirichlet([1, 1, 1], 150) + skill * np.eye(3)[LABELS]
     arrays = LABELS, chances / (1 + skill), np.full(150, "ok"), np.arange(150)
-    return Outcomes(CLASSES, ["malignant"], *(array.repeat(copies, axis=0) for array in arrays))
+    return LabelledPredictions(CLASSES, ["malignant"], *(array.repeat(copies, axis=0) for array in arrays))
 
 
 def test_kappa_and_index_errors_agree_with_scikit_learn():
@@ -33,7 +33,7 @@ def test_kappa_and_index_errors_agree_with_scikit_learn():
         "index_rmse": metrics.root_mean_squared_error,
     }
     for name, function in functions.items():
-        assert found.figures(weights)[name] == pytest.approx(function(LABELS, found.predicted, sample_weight=weights))
+        assert found.metrics(weights)[name] == pytest.approx(function(LABELS, found.predicted, sample_weight=weights))
 
 
 def test_the_paired_test_is_scipys_with_the_variance_widened():
@@ -63,7 +63,7 @@ def test_holm():
 
 
 def test_a_comparison_finds_a_real_gap_and_copies_add_no_evidence():
-    arms = [Arm("study", "study", []), *(Arm(name, "candidate", []) for name in ("good", "twin", "poor"))]
+    arms = [Variant("study", "study", []), *(Variant(name, "candidate", []) for name in ("good", "twin", "poor"))]
     skills = {"study": 0.6, "good": 0.6, "twin": 0.6, "poor": 0}
 
     def compared(copies):
@@ -94,14 +94,14 @@ def test_a_graded_reader():
     grades = (np.random.default_rng(3).integers(0, 4, 150) + (LABELS == 1)).tolist()
     cells = ["", "unsure", *(f" {scale[grade].upper()}" for grade in grades[2:])]
     rows = [Row(path="", extra={"birads": cell}) for cell in cells]
-    result = beside_reader(rows, found, Reader(column="birads", scale=scale, cancer_from="4a"))
-    sick, theirs, ours = LABELS[2:] == 1, np.array(grades[2:]) >= 2, found.predicted[2:] == 1
+    result = compare_with_reader(rows, found, Reader(column="birads", scale=scale, cancer_from="4a"))
+    positive, theirs, ours = LABELS[2:] == 1, np.array(grades[2:]) >= 2, found.predicted[2:] == 1
     expected = {
         "agreement": metrics.cohen_kappa_score(theirs, ours),
-        "reader/auc": metrics.roc_auc_score(sick, grades[2:]),
-        "model/auc": metrics.roc_auc_score(sick, found.probabilities[2:, 1]),
-        "reader/kappa": metrics.cohen_kappa_score(sick, theirs),
-        "difference/sensitivity": metrics.recall_score(sick, ours) - metrics.recall_score(sick, theirs),
+        "reader/auc": metrics.roc_auc_score(positive, grades[2:]),
+        "model/auc": metrics.roc_auc_score(positive, found.probabilities[2:, 1]),
+        "reader/kappa": metrics.cohen_kappa_score(positive, theirs),
+        "difference/sensitivity": metrics.recall_score(positive, ours) - metrics.recall_score(positive, theirs),
     }
     assert (result["images"], result["unread"]) == (148, 2)
     assert {name: result["figures"][name]["value"] for name in expected} == pytest.approx(expected)
@@ -110,9 +110,9 @@ def test_a_graded_reader():
 def test_a_reader_who_names_classes():
     found, theirs = outcomes(0.3), outcomes(0.5, 9).predicted
     rows = [Row(path="", extra={"read": CLASSES[at].title()}) for at in theirs]
-    agreement = beside_reader(rows, found, Reader(column="read"))["figures"]["agreement"]
+    agreement = compare_with_reader(rows, found, Reader(column="read"))["figures"]["agreement"]
     assert agreement["value"] == pytest.approx(metrics.cohen_kappa_score(theirs, found.predicted))
-    assert "figures" not in beside_reader(rows, found, Reader(column="absent"))
+    assert "figures" not in compare_with_reader(rows, found, Reader(column="absent"))
 
 
 def test_subgroups():

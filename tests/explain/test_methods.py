@@ -3,12 +3,12 @@ import pytest
 import torch
 from captum.attr import LayerGradCam
 
-from oncoflow.bundle.answers import probabilities
-from oncoflow.bundle.model import Model
-from oncoflow.data.phantoms import draw_phantom
+from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.prediction import calibrated_probabilities
+from oncoflow.data.sources.phantoms import draw_phantom
 from oncoflow.explain import measures
+from oncoflow.explain.explainable import blurred
 from oncoflow.explain.explainer import Explainer, method_function
-from oncoflow.explain.subject import blurred
 from oncoflow.models.network import load_network
 
 PICTURE, MASK = draw_phantom("malignant", np.random.default_rng(4))
@@ -16,12 +16,12 @@ PICTURE, MASK = draw_phantom("malignant", np.random.default_rng(4))
 
 @pytest.fixture(scope="module")
 def explainer(run):
-    return Explainer(Model(run.model))
+    return Explainer(BundleModel(run.model))
 
 
 def test_gradcam_is_captums_on_the_whole_torch_networks(explainer):
     case, expected = explainer.model.assess(PICTURE), 0
-    for part, look in zip(explainer.model.parts, case.forward.looks, strict=True):
+    for part, look in zip(explainer.model.stages, case.forward.stages, strict=True):
         network, shown = (
             load_network(part.folder, part.architecture, 3),
             look.box.cut(case.image, part.architecture.size),
@@ -38,7 +38,9 @@ def test_gradcam_is_captums_on_the_whole_torch_networks(explainer):
 
 def test_shap_adds_up_to_the_change_in_probability(explainer):
     model, case = explainer.model, explainer.model.assess(PICTURE[:, 10:-20])
-    absent = probabilities(model.forward(blurred(case.image), case.forward).logits, model.manifest.calibration)
+    absent = calibrated_probabilities(
+        model.forward(blurred(case.image), case.forward).logits, model.manifest.calibration
+    )
     found = explainer.explain(PICTURE[:, 10:-20], "shap", "malignant")
     assert found.map.sum() == pytest.approx(case.probabilities[1] - absent[1], abs=0.02)
 

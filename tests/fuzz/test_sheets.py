@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oncoflow.data.folds import read_folds
-from oncoflow.data.labels import read_entries
+from oncoflow.data.sheets.label_rows import read_label_rows
+from oncoflow.data.splits.folds import read_folds
 from oncoflow.errors import OncoflowError
-from oncoflow.monitoring.truth import real_figures
+from oncoflow.monitoring.truth import diagnosed_metrics
 from oncoflow.slides.sheet import read_cases
 from oncoflow.store import open_store
 from oncoflow.study.data import Sheet
@@ -52,7 +52,7 @@ def folder(tmp_path_factory):
 
 def check(path):
     with suppress(OncoflowError):
-        assert all(entry.row > 1 for entry in read_entries(path, Sheet(), CLASSES) or [])
+        assert all(entry.row > 1 for entry in read_label_rows(path, Sheet(), CLASSES) or [])
     with suppress(OncoflowError):
         table = SimpleNamespace(rows=[SimpleNamespace(path=row[0]) for row in ROWS[1:]])
         assert read_folds(path, table).keys() == {"a/1.png", "a/2.png"}
@@ -60,7 +60,7 @@ def check(path):
         scales = [scale for case in read_cases(str(path)) for _, scale in case.slides]
         assert all(scale is None or 0 < scale < math.inf for scale in scales)
     with suppress(OncoflowError):
-        found = real_figures(path, open_store(str(path.parent / "store")), SimpleNamespace(classes=CLASSES), "")
+        found = diagnosed_metrics(path, open_store(str(path.parent / "store")), SimpleNamespace(classes=CLASSES), "")
         assert found["images"] == 0
 
 

@@ -47,4 +47,4 @@ def test_misplaced_values(path, tree):
     st.none() | words,
 )
 def test_changes_on_the_command_line(section, key, value, data):
-    check("demo", data=data, changes=[f"{section}{key}={value}"])
+    check("demo", data=data, overrides=[f"{section}{key}={value}"])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from oncoflow.images.boxes import Box
+from oncoflow.bundle.roi import Roi
 
 
 def two_lesions():
@@ -16,7 +16,7 @@ def two_lesions():
 
 
 def test_a_box_holds_the_surest_lesion_and_no_other():
-    box = Box.around(two_lesions())
+    box = Roi.around(two_lesions())
     assert (box.top + box.side / 2, box.left + box.side / 2) == pytest.approx((6 / 16, 11 / 16))
     assert 4 / 16 < box.side < 8 / 16
 
@@ -26,19 +26,19 @@ def test_rounding_barely_moves_a_box(seed):
     rng = np.random.default_rng(seed)
     logits = two_lesions() + rng.normal(0, 1, (16, 16))
     rounded = logits + rng.normal(0, 0.02, logits.shape)
-    assert astuple(Box.around(rounded)) == pytest.approx(astuple(Box.around(logits)), abs=0.02)
+    assert astuple(Roi.around(rounded)) == pytest.approx(astuple(Roi.around(logits)), abs=0.02)
 
 
 @given(st.integers(1, 20).flatmap(lambda side: arrays(np.float32, (side, side))), st.integers(0, 99))
 def test_any_map_gives_a_box_that_can_be_cut(logits, seed):
-    for box in (found := Box.around(logits), found.shaken(np.random.default_rng(seed))):
+    for box in (found := Roi.around(logits), found.shaken(np.random.default_rng(seed))):
         assert 0.05 < box.side <= 1
         assert -box.side < min(box.top, box.left) <= max(box.top, box.left) < 1
         assert box.cut(np.zeros((50, 50, 3), np.uint8), 32).shape == (32, 32, 3)
         assert box.spread(np.full((4, 4), 1 / 16), 400).mean() < 1.05
 
 
-@pytest.mark.parametrize("box", [Box(0.1, 0.4, 0.5), Box(-0.1, 0.6, 0.5)])
+@pytest.mark.parametrize("box", [Roi(0.1, 0.4, 0.5), Roi(-0.1, 0.6, 0.5)])
 def test_what_is_cut_out_is_spread_back_to_its_place(box):
     image = np.zeros((100, 100), np.uint8)
     image[20:30, 70:80] = 255

@@ -11,7 +11,7 @@ from PIL import Image
 from pydicom.uid import JPEG2000Lossless, RLELossless
 
 from oncoflow.images.decode import decode
-from oncoflow.images.faults import ImageTooLarge, NotAScan, SeveralFrames, UnreadableImage
+from oncoflow.images.errors import ImageTooLarge, NotAScan, SeveralFrames, UnreadableImage
 from oncoflow.images.preprocess import merge_masks
 from tests.support import dicom, encoded, item, phantom
 

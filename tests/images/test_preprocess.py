@@ -75,7 +75,9 @@ def test_harmonising_undoes_gain_contrast_and_most_of_a_fall_with_depth():
 
     def gap(**settings):
         first, second = (prepare(found, Preprocess(**settings)) for found in (picture.round().astype(np.uint8), other))
-        assert first.tone["contrast"] != pytest.approx(second.tone["contrast"], rel=0.1), "monitoring still sees it"
+        assert first.intensity["contrast"] != pytest.approx(second.intensity["contrast"], rel=0.1), (
+            "monitoring still sees it"
+        )
         return np.abs(first.image.astype(int) - second.image).mean()
 
     assert gap(harmonise=True) < gap() / 2

@@ -11,7 +11,7 @@ import httpx
 import numpy as np
 from PIL import Image
 
-from oncoflow.data.phantoms import draw_phantom
+from oncoflow.data.sources.phantoms import draw_phantom
 
 Image.fromarray(draw_phantom("malignant", np.random.default_rng(1))[0]).save(image := io.BytesIO(), "PNG")
 headers = {"X-Oncoflow-Token": os.environ["ONCOFLOW_TOKEN"].strip()}

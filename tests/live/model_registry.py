@@ -2,8 +2,8 @@
 
 import sys
 
-from oncoflow.cluster.environment import adopt_pod_settings
-from oncoflow.cluster.model_registry import connect
+from oncoflow.backends.kubeflow.environment import adopt_pod_settings
+from oncoflow.backends.kubeflow.model_registry import connect
 
 address, name, action = sys.argv[1:]
 adopt_pod_settings()

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from oncoflow.cluster.environment import ACCESS_KEYS
-from oncoflow.cluster.install import read_secret
-from oncoflow.cluster.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, TRIALS, true_conditions
-from oncoflow.records.lineage import ancestry
+from oncoflow.audit.lineage import ancestry
+from oncoflow.backends.kubeflow.environment import ACCESS_KEYS
+from oncoflow.backends.kubeflow.install import read_secret
+from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, TRIALS, true_conditions
 from oncoflow.store import open_store
 from oncoflow.store.bucket import Denied
 from tests.live.site import component_of, until

@@ -1,7 +1,7 @@
 import pytest
 
-from oncoflow.data.phantoms import write_phantoms
-from oncoflow.data.prepared import Prepared
+from oncoflow.data.dataset.preprocessing import Prepared
+from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.steps import data
 from oncoflow.store import open_store
 from tests.support import study_for

@@ -2,8 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oncoflow.models.augment import Changes
 from oncoflow.study.inputs import Augment
+from oncoflow.training.augment import Changes
 
 IMAGES = torch.rand(4, 32, 32, 3, generator=torch.Generator().manual_seed(0)) * 255
 

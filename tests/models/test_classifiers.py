@@ -10,8 +10,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
 from oncoflow.bundle.classifiers import Classifier, pooled
-from oncoflow.models.classifiers import Sample, fit_classifier
 from oncoflow.study.recipe import HandMade
+from oncoflow.training.families.classifiers import Sample, fit_classifier
 
 RNG = np.random.default_rng(0)
 LABELS = RNG.integers(3, size=120)

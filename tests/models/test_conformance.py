@@ -8,21 +8,22 @@ import numpy as np
 import pytest
 import torch
 
-from oncoflow.bundle.answers import probabilities
+from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.probe import Probe
+from oncoflow.backends.local.deployer import local_endpoint
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.classifiers import Classifier
-from oncoflow.bundle.members import load_member, run_parts
-from oncoflow.bundle.model import Model
-from oncoflow.bundle.novelty import embed
-from oncoflow.endpoint import Probe, local_endpoint
+from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.ood import embed
+from oncoflow.bundle.prediction import calibrated_probabilities
+from oncoflow.bundle.stages import load_member, run_stages
 from oncoflow.errors import OncoflowError
 from oncoflow.explain.explainer import Explainer
 from oncoflow.explain.methods import methods_of
-from oncoflow.models.family import family_of
 from oncoflow.models.network import load_network
 from oncoflow.steps import selection, training
-from oncoflow.steps.training import Training
-from oncoflow.tuning.trial import Job
+from oncoflow.training.families.factory import create_family
+from oncoflow.training.results import TrainedMember
 from tests.support import encoded, phantom, wait_for
 
 RECIPES = {
@@ -69,18 +70,18 @@ def name(request):
 
 @pytest.fixture(scope="module")
 def model(bench, name):
-    return Model(bundle_of(bench, study_with(bench, name)))
+    return BundleModel(bundle_of(bench, study_with(bench, name)))
 
 
 def fit_on(bench, name, data):
     job = Job.get(bench.store, bench.job(study_with(bench, name), name))
-    family, task = family_of(job.recipe, data), job.task(data, 0, "")
+    family, task = create_family(job.recipe, data), job.task(data, 0, "")
     return family, task, family.fit(task)
 
 
 def test_test_rows_are_not_there_to_be_fitted(bench):
     with pytest.raises(KeyError):
-        bench.prepared.positions(bench.plan.rounds[0].held_out[:1])
+        bench.prepared.positions(bench.plan.outer_folds[0].held_out[:1])
 
 
 def test_a_fit_is_repeatable_and_ignores_validation_targets(bench, name):
@@ -94,13 +95,13 @@ def test_a_fit_is_repeatable_and_ignores_validation_targets(bench, name):
 
 def test_the_export_gives_the_fits_own_answers(bench, name, tmp_path):
     job = Job.get(bench.store, bench.job(study_with(bench, name), name))
-    family, tasks = family_of(job.recipe, bench.prepared), [job.task(bench.prepared, at, "") for at in range(3)]
+    family, tasks = create_family(job.recipe, bench.prepared), [job.task(bench.prepared, at, "") for at in range(3)]
     task, fit = tasks[0], family.finish(tasks, [family.fit(task) for task in tasks])[0]
     parts = load_member(tmp_path, family.export(name, [fit], tmp_path))
-    passes = [run_parts(parts, image) for image in bench.prepared.images[task.validation]]
+    passes = [run_stages(parts, image) for image in bench.prepared.images[task.validation]]
     np.testing.assert_allclose([found.logits for found in passes], fit.logits, atol=0.01)
     np.testing.assert_allclose(
-        [embed(found.looks[0].features) for found in passes], family.embeddings([fit], task.validation), atol=0.01
+        [embed(found.stages[0].features) for found in passes], family.embeddings([fit], task.validation), atol=0.01
     )
 
 
@@ -110,20 +111,20 @@ def test_a_fit_never_looks_at_other_rows(bench, name):
     spoilt.images = np.array(spoilt.images)
     spoilt.images[task.validation[2:]] = 255 - spoilt.images[task.validation[2:]]
     spoilt.pixels_digest = "spoilt"
-    again = family_of(family.recipe, spoilt).fit(task)
+    again = create_family(family.recipe, spoilt).fit(task)
     np.testing.assert_allclose(again.logits[: len(kept)], fit.logits[: len(kept)], atol=1e-4)
     assert not np.allclose(again.logits, fit.logits, atol=1e-6)
 
 
 def test_it_is_calibrated(bench, model, name):
     rows = bench.prepared.positions(
-        bench.plan.rounds[0].folds[0] if "fine-tune" in RECIPES[name] else bench.prepared.rows
+        bench.plan.outer_folds[0].folds[0] if "fine-tune" in RECIPES[name] else bench.prepared.rows
     )
-    training = Training.load(
+    training = TrainedMember.load(
         bench.store.folder(members_of(bench, study_with(bench, name))[f"final/{name}"]) / "training.json"
     )
     logits = np.array([training.logits[row] for row in bench.prepared.rows[rows]])
-    chances = probabilities(logits, model.manifest.calibration)
+    chances = calibrated_probabilities(logits, model.manifest.calibration)
     assert log_loss(np.log(chances), bench.prepared.labels[rows]) < log_loss(logits, bench.prepared.labels[rows])
     assert len(training.importances) == (20 if name in FEATURE_MODELS else 0)
 
@@ -135,7 +136,7 @@ def test_it_is_served(bench, model, name):
     picture = phantom()
     with local_endpoint(model.folder, "demo", bench.store.address) as endpoint:
         wait_for(lambda: endpoint.serves(model.digest))
-        expected = Probe(file="a", probabilities=model.answer(model.assess(picture)).probabilities)
+        expected = Probe(file="a", calibrated_probabilities=model.prediction(model.assess(picture)).probabilities)
         assert endpoint.verify([expected], SimpleNamespace(read=lambda key: encoded(picture))) < 1e-6
 
 
@@ -145,8 +146,8 @@ def test_gradients_come_from_the_same_network_or_are_refused(model, name):
         with pytest.raises(OncoflowError, match=r"Grad-CAM needs gradients.*Use one of: shap, lime\."):
             Explainer(model).explain(phantom(), "gradcam")
         return
-    for part, look in zip(model.parts, case.forward.looks, strict=True):
-        shown = look.box.cut(case.image, part.architecture.size) if part.is_close_up else case.image
+    for part, look in zip(model.stages, case.forward.stages, strict=True):
+        shown = look.box.cut(case.image, part.architecture.size) if part.is_roi else case.image
         logits = load_network(part.folder, part.architecture, 3)(torch.tensor(shown[None]))[0][0]
         np.testing.assert_allclose(logits.detach(), look.logits, atol=1e-3)
     assert case.probabilities.sum() == pytest.approx(1)
@@ -163,7 +164,7 @@ def test_a_refit_learns_from_every_fold_and_is_judged_by_the_fits_that_did_not(b
         for refit in (False, True)
     )
     assert [len(Classifier.load(folder / "member").fits) for folder in (bagged, refitted)] == [3, 1]
-    assert Training.load(bagged / "training.json").logits == Training.load(refitted / "training.json").logits
+    assert TrainedMember.load(bagged / "training.json").logits == TrainedMember.load(refitted / "training.json").logits
 
 
 def test_no_file_is_a_pickle(model):
@@ -183,8 +184,10 @@ def test_every_method_explains_it(model):
 @pytest.mark.parametrize("names", [["close-up", "tune-vit"], ["head-cnn", "svm", "boosted"]])
 def test_an_ensemble_of_unlike_members_is_their_mean(bench, names):
     study = study_with(bench, *names, more=[f"candidates.pair={{ensemble: [{', '.join(names)}]}}", "winner=pair"])
-    singles = [Model(bundle_of(bench, study_with(bench, name))).assess(phantom()).forward.logits for name in names]
-    pair = Model(bundle_of(bench, study))
+    singles = [
+        BundleModel(bundle_of(bench, study_with(bench, name))).assess(phantom()).forward.logits for name in names
+    ]
+    pair = BundleModel(bundle_of(bench, study))
     np.testing.assert_allclose(pair.assess(phantom()).forward.logits, np.mean(singles, axis=0), atol=1e-5)
     for method in methods_of(pair.manifest):
         assert Explainer(pair).explain(phantom(), method).map.shape == phantom().shape

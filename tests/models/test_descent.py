@@ -9,16 +9,17 @@ import numpy as np
 import pytest
 import torch
 
+from oncoflow.artifacts.curves import Epoch
+from oncoflow.artifacts.job import Job
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.errors import OncoflowError
-from oncoflow.models import checkpoints
-from oncoflow.models.family import Epoch, family_of
-from oncoflow.models.learner import Learner
-from oncoflow.models.trunk import Trunk
+from oncoflow.models.backbone import Backbone
 from oncoflow.steps import training
 from oncoflow.study.load import load_study, shipped_studies
-from oncoflow.study.recipe import Backbone, FineTune
-from oncoflow.tuning.trial import Job
+from oncoflow.study.recipe import BackboneRecipe, FineTune
+from oncoflow.training import checkpoints
+from oncoflow.training.families.factory import create_family
+from oncoflow.training.state import Learner
 from tests.support import wait_for
 
 
@@ -28,7 +29,7 @@ def job_with(bench, settings):
 
 
 def fit(bench, job, **changes):
-    return family_of(job.recipe, bench.prepared).fit(replace(job.task(bench.prepared, 0, ""), **changes))
+    return create_family(job.recipe, bench.prepared).fit(replace(job.task(bench.prepared, 0, ""), **changes))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_the_rate_after_each_epoch(settings, losses, rates):
 
 def test_frozen_layers_keep_their_weights_and_statistics(bench):
     job = job_with(bench, "trainable: 0.5, epochs: 1")
-    before, after = Trunk.of(job.recipe, bench.prepared).state_dict(), fit(bench, job).model.trunk.state_dict()
+    before, after = Backbone.of(job.recipe, bench.prepared).state_dict(), fit(bench, job).model.trunk.state_dict()
     changed = {int(name.split(".")[1]) for name in before if not torch.equal(before[name], after[name].cpu())}
     assert changed == {8, 9, 12, 13}
 
@@ -96,7 +97,7 @@ def test_training_resumes_after_a_kill_and_clears_its_checkpoints(bench, monkeyp
     monkeypatch.setattr(checkpoints.Checkpoints, "offer", lambda self, epoch, *_, **__: offered.append(epoch))
     folder = bench.store.folder(training.train(bench.store, job.key, search).key)
     assert 5 <= offered[0] <= 40
-    assert training.Training.load(folder / "training.json").curves == [fit(bench, job).curve]
+    assert training.TrainedMember.load(folder / "training.json").curves == [fit(bench, job).curve]
     assert bench.store.names(f"work/{job.checkpoint_folder}") == []
 
 
@@ -113,11 +114,11 @@ def test_every_backbone_of_the_papers_takes_its_size():
         for study in studies
         for recipe in (study.recipes | study.compare.candidates).values()
         for corner in recipe.corners()
-        if isinstance(corner, Backbone)
+        if isinstance(corner, BackboneRecipe)
     }
     assert len(wanted) == 11
     with torch.device("meta"):
         for backbone, size in wanted.items():
-            trunk = Trunk(backbone, [], size)
+            trunk = Backbone(backbone, [], size)
             assert min(trunk.shape()[1:]) >= 7
             assert sum(weight.numel() for weight in trunk.parameters()) < 70e6

@@ -7,11 +7,12 @@ from itertools import pairwise
 
 import pytest
 
+from oncoflow.artifacts.job import Job
+from oncoflow.backends.local import tuner as optuna_search
 from oncoflow.errors import OncoflowError
 from oncoflow.steps import training
 from oncoflow.study.schema import Tuning
-from oncoflow.tuning import optuna_search
-from oncoflow.tuning.trial import Job, run_trial
+from oncoflow.tuning.trial import run_trial
 
 SPACE = "candidates.head.search={width: {min: 4, max: 16, scale: log}, batch_size: [16, 32]}"
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from oncoflow.data.phantoms import write_phantoms
+from oncoflow.data.sources.phantoms import write_phantoms
 from tests.support import oncoflow, read_csv
 
 STUDY = """

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pytest
 
-from oncoflow.records.lineage import ancestry
-from oncoflow.records.trace import trace
+from oncoflow.audit.lineage import ancestry
+from oncoflow.audit.trace import trace
 from oncoflow.store import open_store
 from tests.support import oncoflow, read_csv
 

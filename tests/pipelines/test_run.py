@@ -9,8 +9,8 @@ import subprocess
 import pytest
 import yaml
 
-from oncoflow.cluster.settings import with_images
-from oncoflow.data.phantoms import write_phantoms
+from oncoflow.backends.kubeflow.settings import with_images
+from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.pipelines.definition import build_cases, build_pipeline, write_yaml
 from oncoflow.study.load import load_study, shipped_studies
 from tests.support import COMMAND, oncoflow, read_csv

@@ -12,8 +12,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from kfp import dsl
 
-from oncoflow import runs
-from oncoflow.components.runtime import RETRIES_VARIABLE, running
+from oncoflow.audit import runs
+from oncoflow.components.runtime import RETRIES_VARIABLE, step_context
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.definition import argument
 from oncoflow.steps import data
@@ -28,7 +28,7 @@ from oncoflow import errors
 from oncoflow.components import runtime
 
 runtime.RETRY_SECONDS = 0
-with runtime.running("Flaky", {"store": sys.argv[1]}), pathlib.Path("attempts").open("a", buffering=1) as file:
+with runtime.step_context("Flaky", {"store": sys.argv[1]}), pathlib.Path("attempts").open("a", buffering=1) as file:
     print("attempt", file=file)
     raise getattr(errors, sys.argv[2])("It failed.")
 """
@@ -44,12 +44,14 @@ def test_a_parameter_holds_nothing_that_kubeflow_rewrites(text):
 
 def test_later_steps_find_the_study_and_get_no_variable_through_metadata(store):
     study, made, metrics = load_study("demo"), dsl.Artifact(), dsl.Metrics()
-    with running("First", {"study": study.model_dump_json(), "store": store.address, "made": made, "metrics": metrics}):
+    with step_context(
+        "First", {"study": study.model_dump_json(), "store": store.address, "made": made, "metrics": metrics}
+    ):
         made.metadata["$(A) rows"] = "$$$(ONCOFLOW_TOKEN) {{{workflow.name}}}"
         metrics.log_metric("auc", 0.9)
     assert not REWRITTEN.search(json.dumps(made.metadata))
     assert metrics.metadata == {"auc": 0.9}
-    with running("Second", {"store": store.address, "given": [made]}) as step:
+    with step_context("Second", {"store": store.address, "given": [made]}) as step:
         assert step.study == study
 
 
@@ -65,14 +67,14 @@ def test_only_a_passing_failure_starts_a_step_again(store, tmp_path, monkeypatch
 
 
 def test_deleting_the_cache_changes_the_key_of_every_later_step(store):
-    study = load_study("demo", changes=["data.phantoms=30"])
+    study = load_study("demo", overrides=["data.phantoms=30"])
     first, again = (data.ingest(study, store, "inspect", "", "code") for _ in range(2))
     store.discard("")
     assert first == again != data.ingest(study, store, "inspect", "", "code")
 
 
 def test_a_run_that_would_overflow_argo_is_refused_before_it_trains(monkeypatch):
-    plan = SimpleNamespace(rounds=[SimpleNamespace(name=f"fold-{number}") for number in range(13)])
+    plan = SimpleNamespace(outer_folds=[SimpleNamespace(name=f"fold-{number}") for number in range(13)])
     assert len(data.job_names(load_study("demo"), plan)) == 26
     monkeypatch.setenv("ONCOFLOW_POD_NAMESPACE", "kubeflow")
     with pytest.raises(OncoflowError, match="would train 26 times"):

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes import client
 
-from oncoflow.cluster.kube import SERVICE_ACCOUNTS, Kube
+from oncoflow.backends.kubeflow.kube import SERVICE_ACCOUNTS, Kube
 from tests.support import free_port, program, wait_for
 
 ROOT = Path(__file__).parents[2]

@@ -5,16 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from oncoflow import runs
-from oncoflow.cluster import cleanup
-from oncoflow.cluster.doctor import sample_experiments
-from oncoflow.cluster.environment import NAMESPACE_VARIABLE, WORKFLOW_VARIABLE
-from oncoflow.cluster.inference_service import DIGEST_ANNOTATION, inference_service
-from oncoflow.cluster.kube import EXPERIMENTS, INFERENCE_SERVICES, WORKFLOWS
-from oncoflow.cluster.model_registry import publish_versions, state_of
-from oncoflow.cluster.rollout import Services
+from oncoflow.audit import runs
+from oncoflow.backends.kubeflow import cleanup
+from oncoflow.backends.kubeflow import cleanup_job as job
+from oncoflow.backends.kubeflow.doctor import sample_experiments
+from oncoflow.backends.kubeflow.environment import NAMESPACE_VARIABLE, WORKFLOW_VARIABLE
+from oncoflow.backends.kubeflow.inference_service import DIGEST_ANNOTATION, inference_service
+from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, WORKFLOWS
+from oncoflow.backends.kubeflow.model_registry import publish_versions, state_of
+from oncoflow.backends.kubeflow.rollout import InferenceServices
 from oncoflow.registry import Decision, Registry, Version
-from oncoflow.steps import cleanup as job
 from tests.platform.conftest import on_cluster
 from tests.support import free_port
 
@@ -80,9 +80,9 @@ def test_only_what_an_ended_run_left_running_is_deleted(plane, account, store, r
 def test_a_promotion_that_was_cut_short_is_undone(plane, account, store, run_id, earlier, phase, has_outcome, champion):
     registry = Registry(store, run_id)
     for decision in [*[promotion(1, "an earlier run")] * earlier, promotion(2, run_id)]:
-        Services(account, run_id, store.address).restore(registry.decide(decision).digest, STUDY.cluster)
+        InferenceServices(account, run_id, store.address).restore(registry.decide(decision).digest, STUDY.cluster)
     if has_outcome:
-        runs.record_outcome(store, runs.Outcome())
+        runs.record_outcome(store, runs.RunOutcome())
     end(plane, run_id, phase)
     for _ in range(2):  # Kubernetes may run the Job's pod again.
         job.clean_up(account, store, run_id, "oncoflow")

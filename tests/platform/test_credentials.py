@@ -9,14 +9,14 @@ import sys
 import pytest
 from minio.credentials import Credentials
 
-from oncoflow.cluster import environment
-from oncoflow.cluster.install import read_secret
-from oncoflow.cluster.kube import CONFIG_MAPS, SERVICE_ACCOUNTS
-from oncoflow.cluster.policies import policy
-from oncoflow.cluster.probe import check_serving, check_steps
+from oncoflow.audit.predictions import find_prediction
+from oncoflow.audit.verify import Verification
+from oncoflow.backends.kubeflow import environment
+from oncoflow.backends.kubeflow.install import read_secret
+from oncoflow.backends.kubeflow.kube import CONFIG_MAPS, SERVICE_ACCOUNTS
+from oncoflow.backends.kubeflow.policies import policy
+from oncoflow.backends.kubeflow.probe import check_serving, check_steps
 from oncoflow.errors import OncoflowError
-from oncoflow.records.predictions import find_prediction
-from oncoflow.records.verify import Verification
 from oncoflow.registry import Registry
 from oncoflow.store import open_store
 from oncoflow.store.bucket import Bucket, Denied
@@ -47,7 +47,7 @@ def test_served_pods_answer_and_log_but_reach_nothing_else(plane, variables, run
     check_serving(served := open_store(STORE))
     answer = json.loads(oncoflow("predict", f"{STORE}/bundles/{digest}", run.image(), "--json").stdout)
     entry = find_prediction(store, answer["id"])[1]
-    assert store.witnessed(entry.key.rpartition("/")[0])
+    assert store.anchors(entry.key.rpartition("/")[0])
     for key in (*private, entry.key):
         for attempt in (served.read, Bucket(STORE).remove):
             with pytest.raises(Denied):
@@ -165,7 +165,7 @@ def test_a_token_goes_to_aws_only_if_the_store_is_there(endpoint, expected):
 
 
 def test_make_policies_fills_in_the_store(tmp_path):
-    command = [sys.executable, "-m", "oncoflow.cluster.policies", ROOT / "manifests", tmp_path]
+    command = [sys.executable, "-m", "oncoflow.backends.kubeflow.policies", ROOT / "manifests", tmp_path]
     subprocess.run(command, env=os.environ | {"ONCOFLOW_STORE": "s3://models/a/b/"}, check=True, capture_output=True)
     assert (
         "arn:aws:s3:::models/a/b/bundles/*"

@@ -1,9 +1,9 @@
 import pytest
 
-from oncoflow.cluster.capacity import misfits
-from oncoflow.cluster.doctor import examine
-from oncoflow.cluster.install import read_secret
-from oncoflow.cluster.kube import CONFIG_MAPS
+from oncoflow.backends.kubeflow.capacity import unschedulable_pods
+from oncoflow.backends.kubeflow.doctor import examine
+from oncoflow.backends.kubeflow.install import read_secret
+from oncoflow.backends.kubeflow.kube import CONFIG_MAPS
 from tests.platform.conftest import on_cluster
 from tests.platform.control_plane import PROFILE, control_plane
 
@@ -65,7 +65,7 @@ def node(name="node", cpu="4", memory="15Gi", taints=(), **more):
 def fit(name, nodes, *changes):
     platform = {"metadata": {}, "spec": {"nodeName": "node", "containers": [{"resources": {"requests": PLATFORM}}]}}
     study = on_cluster(name, *changes)
-    return "; ".join(misfits(study, study.cluster, nodes, [platform]))
+    return "; ".join(unschedulable_pods(study, study.cluster, nodes, [platform]))
 
 
 def test_the_demo_fits_one_node_of_four_cores():

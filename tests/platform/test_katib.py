@@ -3,11 +3,12 @@ import optuna
 import pytest
 from scipy.stats import ks_2samp
 
-from oncoflow.cluster.katib_search import read_trial
+from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.search import Search
+from oncoflow.backends.kubeflow import coordinates
+from oncoflow.backends.kubeflow.tuner import read_trial
+from oncoflow.backends.local.tuner import distributions
 from oncoflow.study.load import load_study
-from oncoflow.tuning import coordinates
-from oncoflow.tuning.optuna_search import distributions
-from oncoflow.tuning.trial import Job, Search
 from tests.platform.katib_rules import drawn
 
 SPACE = {
@@ -19,7 +20,7 @@ SPACE = {
 }
 STUDY = load_study(
     "demo",
-    changes=[
+    overrides=[
         "candidates.network=null",
         "candidates.both=null",
         *(f"candidates.head.search.{k}={v}" for k, v in SPACE.items()),

@@ -4,11 +4,11 @@ import copy
 
 import pytest
 
-from oncoflow.cluster.cleanup import cleanup_job
-from oncoflow.cluster.doctor import sample_experiments
-from oncoflow.cluster.inference_service import inference_service
-from oncoflow.cluster.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, SECRETS, Refused
-from oncoflow.cluster.rollout import Services
+from oncoflow.backends.kubeflow.cleanup import cleanup_job
+from oncoflow.backends.kubeflow.doctor import sample_experiments
+from oncoflow.backends.kubeflow.inference_service import inference_service
+from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, SECRETS, ApiRefusal
+from oncoflow.backends.kubeflow.rollout import InferenceServices
 from oncoflow.errors import OncoflowError
 from oncoflow.study.load import shipped_studies
 from tests.platform import katib_rules
@@ -87,12 +87,12 @@ def test_inference_services_and_their_pods(plane, account, serving):
     as_root["spec"]["containers"][1]["securityContext"]["runAsUser"] = 0
     with pytest.raises(OncoflowError, match="minReplica"):
         account.apply(INFERENCE_SERVICES, misspelt)
-    with pytest.raises(Refused, match="PodSecurity"):
+    with pytest.raises(ApiRefusal, match="PodSecurity"):
         dry_run(plane.admin, PODS, "oncoflow", as_root)
 
 
 def test_a_change_of_mode_and_a_strangers_service_are_refused_before_any_work(plane, account):
-    services, standard = Services(account, "taken", STORE), on_cluster("demo").cluster
+    services, standard = InferenceServices(account, "taken", STORE), on_cluster("demo").cluster
     services.restore("0" * 64, standard)
     services.check(standard)
     with pytest.raises(OncoflowError, match="is served in standard mode"):
@@ -106,5 +106,5 @@ def test_a_change_of_mode_and_a_strangers_service_are_refused_before_any_work(pl
     ("kind", "namespace"), [(SECRETS, "kubeflow"), (SECRETS, "oncoflow"), (INFERENCE_SERVICES, PROFILE)]
 )
 def test_the_account_has_no_other_rights(account, kind, namespace):
-    with pytest.raises(Refused, match="make deploy"):
+    with pytest.raises(ApiRefusal, match="make deploy"):
         account.get(kind, namespace, "oncoflow")

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from oncoflow import runs
-from oncoflow.cluster import katib_search
-from oncoflow.cluster.kube import EXPERIMENTS, TRIALS, true_conditions
+from oncoflow.artifacts.job import Job
+from oncoflow.audit import runs
+from oncoflow.backends.kubeflow import tuner as katib_search
+from oncoflow.backends.kubeflow.kube import EXPERIMENTS, TRIALS, true_conditions
 from oncoflow.errors import OncoflowError
-from oncoflow.tuning.trial import Job
 from tests.platform import katib_rules
 from tests.platform.conftest import on_cluster
 from tests.support import wait_for
@@ -30,7 +30,7 @@ class Katib:
         wait_for(lambda: len(self.experiments()) == experiments)
 
     def experiments(self):
-        return self._plane.admin.find(EXPERIMENTS, "kubeflow", f"oncoflow/run={runs.current()}")
+        return self._plane.admin.find(EXPERIMENTS, "kubeflow", f"oncoflow/run={runs.current_run()}")
 
     def unfinished(self):
         (found,) = (item for item in self.experiments() if not true_conditions(item))
@@ -40,7 +40,10 @@ class Katib:
         self._trials += 1
         owner = self.unfinished()
         point, _ = katib_rules.job_at(owner["spec"], [self._trials / 10] * 2)
-        name, labels = f"{runs.current()}-{self._trials}", {"katib.kubeflow.org/experiment": owner["metadata"]["name"]}
+        name, labels = (
+            f"{runs.current_run()}-{self._trials}",
+            {"katib.kubeflow.org/experiment": owner["metadata"]["name"]},
+        )
         spec = {"parameterAssignments": [{"name": key, "value": value} for key, value in point.items()]}
         body = {"apiVersion": "kubeflow.org/v1beta1", "kind": "Trial", "metadata": {"name": name, "labels": labels}}
         self._plane.admin.create(TRIALS, "kubeflow", body | {"spec": spec})

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from oncoflow import runs
-from oncoflow.cluster.images import tag
+from oncoflow.audit import runs
+from oncoflow.code_version import code_version
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.cron import kfp_cron
 from oncoflow.store import open_store
@@ -51,7 +51,7 @@ def test_schedules(profile, bucket):
     for kind in (api.experiments, api.pipelines):
         assert [found["display_name"] for found in kind] == ["oncoflow-busi", "oncoflow-demo"]
     busi, _ = api.versions
-    assert busi["display_name"].startswith(f"oncoflow-busi-{tag()}-")
+    assert busi["display_name"].startswith(f"oncoflow-busi-{code_version()}-")
     assert last["pipeline_version_reference"]["pipeline_version_id"] == busi["pipeline_version_id"]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from oncoflow.bundle.model import Model
+from oncoflow.bundle.model import BundleModel
 from oncoflow.explain.explainer import Explainer
 from oncoflow.serving.guard import Guard
 from oncoflow.serving.limits import Limits
@@ -28,7 +28,7 @@ def body(*files, **options):
 
 @pytest.fixture(scope="module")
 def expected(run):
-    return Explainer(Model(run.model)).explain(PICTURE, "gradcam")
+    return Explainer(BundleModel(run.model)).explain(PICTURE, "gradcam")
 
 
 @pytest.mark.parametrize("kind", ["image/png", "application/octet-stream", "application/x-www-form-urlencoded"])

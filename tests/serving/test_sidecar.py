@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from oncoflow.serving.limits import Limits
-from oncoflow.serving.protocol import QUERY_HEADER, Rejection
+from oncoflow.serving.protocol import QUERY_HEADER, RequestError
 from oncoflow.serving.recording import IDENTITY_HEADER
 from oncoflow.serving.sidecar import Sidecar
 from tests.serving.conftest import serving
@@ -42,7 +42,7 @@ def test_the_predictor_outlives_its_explainer(run, tmp_path):
 
 def test_the_wait_for_an_explainer_ends():
     sidecar = Sidecar(free_port(), "small", "digest", None, Limits(explainer_start_seconds=1))
-    with pytest.raises(Rejection, match="not running"):
+    with pytest.raises(RequestError, match="not running"):
         asyncio.run(sidecar.explain(PNG, {}))
 
 
@@ -51,5 +51,5 @@ def test_an_explainer_with_another_bundle_refuses(server):
     explainer = explainer_of(server)
     port = next(found.laddr.port for found in explainer.connections() if found.status == "LISTEN")
     sidecar = Sidecar(port, "small", "another digest", explainer.environ()["ONCOFLOW_TOKEN"], Limits())
-    with pytest.raises(Rejection, match="different model"):
+    with pytest.raises(RequestError, match="different model"):
         asyncio.run(sidecar.explain(PNG, {QUERY_HEADER: "", IDENTITY_HEADER: "{}"}))

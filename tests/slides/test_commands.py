@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 from skimage.color import hed2rgb, rgb2hed
 
-from oncoflow.models.augment import Changes
 from oncoflow.study.inputs import Augment
+from oncoflow.training.augment import Changes
 from tests.slides.mosaics import write_slide
 from tests.support import encoded, oncoflow, phantom, read_csv, write_files
 

@@ -8,9 +8,9 @@ from pydicom.pixels import convert_color_space
 from pydicom.uid import JPEG2000, VLWholeSlideMicroscopyImageStorage
 
 from oncoflow.errors import OncoflowError
-from oncoflow.slides.case import surveyed
+from oncoflow.slides.case import scanned_slides
 from oncoflow.slides.maps import geojson
-from oncoflow.slides.survey import Scale
+from oncoflow.slides.scan import Scale
 from tests.support import item, phantom
 
 MPP, AREA = 4, 1.024**2
@@ -37,8 +37,8 @@ def measured(*paths):
         colours.append(tile.mean(axis=(0, 1)))
         return "ok", np.array([1.0, 0])
 
-    with surveyed([(path, None) for path in paths], Scale(1024, 256), classify) as parts:
-        return sum(tile.area for part in parts for tile in part.survey.tiles), np.mean(colours, axis=0), parts
+    with scanned_slides([(path, None) for path in paths], Scale(1024, 256), classify) as parts:
+        return sum(tile.area for part in parts for tile in part.scan.tiles), np.mean(colours, axis=0), parts
 
 
 def assert_true(paths, pixels, slides=1):
@@ -113,6 +113,6 @@ def test_the_shared_cases(real_data):
     for pattern in ("dicom_slide/*", "dicom_slide_ybr_ict/*", "slide_pale.tif", "slide_bounds.scn"):
         area, colour, (part,) = measured(*folder.glob(pattern))
         assert area == pytest.approx(AREA, rel=0.005)
-        assert geojson(part.survey, ["a", "b"])["features"][0]["geometry"]["coordinates"][0][0] == [0, 0]
+        assert geojson(part.scan, ["a", "b"])["features"][0]["geometry"]["coordinates"][0][0] == [0, 0]
         colours.append(colour)
     assert colours[1] == pytest.approx(colours[0], abs=2)

@@ -6,9 +6,9 @@ from PIL import Image
 from oncoflow.bundle.reference import effective_errors
 from oncoflow.data.ingest import ingest
 from oncoflow.errors import OncoflowError
-from oncoflow.slides.case import surveyed
+from oncoflow.slides.case import scanned_slides
 from oncoflow.slides.necrosis import class_areas, necrosis
-from oncoflow.slides.survey import MIN_TISSUE, Scale, Tile
+from oncoflow.slides.scan import MIN_TISSUE, Scale, Tile
 from tests.slides.mosaics import write_slide
 from tests.support import study_for
 
@@ -30,8 +30,8 @@ def by_colour(picture):
 
 
 def tiles_of(files, classify=by_colour):
-    with surveyed([(path, None) for path in files], SCALE, classify) as parts:
-        return [tile for part in parts if part.survey for tile in part.survey.tiles]
+    with scanned_slides([(path, None) for path in files], SCALE, classify) as parts:
+        return [tile for part in parts if part.scan for tile in part.scan.tiles]
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_real_tiles_with_their_true_labels(real_data, store, tmp_path):
         chosen = np.arange(10 * number, 10 * number + 10).reshape(2, 5)
         grid = [[np.asarray(pictures[at]) for at in row] for row in chosen]
         files.append(write_slide(tmp_path / f"{number}.tif", grid, mpp, crop=(4096 + 640, 1024 + 768)))
-        with surveyed([(files[-1], None)], SCALE, true_label) as (part,):
-            glass = part.survey.glass
+        with scanned_slides([(files[-1], None)], SCALE, true_label) as (part,):
+            glass = part.scan.glass
         for (row, column), at in np.ndenumerate(chosen):
             mask = glass.tissue(small[at][: (256, 192)[row], : 160 if column == 4 else 256], 4)
             areas[labels[at]] += mask.sum() * (mask.mean() >= MIN_TISSUE)
@@ -91,8 +91,8 @@ def test_the_scale_is_never_guessed_and_no_slide_counts_twice(tmp_path):
     path = write_slide(tmp_path / "a.tif", [[plain(DEAD)]], mpp=2, stated=False)
     with pytest.raises(OncoflowError, match="Give it with --mpp"):
         tiles_of([path])
-    with surveyed([(path, 1.0)], SCALE, by_colour) as (part,):
-        assert part.survey.tiles[0].area == pytest.approx(0.512**2)
+    with scanned_slides([(path, 1.0)], SCALE, by_colour) as (part,):
+        assert part.scan.tiles[0].area == pytest.approx(0.512**2)
     with pytest.raises(OncoflowError, match="given twice"):
         tiles_of([path, path])
 

@@ -44,7 +44,7 @@ def test_shipped_studies_are_valid_and_survive_json(name):
 )
 def test_mistakes_are_named(change, message):
     with pytest.raises(OncoflowError) as error:
-        load_study("demo", changes=[change])
+        load_study("demo", overrides=[change])
     assert message in str(error.value)
 
 
@@ -90,8 +90,8 @@ def test_a_public_source_does_not_make_another_public(tmp_path):
     text = SMALL_STUDY + "data: {source: open, public: true}"
     assert load(tmp_path, text).data.public
     assert not load(tmp_path, text, data="ours").data.public
-    assert not load(tmp_path, text, changes=["data.source=ours"]).data.public
-    assert load(tmp_path, text, data="ours", changes=["data.public=true"]).data.public
+    assert not load(tmp_path, text, overrides=["data.source=ours"]).data.public
+    assert load(tmp_path, text, data="ours", overrides=["data.public=true"]).data.public
 
 
 @given(
@@ -100,4 +100,4 @@ def test_a_public_source_does_not_make_another_public(tmp_path):
 )
 def test_any_change_gives_a_study_or_a_message(path, value):
     with contextlib.suppress(OncoflowError):
-        assert isinstance(load_study("demo", changes=[f"{path}={value}"]), Study)
+        assert isinstance(load_study("demo", overrides=[f"{path}={value}"]), Study)

@@ -3,12 +3,12 @@
 import pytest
 
 from oncoflow.errors import OncoflowError
-from oncoflow.study.arms import arms_of
 from oncoflow.study.load import load_study
+from oncoflow.study.variants import variants_of
 
 
 def test_a_method_brings_its_recipes_and_leaves_the_data():
-    found = load_study("breast-usg", changes=["method=paper-busi-b7", "candidates.b7.epochs=3"])
+    found = load_study("breast-usg", overrides=["method=paper-busi-b7", "candidates.b7.epochs=3"])
     paper, own = load_study("paper-busi-b7"), load_study("breast-usg")
     assert (found.data, found.classes, found.preprocess) == (own.data, own.classes, paper.preprocess)
     assert found.candidates == {"b7": paper.candidates["b7"].model_copy(update={"epochs": 3})}
@@ -16,7 +16,7 @@ def test_a_method_brings_its_recipes_and_leaves_the_data():
 
 def test_a_star_changes_every_recipe_and_a_name_overrules_it():
     found = load_study(
-        "breast-usg", changes=["candidates.dino.epochs=3", "candidates.*={epochs: 2, search: {dropout: null}}"]
+        "breast-usg", overrides=["candidates.dino.epochs=3", "candidates.*={epochs: 2, search: {dropout: null}}"]
     )
     assert [(r.epochs, list(r.search)) for r in found.recipes.values()] == [
         (3, ["learning_rate"]),
@@ -26,22 +26,22 @@ def test_a_star_changes_every_recipe_and_a_name_overrules_it():
 
 def test_mapping_a_class_takes_its_other_spellings_along():
     changes = ["classes=[non-tumor, tumor]", "cancer=[tumor]", "data.labels={viable: tumor, non-viable-tumor: tumor}"]
-    assert set(load_study("osteosarcoma", changes=changes).data.labels.values()) == {"tumor"}
+    assert set(load_study("osteosarcoma", overrides=changes).data.labels.values()) == {"tumor"}
     changes = ["classes=[non-viable-tumor, viable]", "data.labels.non-tumor=null"]
-    assert load_study("osteosarcoma", changes=changes).data.labels["non-tumor"] is None
+    assert load_study("osteosarcoma", overrides=changes).data.labels["non-tumor"] is None
 
 
 def test_the_papers_arms():
-    arms = {arm.name: arm.studies for arm in arms_of(load_study("paper-odlf-bcd"))}
+    arms = {arm.name: arm.studies for arm in variants_of(load_study("paper-odlf-bcd"))}
     assert len(arms) == 10
     assert [study.seed for study in arms["vgg16"]] == [0, 1, 2, 3, 4]
     assert list(arms["vgg16"][0].candidates) == ["vgg16"]
     assert not any(c.pretrained for recipe in arms["no-pretraining"][0].recipes.values() for c in recipe.corners())
     assert {c.size for recipe in arms["low-resolution"][0].recipes.values() for c in recipe.corners()} == {128}
-    assert len(arms_of(load_study("paper-vgg16-xgboost"))) == 9
-    both = arms_of(load_study("breast-usg"))[-1].studies[0]
+    assert len(variants_of(load_study("paper-vgg16-xgboost"))) == 9
+    both = variants_of(load_study("breast-usg"))[-1].studies[0]
     assert (both.winner, list(both.candidates)) == ("both", ["dino", "convnext", "both"])
-    assert [arm.studies[0].preprocess.harmonise for arm in arms_of(load_study("busi"))] == [True, False]
+    assert [arm.studies[0].preprocess.harmonise for arm in variants_of(load_study("busi"))] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -61,4 +61,4 @@ def test_the_papers_arms():
 )
 def test_what_cannot_work_is_refused_before_any_work(change, message):
     with pytest.raises(OncoflowError, match=message):
-        arms_of(load_study("busi", changes=[change]))
+        variants_of(load_study("busi", overrides=[change]))

@@ -1,0 +1,53 @@
+"""The types and defaults of the API's arguments."""
+
+import getpass
+import json
+import os
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from oncoflow.audit.predictions import Caller
+    from oncoflow.study.schema import Study
+
+DEFAULT_STORE = "~/.oncoflow"
+
+Location = str | PathLike[str]
+"""A path, or an s3:// or https:// address."""
+
+StudyLike = Location | dict[str, Any]
+"""A shipped study's name, a YAML file, or a dictionary with the keys of such a file."""
+
+Overrides = Mapping[str, Any] | Sequence[str]
+"""Changes to a study, as `{"split.seed": 1}` or in the form of `--set`, as `["split.seed=1"]`."""
+
+
+def store_address(store: Location | None) -> str:
+    """The given store, or else the one in ONCOFLOW_STORE, or else the default."""
+    return os.fspath(store or os.environ.get("ONCOFLOW_STORE") or DEFAULT_STORE)
+
+
+def resolve_study(study: StudyLike, data: Location | None, overrides: Overrides) -> "Study":
+    """Load and validate a study."""
+    from oncoflow.study.load import load_study
+
+    if isinstance(overrides, Mapping):
+        overrides = [
+            f"{key}={json.dumps(value, default=os.fspath, ensure_ascii=False)}" for key, value in overrides.items()
+        ]
+    return load_study(
+        json.loads(json.dumps(study, default=os.fspath)) if isinstance(study, dict) else os.fspath(study),
+        data=None if data is None else os.fspath(data),
+        overrides=[overrides] if isinstance(overrides, str) else overrides,
+    )
+
+
+def this_user() -> "Caller":
+    """The user who runs this process, as the prediction log and the registry record them."""
+    from oncoflow.audit.predictions import Caller
+
+    try:
+        return Caller(name=getpass.getuser())
+    except (KeyError, OSError):  # A container may run under a user id that has no name.
+        return Caller(name=f"user {os.getuid()}")

@@ -1,0 +1,176 @@
+"""A model for use from Python. Every prediction is written to the prediction log before it is returned."""
+
+import base64
+import os
+import warnings
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from PIL import Image
+
+from oncoflow import NOTICE
+from oncoflow.api.arguments import Location, store_address, this_user
+from oncoflow.audit.predictions import PredictionLog
+from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.prediction import Prediction
+from oncoflow.errors import user_errors
+from oncoflow.explain.methods import LEGENDS, TITLES, chosen_method
+from oncoflow.images.decode import decode, decode_array, read_file
+from oncoflow.images.errors import UnreadableImage
+from oncoflow.parallel import thread_map
+from oncoflow.registry import find_bundle, rejection_notice
+from oncoflow.store import open_store
+
+if TYPE_CHECKING:
+    from oncoflow.explain.explainer import Explainer
+
+ImageLike = Location | bytes | np.ndarray | Image.Image
+"""A file's path or its bytes, an array of any numeric type, or a Pillow image."""
+
+_PREDICTIONS_PER_LOG_ENTRY = 16
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A prediction and its explanation, which shows itself in a notebook.
+
+    `map` holds the attribution of each pixel to the class `target`, and `overlay` is the image with that map drawn on
+    it, as RGB. All three are None if the image was refused.
+    """
+
+    prediction: Prediction
+    method: str
+    target: str | None = None
+    map: np.ndarray | None = field(default=None, repr=False)
+    overlay: np.ndarray | None = field(default=None, repr=False)
+
+    def _repr_html_(self) -> str:
+        from oncoflow.explain.overlay import png
+
+        prediction, picture = self.prediction, ""
+        caption = f"Status: {prediction.status}. {prediction.reason}"
+        if self.overlay is not None:
+            source = f"data:image/png;base64,{base64.b64encode(png(self.overlay)).decode()}"
+            picture = f'<img src="{source}" alt="The image with its heat map" style="max-width: 32rem">'
+            caption += f" {TITLES[self.method]} for the class {self.target}. {LEGENDS[self.method]}"
+        footer = escape(f"Prediction {prediction.id}. {NOTICE}")
+        return f"<figure>{picture}<figcaption>{escape(caption)}<br><small>{footer}</small></figcaption></figure>"
+
+
+class Model:
+    """One version of a model, which `load_model` creates. Any number of threads may use it."""
+
+    def __init__(self, model: str, store: str, *, throughput: bool = False) -> None:
+        self.bundle = BundleModel(find_bundle(model, store), throughput=throughput)
+        opened, name, digest = open_store(store), self.bundle.manifest.name, self.bundle.digest
+        self.rejection = rejection_notice(opened, name, digest)
+        """Why the gate rejected this version, or an empty string."""
+        resources = ExitStack()
+        self._log = resources.enter_context(PredictionLog(opened, name, digest))
+        self._close = weakref.finalize(self, resources.close)
+
+    @property
+    def version(self) -> str:
+        """The study's name and the start of the bundle's digest."""
+        return self.bundle.version
+
+    @property
+    def classes(self) -> list[str]:
+        """The names of the classes."""
+        return self.bundle.manifest.classes
+
+    def __repr__(self) -> str:
+        return f"<oncoflow.Model {self.version}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    @user_errors()
+    def predict(self, image: ImageLike) -> Prediction:
+        """Predict from one image. A damaged or unsupported file raises `OncoflowError`."""
+
+        def fail(_: ImageLike, error: UnreadableImage) -> None:
+            raise error
+
+        prediction, image_hash = self._predict(image, fail)
+        self._log.record([(prediction, image_hash)], this_user(), "predict")
+        return prediction
+
+    def predict_many(
+        self, images: Iterable[ImageLike], on_error: Callable[[Any, UnreadableImage], None] = lambda image, error: None
+    ) -> Iterator[Prediction]:
+        """Yield a prediction for each image, in order. An unreadable one is refused, and passed to `on_error`."""
+        results = thread_map(lambda image: self._predict(image, on_error), images)
+        while batch := list(islice(results, _PREDICTIONS_PER_LOG_ENTRY)):
+            self._log.record(batch, this_user(), "predict")
+            yield from (prediction for prediction, _ in batch)
+
+    @user_errors()
+    def explain(self, image: ImageLike, method: str | None = None, target: str | None = None) -> Explanation:
+        """Explain a prediction by `gradcam`, `shap`, `lime` or `attention`.
+
+        By default the method is the first of these that applies, and the `target` class is the predicted one.
+        """
+        method, content = chosen_method(self.bundle.manifest, method, target), _content(image)
+        result = self._explainer.explain(_pixels(content), method, target)
+        self._log.record([(result.prediction, self._hash(content))], this_user(), "explain")
+        return Explanation(result.prediction, method, result.target, result.map, result.overlay)
+
+    @cached_property
+    def _explainer(self) -> "Explainer":
+        from oncoflow.explain.explainer import Explainer  # It imports torch, which predicting does not need.
+
+        return Explainer(self.bundle)
+
+    def _predict(self, image: ImageLike, on_error: Callable[[Any, UnreadableImage], None]) -> tuple[Prediction, str]:
+        content = None
+        try:
+            content = _content(image)
+            prediction = self.bundle.prediction(self.bundle.assess(_pixels(content)))
+        except UnreadableImage as error:
+            if error.is_fault:
+                on_error(image, error)
+            prediction = self.bundle.refuse(str(error))
+        return prediction, self._hash(content)
+
+    def _hash(self, content: bytes | np.ndarray | None) -> str:
+        """The log keeps a keyed hash of a file's bytes, or of an array's shape and eight-bit pixels."""
+        if isinstance(content, np.ndarray):
+            content = repr(content.shape).encode() + content.tobytes()
+        return self._log.hash_of(content)
+
+
+@user_errors()
+def load_model(model: Location, store: Location | None = None) -> Model:
+    """Load a study's current champion by its name, a version such as `busi@2`, or a bundle's folder or address.
+
+    `store` holds the registry and the prediction log. The default is ONCOFLOW_STORE, or else `~/.oncoflow`.
+    """
+    loaded = Model(os.fspath(model), store_address(store))
+    if loaded.rejection:
+        warnings.warn(loaded.rejection, stacklevel=3)
+    return loaded
+
+
+def _content(image: ImageLike) -> bytes | np.ndarray:
+    """A file's bytes, or the eight-bit pixels of an image in memory."""
+    if isinstance(image, bytes | bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, str | os.PathLike):
+        return read_file(Path(image).expanduser())
+    return decode_array(image if isinstance(image, Image.Image) else np.asarray(image))
+
+
+def _pixels(content: bytes | np.ndarray) -> np.ndarray:
+    return decode(content).pixels if isinstance(content, bytes) else content

@@ -1,0 +1,155 @@
+"""The functions that take a study: `run`, `inspect`, `crossval` and `evaluate`.
+
+They share these arguments:
+
+- `study` is a shipped study's name, a YAML file, or a dictionary with the keys of such a file.
+- `data` is a folder, archive, label sheet or address, and replaces the study's own source.
+- `out` is a folder for the results. Without it, they are kept only in the store.
+- `overrides` changes keys of the study, as in `{"split.seed": 1}`.
+- `store` is a folder or an s3:// address. The default is ONCOFLOW_STORE, or else `~/.oncoflow`.
+- `host` is the address of a Kubeflow Pipelines server. Without it, the pipeline runs on this machine.
+
+A failure that the user can fix raises `OncoflowError`.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from oncoflow.api import files
+from oncoflow.api.arguments import Location, Overrides, StudyLike, resolve_study, store_address
+from oncoflow.api.display import displayed
+from oncoflow.api.results import CrossValidation, Evaluation, Inspection, Run
+from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.mode import Mode
+from oncoflow.artifacts.names import IMAGES, LEFT_OUT, REPORT
+from oncoflow.artifacts.outputs import OutputFolder
+from oncoflow.artifacts.plan import Plan
+from oncoflow.errors import user_errors
+from oncoflow.registry import find_bundle, find_version
+from oncoflow.reports.lineage import LINEAGE, lineage_page
+from oncoflow.store import open_store
+from oncoflow.study.schema import Study
+
+_DATA_REPORT = "data-report.html"
+
+
+@user_errors()
+def run(
+    study: StudyLike,
+    *,
+    data: Location | None = None,
+    out: Location | None = None,
+    overrides: Overrides = (),
+    store: Location | None = None,
+    host: str | None = None,
+) -> Run:
+    """Run the whole pipeline, from images to a registered model that has been through the gate."""
+    from oncoflow.api.execution import execute  # It imports KFP, which `evaluate` does not need.
+
+    settings = resolve_study(study, data, overrides)
+    output = _output(out, "run", [*files.EVALUATION, *files.MODEL, _DATA_REPORT, LINEAGE], settings)
+    opened, outcome = execute(settings, store_address(store), Mode.RUN, host=host)
+    assert outcome.plan and outcome.evaluation and outcome.decision
+    evaluation, model = opened.folder(outcome.evaluation), f"{settings.name}@{outcome.decision.version}"
+    if output:
+        pages: dict[str, Path | str] = {
+            _DATA_REPORT: opened.folder(outcome.plan) / REPORT,
+            LINEAGE: lineage_page(opened, model, outcome.lineage),
+        }
+        model_files = files.model_files(opened, find_version(model, opened))
+        files.deliver(output, {**files.evaluation_files(evaluation), **pages, **model_files})
+    return Run(output.folder if output else evaluation, read_evaluation(evaluation), model, outcome.decision)
+
+
+@user_errors()
+def inspect(
+    study: StudyLike,
+    *,
+    data: Location | None = None,
+    out: Location | None = None,
+    overrides: Overrides = (),
+    store: Location | None = None,
+) -> Inspection:
+    """Ingest, audit and split a study's data, without training."""
+    from oncoflow.api.execution import execute
+
+    settings, names = resolve_study(study, data, overrides), (IMAGES, LEFT_OUT, REPORT)
+    output = _output(out, "inspect", names, settings)
+    opened, outcome = execute(settings, store_address(store), Mode.INSPECT)
+    assert outcome.plan
+    folder = opened.folder(outcome.plan)
+    table = Plan.load(folder / "plan.json").table
+    groups = [row.group for row in table.rows if row.usable]
+    if output:
+        files.deliver(output, {name: folder / name for name in names})
+    return Inspection(output.folder if output else folder, len(groups), len(set(groups)), table.findings)
+
+
+@user_errors()
+def crossval(
+    study: StudyLike,
+    *,
+    data: Location | None = None,
+    out: Location | None = None,
+    folds: Location | None = None,
+    leakage_gap: bool = False,
+    overrides: Overrides = (),
+    store: Location | None = None,
+    host: str | None = None,
+) -> CrossValidation:
+    """Tune, train and select a model inside each outer fold, and score every image out of fold.
+
+    `folds` is a sheet with the columns `path` and `fold`. With `leakage_gap`, the study is also run on a random split.
+    """
+    from oncoflow.api.execution import evaluated
+    from oncoflow.reports.comparison import LEAKAGE_REPORT, write_leakage
+
+    settings, address, sheet = resolve_study(study, data, overrides), store_address(store), os.fspath(folds or "")
+    if sheet and "://" not in sheet:
+        sheet = str(Path(sheet).absolute())
+    output = _output(out, "crossval", [*files.EVALUATION, LEAKAGE_REPORT, "leakage.json"], settings, sheet)
+    grouped, leaky_metrics = evaluated(settings, address, Mode.CROSSVAL, sheet, host), None
+    if output:
+        files.deliver(output, files.evaluation_files(grouped))
+    if leakage_gap:
+        explanations = settings.explanations.model_copy(update={"methods": []})
+        leaky = evaluated(settings.model_copy(update={"explanations": explanations}), address, Mode.LEAKY, sheet, host)
+        leaky_metrics = read_evaluation(leaky)
+        if output:
+            with output.writing() as staged:
+                write_leakage(staged, settings, grouped, leaky)
+    return CrossValidation(output.folder if output else grouped, read_evaluation(grouped), leaky_metrics)
+
+
+@user_errors()
+def evaluate(
+    model: Location,
+    study: StudyLike,
+    *,
+    data: Location | None = None,
+    out: Location | None = None,
+    overrides: Overrides = (),
+    store: Location | None = None,
+) -> Evaluation:
+    """Validate a model on a study's data, leaving out every group that the model was trained on.
+
+    `model` is anything that `load_model` takes.
+    """
+    from oncoflow.bundle.model import BundleModel
+    from oncoflow.steps.external import evaluate_external
+
+    settings, opened = resolve_study(study, data, overrides), open_store(store_address(store))
+    output = _output(out, "evaluate", files.EVALUATION, settings)
+    with displayed():
+        bundle = BundleModel(find_bundle(os.fspath(model), opened.address))
+        evaluation = opened.folder(evaluate_external(bundle, settings, opened))
+    if output:
+        files.deliver(output, files.evaluation_files(evaluation))
+    return Evaluation(output.folder if output else evaluation, read_evaluation(evaluation))
+
+
+def _output(
+    out: Location | None, command: str, names: Sequence[str], study: Study, folds: str = ""
+) -> OutputFolder | None:
+    return None if out is None else OutputFolder(Path(out), command, names, [*study.data.locations, folds])

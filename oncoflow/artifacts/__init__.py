@@ -1,0 +1,1 @@
+"""The typed results that steps pass to one another, and the files that hold them."""

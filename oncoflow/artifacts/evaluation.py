@@ -1,0 +1,162 @@
+"""The typed content of `metrics.json`. Fields that a release added have defaults, so earlier files still load."""
+
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel
+
+from oncoflow.artifacts.names import METRICS
+from oncoflow.artifacts.plan import Scheme
+
+T = TypeVar("T")
+Interval = list[float]
+"""The lower and the upper end of a 95% interval."""
+
+
+class _Fields(BaseModel):
+    def __getitem__(self, name: str) -> Any:
+        """A field by its name, since studies and reports choose metrics by name."""
+        return getattr(self, name)
+
+
+class Estimate(_Fields):
+    """A metric and its interval. Both are None if the metric is undefined on the data."""
+
+    value: float | None
+    interval: Interval | None
+
+
+class ClassMetrics(_Fields, Generic[T]):
+    """The metrics of one class against the rest."""
+
+    precision: T
+    recall: T
+    f1: T
+    specificity: T
+    auc: T
+
+
+class MetricSet(_Fields, Generic[T]):
+    """A value, or an interval, for each metric. Sensitivity, specificity and AUC are for cancer against the rest."""
+
+    accuracy: T
+    balanced_accuracy: T
+    sensitivity: T
+    specificity: T
+    auc: T
+    kappa: T
+    index_mae: T
+    index_mse: T
+    index_rmse: T
+    calibration_error: T
+    brier: T
+    log_loss: T
+    ok: T
+    uncertain: T
+    refused: T
+    accuracy_when_ok: T
+    cancers_missed_as_ok: T
+    per_class: dict[str, ClassMetrics[T]]
+
+
+class Metrics(MetricSet[float | None]):
+    """The metrics of a set of predictions. The confusion matrix has a row for each true class."""
+
+    images: int
+    groups: int
+    classes: list[str]
+    cancer: list[str]
+    confusion: list[list[int]]
+    intervals: MetricSet[Interval | None]
+
+
+class Subgroup(_Fields):
+    """The headline metrics, in `figures`, of the images that share a site or another attribute."""
+
+    images: int
+    cancers: int
+    figures: dict[str, Estimate]
+
+
+class ReaderComparison(_Fields):
+    """A model's metrics beside a human reader's, on the `images` that have a valid reading."""
+
+    title: str
+    cancer_from: str | None
+    images: int
+    unread: int
+    figures: dict[str, Estimate] = {}
+
+
+class ExplanationMetrics(_Fields):
+    """One explanation method's localisation on `lesions` images, and its faithfulness on a sample of `images`."""
+
+    lesions: int
+    peak_in_lesion: float | None
+    centre_in_lesion: float | None
+    images: int
+    deletion: float | None
+    insertion: float | None
+    shares: list[float]
+    deletion_curve: list[float] | None
+    insertion_curve: list[float] | None
+    correlation_when_randomised: float | None
+
+
+class Credit(_Fields):
+    """The title, licence and citation of a published dataset. They are empty for other data."""
+
+    title: str = ""
+    licence: str = ""
+    citation: str = ""
+
+
+class SplitCounts(_Fields):
+    """The number of groups in a split, and of images in each of its classes."""
+
+    groups: int
+    images: dict[str, int]
+
+
+class DataSummary(Credit):
+    """The evaluated data. `learnt` counts the model's training images, and `sides` has the counts of each split."""
+
+    digest: str
+    public: bool
+    learnt: int
+    excluded: int
+    groups: int | None = None
+    findings: list[str] = []
+    without_patient: int
+    sides: dict[str, SplitCounts]
+
+
+class EvaluationResult(Metrics):
+    """Everything that an evaluation measured. `models` gives the digest of the bundle that scored each outer fold."""
+
+    scheme: Scheme | Literal["external", "recalibration"]
+    models: dict[str, str]
+    data: DataSummary
+    subgroups: dict[str, dict[str, Subgroup]] = {}
+    reader: ReaderComparison | None = None
+    explanations: dict[str, ExplanationMetrics] = {}
+    importances: dict[str, dict[str, float]] = {}
+    shortcuts: list[str] = []
+    held_out: bool = True
+    doubts: list[str] = []
+    """Why the images may not be new to the model."""
+    floors: dict[str, float] | None = None
+    """The gate's minimum metrics. An external validation has none."""
+    shortfalls: list[str] = []
+    model_classes: dict[str, str] = {}
+    before: Metrics | None = None
+    """For a recalibration, the metrics of the model that it started from."""
+
+    def save(self, folder: Path) -> None:
+        """Write `metrics.json` into a folder."""
+        (folder / METRICS).write_text(self.model_dump_json(indent=2), encoding="utf-8")
+
+
+def read_evaluation(folder: Path) -> EvaluationResult:
+    """Read the `metrics.json` in a folder."""
+    return EvaluationResult.model_validate_json((folder / METRICS).read_bytes())

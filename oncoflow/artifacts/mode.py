@@ -1,0 +1,28 @@
+"""How far a run of the pipeline goes, and how it splits the data."""
+
+from enum import StrEnum
+
+
+class Mode(StrEnum):
+    """The mode of a run."""
+
+    RUN = "run"
+    """Train on the persistent split, then register the model and put it through the gate."""
+    INSPECT = "inspect"
+    """Stop after the data audit."""
+    CROSSVAL = "crossval"
+    """Cross-validate on all groups."""
+    COMPARE = "compare"
+    """Cross-validate without the groups of the test split."""
+    LEAKY = "leaky"
+    """Cross-validate on a random split of single images, to measure how much leakage inflates the metrics."""
+
+    @property
+    def trains(self) -> bool:
+        """Whether the run trains and evaluates models."""
+        return self is not Mode.INSPECT
+
+    @property
+    def releases(self) -> bool:
+        """Whether the run registers its model and may promote it."""
+        return self is Mode.RUN

@@ -1,0 +1,11 @@
+"""The names of the files that steps write and users read."""
+
+BUNDLE_MANIFEST = "bundle.json"
+IMAGES = "images.csv"
+LEFT_OUT = "left-out.csv"
+METRICS = "metrics.json"
+PREDICTIONS = "predictions.csv"
+PROBES = "probes.json"
+REPORT = "report.html"
+SHARED_REPORT = "shared.html"
+TRAINING_IMAGES = "training-images.csv"

@@ -1,0 +1,65 @@
+"""The CSV files that a run writes for its user."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from oncoflow.artifacts.names import IMAGES, LEFT_OUT, PREDICTIONS, TRAINING_IMAGES
+from oncoflow.artifacts.table import Row, Table
+
+_FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]+$)")
+
+
+def write_images(folder: Path, table: Table) -> None:
+    """One table with a line for each image file, and one with a line for each file or sheet row that is not used."""
+    lines = ([*_identity(row), row.note] for row in table.rows)
+    _write(folder / IMAGES, ["path", "label", "group", "split", "note"], lines)
+    lines = ([found.path, found.sheet, str(found.row or ""), found.reason] for found in table.left_out)
+    _write(folder / LEFT_OUT, ["path", "sheet", "row", "reason"], lines)
+
+
+def reasons_left_out(folder: Path) -> Counter[str]:
+    """How many files and sheet rows a result left out, for each reason."""
+    with (folder / LEFT_OUT).open(newline="", encoding="utf-8") as file:
+        return Counter(line["reason"] for line in csv.DictReader(file))
+
+
+def write_training_images(folder: Path, rows: Sequence[Row]) -> None:
+    """One line for each image that a model learnt from, with its file's digest and its names in the store."""
+    lines = ([*_identity(row), row.file, " ".join(row.masks), row.stored] for row in rows)
+    _write(folder / TRAINING_IMAGES, ["path", "label", "group", "split", "sha256", "masks", "stored"], lines)
+
+
+def write_predictions(
+    folder: Path, classes: Sequence[str], answers: Iterable[tuple[Row, str, Sequence[float]]]
+) -> None:
+    """One line for each held-out row, from its status and probabilities."""
+    header = ["path", "label", "group", "split", "status", "predicted", *(f"p_{name}" for name in classes)]
+    lines = (
+        [*_identity(row), status, classes[list(chances).index(max(chances))], *(f"{p:.9f}" for p in chances)]
+        for row, status, chances in answers
+    )
+    _write(folder / PREDICTIONS, header, lines)
+
+
+def as_text(cell: str) -> str:
+    """A cell that a spreadsheet will not run as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def as_path_text(path: str) -> str:
+    """A path that a spreadsheet will not run as a formula. The leading `./` leaves it a valid path."""
+    return f"./{path}" if _FORMULA.match(path) else path
+
+
+def _identity(row: Row) -> list[str]:
+    return [as_path_text(row.path), row.label, row.group, row.split]
+
+
+def _write(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(map(as_text, line) for line in lines)

@@ -1,0 +1,74 @@
+"""What each step of a run took and made.
+
+A record is addressed by its digest and cites those of its inputs, so the last one vouches for the whole run. Its
+address travels in the metadata of the step's artifacts, so a step that KFP reuses keeps its place in the graph.
+"""
+
+import hashlib
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from oncoflow.store import Store
+from oncoflow.store.chain import StoreDamaged
+
+
+class StepInput(BaseModel):
+    """An input of a step: the output of another."""
+
+    name: str
+    step: str
+    output: str
+
+
+class StepOutput(BaseModel):
+    """An output of a step: its type in the Kubeflow UI, and its facts."""
+
+    type: str
+    facts: dict[str, Any]
+
+
+class StepRecord(BaseModel):
+    """One execution of one step. `run` is the run that executed it, which later runs may have reused."""
+
+    format: int = 1
+    title: str
+    run: str
+    started: datetime
+    seconds: float
+    seed: int
+    code_version: str
+    image: str
+    inputs: list[StepInput]
+    outputs: dict[str, StepOutput]
+
+    def put(self, store: Store) -> str:
+        """Store this record, and return its address."""
+        data = self.model_dump_json().encode()
+        address = hashlib.sha256(data).hexdigest()
+        store.create(f"lineage/{address}", data)
+        return address
+
+
+def read_step(store: Store, address: str) -> StepRecord:
+    """The record at an address."""
+    data = store.read(key := f"lineage/{address}")
+    if data is None or hashlib.sha256(data).hexdigest() != address:
+        raise StoreDamaged(key, "is missing" if data is None else "has changed")
+    return StepRecord.model_validate_json(data)
+
+
+def ancestry(store: Store, last: str) -> dict[str, StepRecord]:
+    """A step and all that it came from, by address. Each comes after its inputs."""
+    found: dict[str, StepRecord] = {}
+
+    def visit(address: str) -> None:
+        if address not in found:
+            step = read_step(store, address)
+            for source in step.inputs:
+                visit(source.step)
+            found[address] = step
+
+    visit(last)
+    return found

@@ -1,0 +1,174 @@
+"""The prediction log. An answer is in the store, and so outlives its process, before anyone sees it.
+
+Each process writes its own stream, a hash-chained log, so replicas never wait for one another. Answers
+that arrive during a write share the next one. An id names its place, so finding it needs no index.
+"""
+
+import heapq
+import re
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from oncoflow.bundle.prediction import Prediction, Status
+from oncoflow.errors import OncoflowError, user_errors
+from oncoflow.store import Store
+from oncoflow.store.chain import LogEntry, entry_key
+from oncoflow.store.pseudonyms import Pseudonyms
+
+ID = re.compile(r"([a-z][a-z0-9-]*)-([0-9a-f]{16})-(\d{1,6})-\d{1,6}-[0-9a-f]{4}")
+CALLER_HEADER = "x-oncoflow-caller"
+STAGING = "oncoflow-staging"
+"""The caller's name when a staging step checks a new version."""
+
+_STREAM_ENTRIES, _STREAM_SECONDS = 10_000, 86_400
+_SECONDS_BEFORE_WITNESS = 1
+
+Verb = Literal["predict", "explain", "slide"]
+
+
+class Caller(BaseModel):
+    """Who asked: the name that they or their gateway gave, and their network address."""
+
+    name: str = ""
+    address: str = ""
+
+
+class LoggedPrediction(BaseModel):
+    """One line of the log. `image` is a keyed hash of the file; `signals` are what monitoring compares."""
+
+    format: int = 1
+    id: str = ""
+    time: datetime
+    caller: Caller
+    verb: Verb
+    model: str
+    image: str
+    status: Status
+    label: str | None
+    probabilities: dict[str, float] | None
+    reason: str
+    signals: dict[str, float]
+
+
+class NotRecorded(OncoflowError):
+    """An answer could not be recorded, so it must not be given."""
+
+
+class PredictionLog:
+    """Writes one model's answers, from any number of threads."""
+
+    def __init__(self, store: Store, name: str, digest: str) -> None:
+        self._store, self._name, self._digest, self._key = store, name, digest, image_key(store)
+        self._waiting: list[tuple[list[LoggedPrediction], Future[None]]] = []
+        self._waiting_lock, self._writing = threading.Lock(), threading.Lock()
+        self._stream, self._count = "", 0
+        self._last: LogEntry | None = None
+        self._timer: threading.Timer | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._anchor()
+
+    def hash_of(self, file: bytes | None) -> str:
+        """What the log keeps of an image file."""
+        return self._key.of_file(file) if file else ""
+
+    def record(self, answers: Sequence[tuple[Prediction, str]], caller: Caller, verb: Verb) -> None:
+        """Store answers, each with its file's hash, durably. Gives each its id, or raises `NotRecorded`."""
+        common = {"time": datetime.now(UTC), "caller": caller, "verb": verb, "model": self._digest}
+        lines = [LoggedPrediction.model_validate(vars(answer) | common | {"image": image}) for answer, image in answers]
+        written: Future[None] = Future()
+        with self._waiting_lock:
+            self._waiting.append((lines, written))
+        with self._writing:
+            with self._waiting_lock:
+                batch, self._waiting = self._waiting, []
+            if batch:
+                self._write(batch)
+        written.result()
+        for (answer, _), line in zip(answers, lines, strict=True):
+            answer.id = line.id
+
+    def _write(self, batch: list[tuple[list[LoggedPrediction], Future[None]]]) -> None:
+        try:
+            with user_errors():
+                self._append([line for lines, _ in batch for line in lines])
+        except BaseException as error:
+            self._count = _STREAM_ENTRIES  # The entry may or may not be there, so this stream ends.
+            for _, written in batch:
+                said = f"The answer could not be recorded, so none is given. {error}"
+                written.set_exception(NotRecorded(said) if isinstance(error, OncoflowError) else error)
+        else:
+            for _, written in batch:
+                written.set_result(None)
+
+    def _append(self, lines: list[LoggedPrediction]) -> None:
+        if not self._stream or self._count >= _STREAM_ENTRIES or time.time() > _start(self._stream) + _STREAM_SECONDS:
+            if self._last:
+                self._store.anchor(self._last)
+            self._stream, self._count, self._last = f"{int(time.time()):08x}{secrets.token_hex(4)}", 0, None
+        for at, line in enumerate(lines):
+            line.id = f"{self._name}-{self._stream}-{self._count + 1}-{at}-{secrets.token_hex(2)}"
+        key = entry_key(f"predictions/{self._name}/{self._stream}", self._count + 1)
+        body = "\n".join(line.model_dump_json() for line in lines).encode()
+        entry = LogEntry(key, body, self._last.digest if self._last else "")
+        if not self._store.add(entry):
+            raise OncoflowError("Something else wrote to this process's stream.")
+        self._count, self._last = self._count + 1, entry
+        if self._timer is None:  # Off the path of the request, which has no need to wait for it.
+            self._timer = threading.Timer(_SECONDS_BEFORE_WITNESS, self._anchor)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _anchor(self) -> None:
+        self._timer = None
+        if last := self._last:
+            self._store.anchor(last)
+
+
+def image_key(store: Store) -> Pseudonyms:
+    """The key of the log's image hashes. It is not that of the patients' pseudonyms, which servers never need."""
+    return Pseudonyms(store, "log")
+
+
+def find_prediction(store: Store, identifier: str) -> tuple[LoggedPrediction, LogEntry] | None:
+    """The line with an id, and the entry that holds it."""
+    match = ID.fullmatch(identifier.strip().lower())
+    entry = match and store.entry(f"predictions/{match[1]}/{match[2]}", int(match[3]))
+    if not (match and entry):
+        return None
+    return next(((line, entry) for line in _lines(entry) if line.id == match[0]), None)
+
+
+def newest_first(store: Store, name: str, since: datetime) -> Iterator[LoggedPrediction]:
+    """A study's answers from all replicas, back to a time. It reads no further than it is asked to."""
+
+    def backwards(log: str) -> Iterator[LoggedPrediction]:
+        for number in range(len(store.names(log)), 0, -1):
+            entry = store.entry(log, number)
+            for line in reversed(_lines(entry) if entry else []):
+                if line.time < since:
+                    return
+                yield line
+
+    streams = [s for s in store.names(f"predictions/{name}") if _start(s) + _STREAM_SECONDS >= since.timestamp()]
+    return heapq.merge(
+        *(backwards(f"predictions/{name}/{s}") for s in streams), key=lambda line: line.time, reverse=True
+    )
+
+
+def _start(stream: str) -> int:
+    return int(stream[:8], 16)
+
+
+def _lines(entry: LogEntry) -> list[LoggedPrediction]:
+    return [LoggedPrediction.model_validate_json(line) for line in entry.body.split(b"\n")]

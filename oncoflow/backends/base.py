@@ -1,0 +1,80 @@
+"""The interfaces behind which a laptop and a cluster differ. Steps use these, and never ask where they run."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.mode import Mode
+from oncoflow.artifacts.search import Search
+from oncoflow.registry import Decision, Registry
+from oncoflow.store import Store
+from oncoflow.study.schema import Study
+
+if TYPE_CHECKING:
+    from oncoflow.backends.endpoint import Endpoint
+
+
+class Tuner(ABC):
+    """Runs a hyperparameter search."""
+
+    @abstractmethod
+    def search(self, job: Job) -> Search:
+        """Search the space of a job's recipe. Fails if no trial finishes."""
+
+
+class Deployer(ABC):
+    """Serves the versions of one study."""
+
+    requires_approval = False
+    """Whether a version that passes the gate waits for a person before it goes live."""
+
+    def __init__(self, study: Study, store: Store) -> None:
+        self.study, self.store, self.registry = study, store, Registry(store, study.name)
+
+    @abstractmethod
+    def deployment(self, digest: str, champion: Decision | None) -> dict[str, Any] | None:
+        """The settings with which a bundle would be served, which its decision records."""
+
+    @abstractmethod
+    def is_up_to_date(self, champion: Decision) -> bool:
+        """Whether the champion is already served with the study's current settings."""
+
+    @abstractmethod
+    def obstacle(self, decisions: list[Decision]) -> str:
+        """Why this deployer must not change the champion of a study with these decisions, or an empty string."""
+
+    @abstractmethod
+    def staged(self, decision: Decision) -> AbstractContextManager["Endpoint"]:
+        """Serve a decision's version where no caller can reach it, for as long as the block lasts."""
+
+    @abstractmethod
+    def deploy(self, decision: Decision) -> Decision:
+        """Record a decision and serve the champion. Returns the decision as it was recorded."""
+
+    @abstractmethod
+    def publish(self) -> dict[str, str]:
+        """Copy the study's versions to any external model registry, and return facts for the step's artifact."""
+
+
+class Backend(ABC):
+    """Where a run takes place."""
+
+    def __init__(self, study: Study, store: Store) -> None:
+        self.study, self.store = study, store
+
+    @abstractmethod
+    def prepare(self, mode: Mode) -> None:
+        """Called by a run's first step. Fails if the study cannot run here."""
+
+    @abstractmethod
+    def check_job_count(self, count: int) -> None:
+        """Fail if a run cannot hold this many training jobs."""
+
+    @abstractmethod
+    def tuner(self) -> Tuner:
+        """The tuner."""
+
+    @abstractmethod
+    def deployer(self) -> Deployer:
+        """The deployer."""

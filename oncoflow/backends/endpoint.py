@@ -1,0 +1,66 @@
+"""A client for a running oncoflow server, and the check that a staged model passes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import httpx
+
+from oncoflow.artifacts.probe import Probe
+from oncoflow.audit.predictions import CALLER_HEADER, STAGING
+from oncoflow.errors import OncoflowError
+from oncoflow.store import Store
+
+# Kubeflow's gateway needs a JWT of its own in Authorization, so a server also takes its token here.
+TOKEN_HEADER = "X-Oncoflow-Token"
+
+
+class Endpoint:
+    """One model at one address."""
+
+    def __init__(self, address: str, name: str, token: str | None) -> None:
+        self.address, self._name = address, name
+        headers = {TOKEN_HEADER: token.strip()} if token else {}
+        headers[CALLER_HEADER] = STAGING
+        # A new connection each time, so that requests spread over replicas.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self._client = httpx.Client(base_url=address, headers=headers, timeout=180, trust_env=False, limits=limits)
+
+    def serves(self, digest: str) -> bool:
+        """Whether a replica answers with this bundle, and has its explainer up."""
+        try:
+            reply = self._client.get("/health/explainer", timeout=5)
+            return reply.status_code == 200 and reply.json()["digest"] == digest
+        except (httpx.TransportError, ValueError, KeyError):
+            return False
+
+    def verify(self, probes: Sequence[Probe], store: Store) -> float:
+        """Check that predictions match the evaluated ones and that `:explain` answers. Returns the largest gap."""
+        largest, explained = 0.0, False
+        for probe in probes:
+            image = store.read(f"images/{probe.file}") or b""
+            served = self._call("predict", image)["predictions"][0]["probabilities"] or {}
+            expected = probe.probabilities or {}
+            gap = max((abs(served.get(name, 2) - expected.get(name, 2)) for name in served | expected), default=0)
+            if not gap <= probe.tolerance:
+                raise OncoflowError(
+                    "The staged model's predictions differ from the evaluated ones, so nothing was promoted. "
+                    "Build all three images from the same source with `make images`."
+                )
+            largest = max(largest, gap)
+            if served and not explained:
+                explained = bool(self._call("explain", image)["explanations"][0]["overlay_png"])
+        if not explained:
+            raise OncoflowError("The staged model explained none of its test images. Read its evaluation report.")
+        return largest
+
+    def _call(self, verb: str, image: bytes) -> dict[str, Any]:
+        try:
+            reply = self._client.post(f"/v1/models/{self._name}:{verb}", content=image, params={"map": "false"})
+        except httpx.TransportError:
+            raise OncoflowError(f"The staged model at {self.address} stopped answering. Read its log.") from None
+        if reply.status_code != 200:
+            raise OncoflowError(
+                f"The staged model answered :{verb} with HTTP {reply.status_code}, so nothing was promoted. "
+                f"It said: {reply.text[:300]}"
+            )
+        return reply.json()

@@ -1,0 +1,52 @@
+"""The back end for Kubeflow."""
+
+from oncoflow.artifacts.mode import Mode
+from oncoflow.backends.base import Backend, Deployer, Tuner
+from oncoflow.errors import OncoflowError
+from oncoflow.store import Store
+from oncoflow.study.schema import Study
+
+# Argo keeps a whole run in one object of at most 1 MB, to which each job's three steps add about 30 kB.
+MAX_JOBS = 25
+
+
+class KubeflowBackend(Backend):
+    """Runs in a pod of `namespace`. The Kubernetes client is imported on first use, since most steps do not need it."""
+
+    def __init__(self, study: Study, store: Store, namespace: str) -> None:
+        super().__init__(study, store)
+        assert study.cluster
+        self._cluster, self._namespace = study.cluster, namespace
+
+    def prepare(self, mode: Mode) -> None:
+        from oncoflow.backends.kubeflow.kube import Kube
+        from oncoflow.backends.kubeflow.rollout import InferenceServices
+        from oncoflow.backends.kubeflow.settings import check_reachable
+        from oncoflow.training.weights import keep_weights
+
+        check_reachable(self.study, self.store.address)
+        if mode.releases:
+            InferenceServices(Kube.from_pod(), self.study.name, self.store.address).check(self._cluster)
+        for recipe in self.study.recipes.values():  # Later pods then read the weights from the store.
+            keep_weights(recipe, self.store)
+
+    def check_job_count(self, count: int) -> None:
+        if count > MAX_JOBS:
+            raise OncoflowError(
+                f"This run would train {count} times, once for each candidate in each fold, and a run on Kubeflow "
+                f"can hold {MAX_JOBS}. Use fewer folds or candidates."
+            )
+
+    def tuner(self) -> Tuner:
+        from oncoflow.backends.kubeflow.cleanup import start_cleanup
+        from oncoflow.backends.kubeflow.kube import Kube
+        from oncoflow.backends.kubeflow.tuner import KatibTuner
+
+        start_cleanup(kube := Kube.from_pod(), self.study.name, self.store.address, self._cluster)
+        return KatibTuner(self.study, self.store, kube, self._namespace)
+
+    def deployer(self) -> Deployer:
+        from oncoflow.backends.kubeflow.deployer import KServeDeployer
+        from oncoflow.backends.kubeflow.kube import Kube
+
+        return KServeDeployer(self.study, self.store, Kube.from_pod())

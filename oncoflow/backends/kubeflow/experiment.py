@@ -1,0 +1,95 @@
+"""A candidate's search as a Katib Experiment."""
+
+from oncoflow.artifacts.job import Job
+from oncoflow.audit.runs import RUN_VARIABLE
+from oncoflow.backends.kubeflow import pods
+from oncoflow.backends.kubeflow.coordinates import DIVERGED, METRIC, parameters
+from oncoflow.backends.kubeflow.kube import KubeObject
+from oncoflow.digests import digest
+from oncoflow.study.cluster import Cluster
+from oncoflow.study.schema import Study
+
+NAMESPACE_LABEL = "katib.kubeflow.org/metrics-collector-injection"
+
+_CONTAINER = "trial"
+_EPOCHS_BEFORE_STOPPING = 3
+_KEEP_JOB_SECONDS = 7 * 86_400
+
+
+def experiment(job: Job, study: Study, namespace: str, store: str, run: str, attempt: int = 0) -> KubeObject:
+    """The Experiment of one job in one run. The same `attempt` gives the same name."""
+    tuning, cluster, title = study.tuning, study.cluster or Cluster(), f"{study.name}-{job.name}"
+    bayesian = {"base_estimator": "GP", "acq_func": "EI", "n_initial_points": tuning.start(len(job.recipe.search))}
+    algorithm, settings = ("bayesianoptimization", bayesian) if tuning.method == "bayesian" else ("random", {})
+    spec = {
+        "objective": {
+            "type": "minimize",
+            "objectiveMetricName": METRIC,
+            "additionalMetricNames": [DIVERGED],
+            # The default is the best epoch, which the final fit, with its last weights, does not keep.
+            "metricStrategies": [{"name": name, "value": "latest"} for name in (METRIC, DIVERGED)],
+        },
+        "algorithm": _algorithm(algorithm, random_state=job.seed, **settings),
+        "earlyStopping": _algorithm(
+            "medianstop", min_trials_required=tuning.random_trials, start_step=_EPOCHS_BEFORE_STOPPING
+        ),
+        "parameters": parameters(job.recipe),
+        "maxTrialCount": tuning.trials,
+        "parallelTrialCount": min(cluster.parallel_trials, tuning.trials),
+        "maxFailedTrialCount": min(tuning.trials, max(3, tuning.trials // 2)),
+        "metricsCollectorSpec": {"collector": {"kind": "StdOut"}},
+        "trialTemplate": {
+            # Otherwise Katib deletes a stopped trial's Job before it has read the loss, and waits for it for ever.
+            "retain": True,
+            "primaryContainerName": _CONTAINER,
+            "trialParameters": [{"name": name, "reference": name} for name in job.recipe.search],
+            "trialSpec": _trial_job(job, cluster, store, run),
+        },
+    }
+    return {
+        "apiVersion": "kubeflow.org/v1beta1",
+        "kind": "Experiment",
+        "metadata": {
+            "name": f"{title[:27].rstrip('-')}-{digest(job, tuning, run, attempt)[:12]}",
+            "namespace": namespace,
+            "labels": pods.LABELS | {pods.RUN_LABEL: run},
+        },
+        "spec": spec,
+    }
+
+
+def _algorithm(name: str, **settings: object) -> KubeObject:
+    return {"algorithmName": name, "algorithmSettings": [{"name": k, "value": str(v)} for k, v in settings.items()]}
+
+
+def _trial_job(job: Job, cluster: Cluster, store: str, run: str) -> KubeObject:
+    step = cluster.steps.of_trials
+    point = [f"{name}=${{trialParameters.{name}}}" for name in job.recipe.search]
+    command = ["python", "-m", "oncoflow.backends.kubeflow.trial", job.key, "--katib", *point]
+    environment = {"ONCOFLOW_STORE": store, RUN_VARIABLE: run}
+    container = pods.container(_CONTAINER, cluster.images.components, command, step, environment)
+    if step.gpus:
+        container["resources"]["limits"][cluster.gpu_resource] = str(step.gpus)
+    container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
+    template = pods.job_template(cluster, step, "trial", container)
+    memory = {"medium": "Memory", "sizeLimit": _canonical(step.shared_memory)}
+    template["spec"]["volumes"].append({"name": "shm", "emptyDir": memory})
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "spec": {
+            "backoffLimit": step.retries,
+            "activeDeadlineSeconds": 60 * step.timeout_minutes,
+            "ttlSecondsAfterFinished": _KEEP_JOB_SECONDS,
+            "template": template,
+        },
+    }
+
+
+def _canonical(quantity: str) -> str:
+    """A size as Kubernetes would write it, such as 1Gi for 1024Mi. Katib refuses any other spelling."""
+    number = int(digits := quantity.rstrip("MGi"))
+    unit, base = "MGTPE".index(quantity[len(digits)]), 1024 if quantity.endswith("i") else 1000
+    while number % base == 0 and unit < 4:
+        number, unit = number // base, unit + 1
+    return f"{number}{'MGTPE'[unit]}{'i' * (base == 1024)}"

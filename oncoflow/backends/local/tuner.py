@@ -1,0 +1,115 @@
+"""The search on one machine: Optuna's Gaussian process with expected improvement."""
+
+import math
+import warnings
+from collections.abc import Callable
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.search import Search, Trial
+from oncoflow.backends.base import Tuner
+from oncoflow.data.dataset.datasets import ImageDataset
+from oncoflow.data.dataset.preprocessing import open_dataset
+from oncoflow.digests import digest
+from oncoflow.errors import OncoflowError
+from oncoflow.progress import track
+from oncoflow.store import Store
+from oncoflow.study.recipe import Recipe
+from oncoflow.study.schema import Tuning
+from oncoflow.study.space import Range, Value
+from oncoflow.training.errors import Diverged
+from oncoflow.tuning.trial import run_trial
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+
+
+def distributions(recipe: Recipe) -> dict[str, BaseDistribution]:
+    """A recipe's search space in Optuna's terms."""
+    space: dict[str, BaseDistribution] = {}
+    for setting, dimension in recipe.search.items():
+        if not isinstance(dimension, Range):
+            space[setting] = CategoricalDistribution(dimension)
+        elif recipe.is_whole(setting):
+            space[setting] = IntDistribution(int(dimension.min), int(dimension.max), log=dimension.scale == "log")
+        else:
+            space[setting] = FloatDistribution(dimension.min, dimension.max, log=dimension.scale == "log")
+    return space
+
+
+class OptunaTuner(Tuner):
+    """Gives each point a short run, then resumes the most promising ones from their checkpoints.
+
+    Each run is stored as it ends, so an interrupted search resumes too.
+    """
+
+    def __init__(self, settings: Tuning, store: Store) -> None:
+        self._settings, self._store = settings, store
+
+    def search(self, job: Job) -> Search:
+        settings, store = self._settings, self._store
+        space, images = distributions(job.recipe), open_dataset(store, job.dataset)
+
+        def run(name: str, propose: Callable[[], dict[str, Value]], epoch_fraction: float) -> Trial:
+            key = f"work/trials/{digest(job, settings)[:32]}/{name}.json"
+            if store.read(key) is None:
+                store.create(key, _run(job, images, store, propose(), epoch_fraction).model_dump_json().encode())
+            return Trial.model_validate_json(store.read(key) or b"")
+
+        search = Search()
+        trials = search.trials
+        for number in track(range(settings.trials), f"Tuning {job.name}"):
+            if search.has_stalled(settings):
+                break
+            trials.append(run(f"short-{number}", lambda: _next(trials, space, settings, job), settings.short_run))
+
+        usable = (number for number, trial in enumerate(trials) if trial.state != "failed")
+        ranked = sorted(usable, key=lambda number: trials[number].losses[-1])
+        continued = math.ceil(settings.continued * len(trials))
+        for rank, number in enumerate(track(ranked, f"Continuing the best of {job.name}")):
+            # The recipe's own settings always run in full, because a short run favours settings that fit fast.
+            if trials[number].state == "stopped" and (rank < continued or number == 0 or not search.best):
+                trials[number] = run(f"full-{number}", trials[number].values.copy, 1)
+        if not search.best:
+            raise OncoflowError(f"Every trial of {job.name} diverged. Lower the range of its learning_rate.")
+        return search
+
+
+def _next(trials: list[Trial], space: dict[str, BaseDistribution], settings: Tuning, job: Job) -> dict[str, Value]:
+    """The next point. It depends on the trials so far alone, not on restarts."""
+    seed = job.seed * 1000 % 2**31 + len(trials)
+    random_trials = settings.start(len(space)) if settings.method == "bayesian" else settings.trials
+    study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=seed, n_startup_trials=random_trials))
+    losses = [trial.losses[-1] for trial in trials if trial.state != "failed"]
+    for trial in trials:
+        # Left out, a failed point would be offered again. On a log scale, a wild loss does not flatten the rest.
+        loss = max(losses, default=1.0) if trial.state == "failed" else trial.losses[-1]
+        value = math.log(loss + 1e-3)
+        study.add_trial(optuna.trial.create_trial(params=trial.values, distributions=space, value=value))
+    if not trials:
+        study.enqueue_trial(_own_values(job.recipe))
+    return study.ask(space).params
+
+
+def _own_values(recipe: Recipe) -> dict[str, Value]:
+    """The recipe's own settings where the space holds them: the search starts from its author's best guess."""
+    values = {}
+    for setting, dimension in recipe.search.items():
+        own = getattr(recipe, setting)
+        if isinstance(dimension, Range):
+            if own is not None and dimension.min <= own <= dimension.max:
+                values[setting] = own
+        elif same := [c for c in dimension if getattr(recipe.with_values({setting: c}), setting) == own]:
+            values[setting] = same[0]
+    return values
+
+
+def _run(job: Job, images: ImageDataset, store: Store, values: dict[str, Value], epoch_fraction: float) -> Trial:
+    losses: list[float] = []
+    try:
+        state = "finished" if run_trial(job, images, store, values, losses.append, epoch_fraction) else "stopped"
+    except Diverged:
+        state = "failed"
+    return Trial(values=values, losses=losses, state=state)

@@ -1,0 +1,15 @@
+"""The one place that decides which back end a step uses."""
+
+from oncoflow.backends.base import Backend
+from oncoflow.backends.kubeflow.backend import KubeflowBackend
+from oncoflow.backends.kubeflow.environment import pod_namespace
+from oncoflow.backends.local.backend import LocalBackend
+from oncoflow.store import Store
+from oncoflow.study.schema import Study
+
+
+def select_backend(study: Study, store: Store) -> Backend:
+    """Kubeflow in a pod of a pipeline that was compiled for a cluster, and otherwise this machine."""
+    if study.cluster and (namespace := pod_namespace()):
+        return KubeflowBackend(study, store, namespace)
+    return LocalBackend(study, store)

@@ -1,0 +1,67 @@
+"""How unlike its training images a picture is: a Mahalanobis distance, where 1 is typical."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+FILE = "novelty.safetensors"
+
+_SHRINKAGE = 0.5
+_MAX_DIRECTIONS = 512
+_MAX_ROWS = 4000
+
+
+def embed(features: np.ndarray) -> np.ndarray:
+    """The mean of feature maps (… × channels × height × width), less their rim, where scanners draw frames."""
+    down, across = features.shape[-2] // 8, features.shape[-1] // 8
+    centre = features[..., down : features.shape[-2] - down, across : features.shape[-1] - across]
+    return centre.mean(axis=(-2, -1), dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class OodDetector:
+    """A Gaussian over embeddings, with its correlations shrunk halfway. It holds no training image's embedding."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    directions: np.ndarray
+    typical: np.ndarray
+
+    @classmethod
+    def fit(cls, embeddings: np.ndarray, typical: float = 1.0) -> Self:
+        """Fit to embeddings. Distances are divided by `typical`."""
+        embeddings = embeddings[:: 1 + len(embeddings) // _MAX_ROWS]
+        mean, spread = embeddings.mean(axis=0), embeddings.std(axis=0)
+        scale = spread + 0.01 * spread.mean() + 1e-6
+        _, singular, axes = np.linalg.svd((embeddings - mean) / scale, full_matrices=False)
+        variance = (1 - _SHRINKAGE) * singular[:_MAX_DIRECTIONS] ** 2 / len(embeddings)
+        directions = axes[:_MAX_DIRECTIONS] * np.sqrt(variance / (variance + _SHRINKAGE))[:, None]
+        return cls(mean, scale, np.ascontiguousarray(directions), np.array([typical], np.float32))
+
+    def distance(self, embeddings: np.ndarray) -> np.ndarray:
+        """The distance of one embedding, or of each of several."""
+        standard = (embeddings - self.mean) / self.scale
+        # einsum, because a BLAS call would leave threads spinning beside the inference runtime's.
+        explained = np.einsum("...c,kc->...k", standard, self.directions)
+        return np.sqrt(np.maximum((standard**2).sum(-1) - (explained**2).sum(-1), 0)) / self.typical[0]
+
+    def save(self, folder: Path) -> None:
+        """Write these statistics into a member's folder."""
+        save_file(vars(self), folder / FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Read the statistics in a member's folder."""
+        return cls(**load_file(folder / FILE))
+
+
+def fit_ood_detector(embeddings: np.ndarray, folds: list[np.ndarray]) -> tuple[OodDetector, np.ndarray]:
+    """The statistics of all rows, and each row's distance under statistics fitted without its fold."""
+    distances = np.zeros(len(embeddings))
+    for fold in folds:
+        distances[fold] = OodDetector.fit(np.delete(embeddings, fold, axis=0)).distance(embeddings[fold])
+    typical = float(np.median(distances)) or 1.0
+    return OodDetector.fit(embeddings, typical), distances / typical

@@ -1,0 +1,119 @@
+"""The inputs and outputs of the `predict` and `explain` commands."""
+
+import csv
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from oncoflow import NOTICE
+from oncoflow.api.model import Model
+from oncoflow.artifacts.outputs import OutputFolder, without_results
+from oncoflow.artifacts.tables import as_path_text, as_text
+from oncoflow.bundle.prediction import Prediction
+from oncoflow.data.sources.tree import is_image, walk
+from oncoflow.errors import OncoflowError
+from oncoflow.images.errors import UnreadableImage
+
+_ID_WIDTH = 28
+
+
+def open_model(model: str, store: str, *, throughput: bool = False) -> Model:
+    """Load a model. If the gate rejected it, say so on standard error."""
+    loaded = Model(model, store, throughput=throughput)
+    if loaded.rejection:
+        print(loaded.rejection, file=sys.stderr)
+    return loaded
+
+
+def image_files(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with each folder replaced by the image files under it. Standard error counts the other files."""
+    files = []
+    for path in paths:
+        if not path.is_dir():
+            files.append(path)
+            continue
+        tree = without_results(walk(path))
+        images = [file for name, file in tree.items() if is_image(name, file)]
+        if not images:
+            raise OncoflowError("A folder holds no PNG, JPEG, TIFF, BMP or DICOM file.", private=f"It is {path}.")
+        if skipped := len(tree) - len(images):
+            print(f"Skipped {skipped:,} file(s) in {_name(path)} that are not images.", file=sys.stderr)
+        files += images
+    return files
+
+
+def write_csv(path: Path, predictions: Iterable[tuple[Path, Prediction]], classes: Sequence[str]) -> None:
+    """Write a row for each file. A refused image has no label and no probabilities."""
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        writer = csv.writer(file)
+        writer.writerow(["path", "id", "status", "label", *(f"p_{name}" for name in classes)])
+        for image, prediction in predictions:
+            probabilities = [
+                f"{prediction.probabilities[name]:.9f}" if prediction.probabilities else "" for name in classes
+            ]
+            writer.writerow(
+                [
+                    as_path_text(str(image)),
+                    prediction.id,
+                    prediction.status,
+                    as_text(prediction.label or ""),
+                    *probabilities,
+                ]
+            )
+
+
+def print_table(files: Sequence[Path], answers: Iterable[tuple[Path, Prediction]], model: Model) -> None:
+    """Print a row for each file as its answer arrives. Only an answer that is not `ok` shows its reason."""
+    classes = model.bundle.manifest.classes
+    header = ["file", "status", "label", *classes, "id", "reason"]
+    widths = [max(len(_name(path)) for path in files), len("uncertain"), max(map(len, classes)), *[5] * len(classes)]
+    widths += [len(model.bundle.manifest.name) + _ID_WIDTH, 0]
+    widths = [max(width, len(title)) for width, title in zip(widths, header, strict=True)]
+
+    def row(cells: list[str]) -> None:
+        print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())
+
+    row(header)
+    for path, answer in answers:
+        chances = [f"{answer.probabilities[name]:.3f}" if answer.probabilities else "-" for name in classes]
+        reason = "" if answer.status == "ok" else answer.reason
+        row([_name(path), answer.status, answer.label or "-", *chances, answer.id, reason])
+    print(f"\n{model.version}. {NOTICE}")
+
+
+def write_explanations(
+    model: Model, files: Sequence[Path], method: str, target: str | None, out: OutputFolder
+) -> list[str]:
+    """Explain each file into `out`, and return a message for each that could not be read."""
+    from oncoflow.api.display import displayed
+    from oncoflow.explain.overlay import png
+    from oncoflow.progress import track
+
+    lines: list[str] = []
+    unreadable: list[str] = []
+    with displayed(), out.writing() as staged:
+        for path in track(files, "Explaining"):
+            try:
+                explanation = model.explain(path, method, target)
+            except UnreadableImage as error:
+                (unreadable if error.is_fault else lines).append(f"{_name(path)}: {error}")
+                continue
+            prediction = explanation.prediction
+            if explanation.map is None or explanation.overlay is None or prediction.probabilities is None:
+                lines.append(f"{_name(path)}: refused, so there is nothing to explain. {prediction.reason}")
+                continue
+            (staged / f"{path.stem}.png").write_bytes(png(explanation.overlay))
+            np.save(staged / f"{path.stem}.npy", explanation.map)
+            lines.append(
+                f"{_name(path)}: {prediction.status}, {prediction.label} ({max(prediction.probabilities.values()):.3f}), "
+                f"id {prediction.id}; {explanation.target} is explained in {_name(out.folder / path.stem)}.png"
+            )
+    for line in lines:
+        print(line)
+    return unreadable
+
+
+def _name(path: Path) -> str:
+    return "".join(char if char.isprintable() else "?" for char in str(path))

@@ -1,0 +1,1 @@
+"""Checks of a dataset for leakage, label conflicts and shortcuts."""

@@ -1,0 +1,1 @@
+"""The dataset boundary: preprocessed shards below it, and typed batches above it."""

@@ -1,0 +1,128 @@
+"""Writes the preprocessed shards of a plan, and opens them as a dataset.
+
+Only images that some outer fold may learn from are written, so no fit can reach the test split.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import BaseModel
+
+from oncoflow.artifacts.plan import Plan
+from oncoflow.artifacts.record import Record
+from oncoflow.artifacts.table import Row
+from oncoflow.data.dataset.shards import INPUTS_FILE, MASKS_FILE, SHARD_IMAGES, TARGETS, Shard, ShardArrays
+from oncoflow.data.stored_images import lesion_mask, stored_pixels
+from oncoflow.digests import code_digest, digest
+from oncoflow.files import new_array
+from oncoflow.images.preprocess import ModelInput, prepare
+from oncoflow.parallel import thread_map
+from oncoflow.progress import track
+from oncoflow.store import Store
+from oncoflow.study.inputs import Preprocess
+from oncoflow.study.schema import Study
+
+if TYPE_CHECKING:
+    from oncoflow.data.dataset.datasets import ImageDataset
+
+MASK_SIDE = 64
+_INDEX_FILE, _INTENSITY_FILE = "dataset.json", "intensity.json"
+
+
+class ShardEntry(BaseModel):
+    """A shard's key in the store, and the `TARGETS` of its images."""
+
+    key: str
+    targets: list[tuple[int, int, int, bool]]
+
+
+class DatasetIndex(Record):
+    """The shards of a dataset. Labels and sites are indices into `classes` and `sites`."""
+
+    classes: list[str]
+    sites: list[str]
+    shards: list[ShardEntry]
+
+    @property
+    def images(self) -> int:
+        """The number of images."""
+        return sum(len(shard.targets) for shard in self.shards)
+
+
+def write_dataset(plan: Plan, study: Study, store: Store) -> str:
+    """Preprocess the development images of every outer fold, and return the dataset's key in the store.
+
+    A shard's key depends on neither labels nor ids, so a corrected label does not invalidate it or its features.
+    """
+    ids = sorted({row for fold in plan.outer_folds for row in fold.development})
+    rows = plan.table.rows
+    sites = {name: index for index, name in enumerate(sorted({_site(rows[row]) for row in ids}))}
+    code = code_digest("images/*.py", "data/stored_images.py", "data/dataset/preprocessing.py")
+    entries = []
+    for start in range(0, len(ids), SHARD_IMAGES):
+        shard = {row: rows[row] for row in ids[start : start + SHARD_IMAGES]}
+        key = f"work/shards/{digest([(row.stored, row.masks) for row in shard.values()], study.preprocess, code)[:32]}"
+        store.build(key, partial(_write_shard, list(shard.values()), study.preprocess, store))
+        targets = [
+            (image_id, study.classes.index(row.label), sites[_site(row)], bool(row.masks))
+            for image_id, row in shard.items()
+        ]
+        entries.append(ShardEntry(key=key, targets=targets))
+    index = DatasetIndex(classes=study.classes, sites=list(sites), shards=entries)
+    key = f"work/datasets/{digest(index)[:32]}"
+    store.build(key, lambda folder: index.save(folder / _INDEX_FILE))
+    return key
+
+
+def read_index(store: Store, key: str) -> DatasetIndex:
+    """The index of the dataset with this key."""
+    return DatasetIndex.load(store.folder(key) / _INDEX_FILE)
+
+
+def open_dataset(store: Store, key: str) -> "ImageDataset":
+    """The dataset with this key. Each shard is fetched when it is first read."""
+    from oncoflow.data.dataset.datasets import ImageDataset  # It imports torch, which writing does not need.
+
+    def load(shard_key: str) -> ShardArrays:
+        return ShardArrays.open(store.folder(shard_key))
+
+    index = read_index(store, key)
+    shards = [Shard(np.array(entry.targets, TARGETS), entry.key, partial(load, entry.key)) for entry in index.shards]
+    return ImageDataset(shards, len(index.classes))
+
+
+def read_intensity(store: Store, key: str) -> dict[int, dict[str, float]]:
+    """The brightness and contrast of each image before harmonisation, by id. Monitoring compares requests with them."""
+    return {
+        target[0]: statistics
+        for entry in read_index(store, key).shards
+        for target, statistics in zip(
+            entry.targets, json.loads(store.read_from(entry.key, _INTENSITY_FILE)), strict=True
+        )
+    }
+
+
+def _site(row: Row) -> str:
+    return row.site or row.source
+
+
+def _write_shard(rows: Sequence[Row], settings: Preprocess, store: Store, folder: Path) -> None:
+    def load(row: Row) -> tuple[ModelInput, np.ndarray | None]:
+        prepared, mask = prepare(stored_pixels(store, row.stored), settings), lesion_mask(store, row)
+        return prepared, None if mask is None else np.rint(255 * prepared.window.shown(mask, MASK_SIDE))
+
+    images = new_array(folder / INPUTS_FILE, np.uint8, (len(rows), settings.size, settings.size, 3))
+    masks = np.zeros((len(rows), MASK_SIDE, MASK_SIDE), np.uint8)
+    intensity = []
+    for offset, (prepared, mask) in enumerate(track(thread_map(load, rows), "Preprocessing", len(rows))):
+        images[offset] = prepared.image
+        if mask is not None:
+            masks[offset] = mask
+        intensity.append(prepared.intensity)
+    images.flush()
+    np.save(folder / MASKS_FILE, masks)
+    (folder / _INTENSITY_FILE).write_text(json.dumps(intensity))

@@ -1,0 +1,1 @@
+"""Finding near-duplicate images, and grouping them with their patients."""

@@ -1,0 +1,136 @@
+"""Near copies, from pixels alone.
+
+Two pictures are near copies if, once aligned, their fine detail correlates over a large shared
+area, and in its middle. Matching keypoints are not enough: calipers, rulers and lettering match in
+unrelated scans, and so does a scanner's whole frame.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from oncoflow.data.dedup.candidates import Fingerprints, candidate_pairs, reoriented
+from oncoflow.data.dedup.fingerprint import MIRRORED_BINS, thumbnail_of
+from oncoflow.parallel import thread_map
+from oncoflow.progress import track
+
+MIN_SIMILARITY = 0.3
+_PLAIN_LIKENESS = 0.6
+_SLIPS = ((0, 6), (2, 6), (4, 4), (6, 2), (6, 0), (6, -2), (4, -4), (2, -6))
+_MAX_SLIPPED = 0.4
+_MIN_INLIERS = 5
+_MIN_OVERLAP = 0.4
+_MAX_ZOOM = 3.0
+_WINDOW = (15, 15)
+_MIN_TEXTURE = 0.1
+_IDENTICAL, _UNRELATED = 0.9, 0.35
+_MIN_FRAME_SHARE, _MAX_UNRELATED_SHARE = 0.05, 0.2
+
+
+@dataclass(frozen=True)
+class DuplicatePair:
+    """Two rows that show the same scene, and the correlation of their detail."""
+
+    first: int
+    second: int
+    similarity: float
+
+
+def find_near_duplicates(fingerprints: Fingerprints, others: Fingerprints | None = None) -> list[DuplicatePair]:
+    """The near copies among sketches of distinct pictures or, given `others`, between those and these."""
+    pairs = sorted(candidate_pairs(fingerprints, others).items(), key=lambda item: item[0])
+    targets = fingerprints if others is None else others
+
+    def compare(pair: tuple[tuple[int, int], int | None]) -> DuplicatePair:
+        (first, second), turn = pair
+        return DuplicatePair(first, second, similarity(fingerprints[first], targets[second], turn))
+
+    compared = track(thread_map(compare, pairs), "Looking for near copies", len(pairs))
+    return [copy for copy in compared if copy.similarity >= MIN_SIMILARITY]
+
+
+def similarity(first: np.ndarray, second: np.ndarray, turn: int | None) -> float:
+    """The correlation of two sketches under the first alignment that shows a copy, or else the best."""
+    best = 0.0
+    for moving, transform in _alignments(first, second, turn):
+        best = max(best, _correlation(moving, thumbnail_of(second), transform))
+        if best >= MIN_SIMILARITY:
+            break
+    return best
+
+
+def _alignments(first: np.ndarray, second: np.ndarray, turn: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Versions of the first picture, each with an affine transform that may lay it over the second."""
+    grey = thumbnail_of(first)
+    if turn is not None:
+        moving = reoriented(grey, turn)
+        down, across = second["shape"] / np.array(moving.shape)
+        yield moving, np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
+    if min(first["count"], second["count"]) < _MIN_INLIERS:
+        return
+    points, descriptors = first["points"][: first["count"]], _unit(first)
+    targets = _unit(second)
+    for mirrored in (False, True):
+        if mirrored:
+            grey, descriptors = reoriented(grey, 4), descriptors[:, MIRRORED_BINS]
+            points = points * (-1, 1) + (grey.shape[1] - 1, 0)
+        distance, indices = cv2.batchDistance(descriptors, targets, cv2.CV_32F, normType=cv2.NORM_L2, K=2)
+        nearest = np.asarray(indices, np.int32)
+        distinct = distance[:, 0] < 0.85 * distance[:, 1]
+        if len(np.unique(nearest[distinct, 0])) < _MIN_INLIERS:
+            continue
+        matches = points[distinct].astype(np.float32), second["points"][nearest[distinct, 0]]
+        transform, inliers = cv2.estimateAffine2D(*matches, ransacReprojThreshold=2.5, maxIters=300)
+        if transform is not None and inliers.sum() >= _MIN_INLIERS and np.isfinite(transform).all():
+            longest, shortest = np.linalg.svd(transform[:, :2], compute_uv=False)
+            if longest < min(_MAX_ZOOM, 2 * shortest) and shortest > 1 / _MAX_ZOOM:
+                yield grey, transform
+
+
+def _unit(record: np.ndarray) -> np.ndarray:
+    return np.sqrt(record["descriptors"][: record["count"]], dtype=np.float32)
+
+
+def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -> float:
+    zoom = abs(np.linalg.det(transform[:, :2]))
+    if zoom > 1:  # Compare at the coarser of the two scales, where both have the detail.
+        moving, fixed, transform, zoom = fixed, moving, cv2.invertAffineTransform(transform), 1 / zoom
+    size = fixed.shape[::-1]
+    warped = cv2.warpAffine(moving, transform, size, borderMode=cv2.BORDER_REPLICATE)
+    shared = cv2.warpAffine(np.ones_like(moving), transform, size, flags=cv2.INTER_NEAREST) > 0
+    if shared.sum() < _MIN_OVERLAP * min(fixed.size, moving.size * zoom):
+        return 0.0
+    details = _detail(warped) * shared, _detail(fixed) * shared
+    a, b = (detail / (np.linalg.norm(detail) + 1e-6) for detail in details)
+    correlation = float((a * b).sum())
+    if correlation >= MIN_SIMILARITY and _share_only_a_frame(*details, shared):
+        return 0.0
+    if MIN_SIMILARITY <= correlation < _PLAIN_LIKENESS:
+        # Two frames of one scan correlate weakly, but so do the outlines of two people's bones.
+        # Outlines still correlate when one slips along them; shared texture does not.
+        slipped = max(float((np.roll(a, slip, axis=(0, 1)) * b).sum()) for slip in _SLIPS)
+        if slipped > correlation * _MAX_SLIPPED:
+            return 0.0
+    return correlation
+
+
+def _share_only_a_frame(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> bool:
+    """Whether part of two aligned pictures is identical while much of their middle is unrelated."""
+    energies = [cv2.blur(detail * detail, _WINDOW) for detail in (first, second)]
+    local = cv2.blur(first * second, _WINDOW) / np.sqrt(np.abs(energies[0] * energies[1]) + 1e-6)
+    textured = (np.minimum(*energies) > _MIN_TEXTURE) & shared
+    left, top, width, height = cv2.boundingRect(shared.astype(np.uint8))
+    middle = np.s_[top + height // 5 : top + height * 4 // 5, left + width // 5 : left + width * 4 // 5]
+    has_frame = (textured & (local > _IDENTICAL)).sum() > _MIN_FRAME_SHARE * textured.sum()
+    return bool(
+        has_frame and (textured & (local < _UNRELATED))[middle].sum() > _MAX_UNRELATED_SHARE * textured[middle].sum()
+    )
+
+
+def _detail(grey: np.ndarray) -> np.ndarray:
+    """Band-passed, and levelled so that faint texture counts as much as a frame or a letter."""
+    image = grey.astype(np.float32)
+    band = cv2.GaussianBlur(image, (0, 0), 1) - cv2.GaussianBlur(image, (0, 0), 3)
+    return band / (np.sqrt(np.abs(cv2.blur(band * band, (11, 11)))) + 0.5)

@@ -1,0 +1,1 @@
+"""Giving each image file its label, patient and masks."""

@@ -1,0 +1,132 @@
+"""Gives each image file of a source its label, patient id and masks, from sheets or from folders."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from oncoflow.artifacts.table import Row, SourceInfo, Table, UnusedInput
+from oncoflow.data.labels.masks import pair_masks
+from oncoflow.data.labels.matching import Matches, match_sheets
+from oncoflow.data.sheets.label_rows import UNKNOWN, LabelRow, class_of
+from oncoflow.data.sheets.reader import SHEET_SUFFIXES
+from oncoflow.data.sources.source import Source
+from oncoflow.data.sources.tree import is_image
+from oncoflow.errors import OncoflowError
+from oncoflow.store.pseudonyms import Pseudonyms
+from oncoflow.study.data import KnownDataset, Layout
+from oncoflow.study.schema import Study
+
+
+def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[Table, dict[str, str]]:
+    """A table with one row for each image file, masks aside, and each row's patient id as written, by path.
+
+    A row's `masks` holds paths. Every other file, and each sheet row that is of no use, is in `unused`.
+    """
+    names = [name for name, path in sorted(source.files.items()) if is_image(name, path)]
+    if not names:
+        raise OncoflowError("The data holds no PNG, JPEG, TIFF, BMP or DICOM file. Check the path in --data.")
+    known = _recognise(study.data.known, names)
+    own = study.data.layout
+    layout = (known.layout if known else own).model_copy(update={key: value for key, value in own if value})
+    matches = match_sheets(source, study, layout, names)
+    from_folders = matches is None
+    matches = matches or Matches()
+    listed_masks = matches.masks - matches.named
+    candidates = [name for name in names if name not in matches.named and name not in listed_masks]
+    owners = pair_masks(source.files, names, candidates)
+    masks_of = defaultdict(list)
+    for mask, images in owners.items():
+        for image in images:
+            masks_of[image].append(mask)
+    rows, patients = [], {}
+    for name in names:
+        if name not in owners and name not in listed_masks:
+            entry = _from_folder(name, study) if from_folders else matches.entries.get(name)
+            row = _row(name, entry, matches.problems.get(name, ""), study, layout)
+            row.source, row.masks = source.name, row.masks or masks_of.get(name, [])
+            if original := _captured(layout.copy_pattern, name):
+                row.original = pseudonyms.of("original", original)
+            patients[name] = (entry and entry.patient) or _captured(layout.patient_pattern, name)
+            rows.append(row)
+    _check_labels(rows, matches, study, from_folders)
+    _exclude_second_paths(rows, source)
+    used = matches.sheets.union(*({row.path, *row.masks} for row in rows))
+    masks = listed_masks | owners.keys()
+    others = [UnusedInput(path=name, reason=_why_unused(path, name in masks)) for name, path in sorted(source.files.items())
+              if name not in used]  # fmt: skip
+    namespace = study.data.namespace or (known.title if known else "")
+    info = SourceInfo(known=known, public=study.data.public or source.published, namespace=namespace)
+    table = Table(rows=rows, sources={source.name: info}, unused=matches.unused + others, findings=matches.findings)
+    return table, patients
+
+
+def _recognise(datasets: list[KnownDataset], names: list[str]) -> KnownDataset | None:
+    """The known dataset that most file names look like. It settles the layout and counts, never privacy."""
+    bases = [name.rpartition("/")[2] for name in names]
+    for known in datasets:
+        if sum(bool(re.match(known.names, base, re.IGNORECASE)) for base in bases) > len(bases) / 2:
+            return known
+    return None
+
+
+def _from_folder(name: str, study: Study) -> LabelRow | None:
+    folders = PurePosixPath(name).parts[-2::-1]
+    return next((LabelRow(0, name, folder) for folder in folders if class_of(folder, study) != UNKNOWN), None)
+
+
+def _captured(pattern: str | None, name: str) -> str:
+    match = re.search(pattern, name, re.IGNORECASE) if pattern else None
+    return (match[1] or "") if match else ""
+
+
+def _row(name: str, entry: LabelRow | None, problem: str, study: Study, layout: Layout) -> Row:
+    row = Row(path=name, origin=_captured(layout.source_pattern, name).casefold())
+    if entry is None or not entry.label:
+        row.exclude(problem or "It has no label.")
+        return row
+    row.site, row.masks, row.extra = entry.site, list(entry.masks), entry.extra
+    row.label = class_of(entry.label, study) or ""
+    if problem:
+        row.exclude(problem)
+    elif not row.label:
+        row.exclude("The study leaves its label out (data.labels).")
+    elif any(fnmatchcase(name.rpartition("/")[2].casefold(), pattern.casefold()) for pattern in layout.exclude):
+        row.exclude("The study leaves such files out (layout.exclude).")
+    return row
+
+
+def _exclude_second_paths(rows: list[Row], source: Source) -> None:
+    """A file that links make appear twice counts once, unless its labels differ."""
+    first: dict[tuple[str, str], Row] = {}
+    for row in sorted(rows, key=lambda row: not row.usable):
+        real = os.path.realpath(source.files[row.path])
+        if row.usable and first.setdefault((real, row.label), row) is not row:
+            row.exclude("It is a second path to a file that is in use.")
+
+
+def _why_unused(path: Path, is_mask: bool) -> str:
+    if is_mask:
+        return "It is a mask, and no image belongs to it."
+    if not path.exists():
+        return "It is a link that leads nowhere, or a link inside an archive."
+    if path.suffix.lower() in SHEET_SUFFIXES:
+        return "It is a sheet or a text from which no label was taken."
+    return "It is not a PNG, JPEG, TIFF, BMP or DICOM file."
+
+
+def _check_labels(rows: list[Row], matches: Matches, study: Study, from_folders: bool) -> None:
+    classes = ", ".join(study.classes)
+    if unknown := [matches.entries[row.path] for row in rows if row.label == UNKNOWN]:
+        values = Counter(entry.label for entry in unknown)
+        raise OncoflowError(
+            f"{len(unknown)} of the sheet's labels, the first in row {min(entry.row for entry in unknown)}, are "
+            f"none of the classes ({classes}). Correct them, or map each with --set data.labels.LABEL=CLASS.",
+            private=f"Found: {', '.join(repr(value[:40]) for value, _ in values.most_common(5))}.",
+        )
+    if from_folders and not any(row.label for row in rows):
+        raise OncoflowError(
+            f"No image lies in a folder named after a class ({classes}), and no sheet has `path` and `label` "
+            "columns. Rename the folders, map them with --set data.labels.FOLDER=CLASS, or add a sheet."
+        )

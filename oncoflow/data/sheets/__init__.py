@@ -1,0 +1,1 @@
+"""Reading CSV and Excel sheets, and finding their columns."""

@@ -1,0 +1,186 @@
+"""The rows of a label sheet to entries: which columns hold what, and what the cells say."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from oncoflow.data.sheets.laterality import side_in
+from oncoflow.data.sheets.patient_columns import filled_down, looks_like_ids, patient_column
+from oncoflow.data.sheets.reader import SheetRows, read_sheet
+from oncoflow.errors import OncoflowError
+from oncoflow.study.base import label_key, normalise_text
+from oncoflow.study.data import Sheet
+from oncoflow.study.schema import Study
+
+# Headings that need no setting, best first, in lowercase without spaces or punctuation.
+HEADINGS = {
+    "path": "path filepath imagepath filename imagefilename imagefile file imagename image imageid "
+    "seriesinstanceuid seriesuid",
+    "label": "label class classification diagnosis pathology category",
+    "patient": "patient patientid subject subjectid mrn patientnumber patientno patid pid caseid case patientname id1",
+    "site": "site siteid hospital centre center institution",
+    "mask": "mask maskpath maskfile maskfilename masks",
+    "laterality": "laterality imagelaterality leftright side breastside breast leftorrightbreast lr",
+}
+UNKNOWN = "?"
+
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+_YES = frozenset({"1", "true", "yes", "x"})
+_NO = frozenset({"", "0", "false", "no"})
+
+
+@dataclass(frozen=True)
+class LabelRow:
+    """What one row says. `path` is as written: a file, or a folder whose images share the row.
+
+    `guessed_heading` is that of the patient's column if only its cells showed what it is.
+    """
+
+    row: int
+    path: str
+    label: str
+    patient: str = ""
+    site: str = ""
+    masks: tuple[str, ...] = ()
+    extra: dict[str, str] = field(default_factory=dict)
+    laterality: str = ""
+    guessed_heading: str = ""
+
+
+def class_of(label: str, study: Study) -> str | None:
+    """The class that a label means: None if the study leaves it out, `UNKNOWN` if the study does not know it."""
+    key = label_key(label)
+    exact = {label_key(name): name for name in study.classes} | {
+        label_key(alias): target for alias, target in study.data.labels.items()
+    }
+    if key in exact:
+        return exact[key]
+    matches = {target for alias, target in study.data.labels.items() if fnmatchcase(key, label_key(alias))}
+    return matches.pop() if len(matches) == 1 else UNKNOWN
+
+
+def normalise_heading(heading: str) -> str:
+    """A heading in the form of `HEADINGS`."""
+    return normalise_text(heading).replace(" ", "")
+
+
+def find_column(header: Sequence[str], wanted: int | str | None, role: str = "") -> int | None:
+    """The index of the column with a given number or heading or, with neither, of the usual one for a role."""
+    if isinstance(wanted, int):
+        return wanted - 1
+    return first_column(header, [normalise_heading(wanted)] if wanted else HEADINGS.get(role, "").split())
+
+
+def first_column(header: Sequence[str], names: Sequence[str]) -> int | None:
+    """The index of the column with the first of these squeezed headings that the header has."""
+    headings = [normalise_heading(cell) for cell in header]
+    return next((headings.index(name) for name in names if name in headings), None)
+
+
+def read_label_rows(
+    path: Path, sheet: Sheet, classes: Sequence[str], *, by_patient: bool = False
+) -> list[LabelRow] | None:
+    """A sheet's entries, or None if it has no columns for paths and labels.
+
+    With `by_patient`, a sheet without paths may name patients, whose folders then stand for them.
+    """
+
+    def columns(header: list[str]) -> _Columns:
+        return _Columns(header, sheet, classes, by_patient)
+
+    if isinstance(sheet.path, int) and isinstance(sheet.label, int):
+        width = max(sheet.path, sheet.label)
+        table = read_sheet(path, lambda row: len(row) >= width, keep_first=True)
+    else:
+        table = read_sheet(path, lambda row: columns(row).usable)
+    if table is None:
+        return None
+    found = columns(table.header)
+    found.check(table.header)
+    return found.entries(table)
+
+
+def check_unrounded(cell: str, what: str, number: int) -> None:
+    """Stop at a long id that a spreadsheet has saved as a number, since different ids then become the same."""
+    if _ROUNDED.fullmatch(cell):
+        raise OncoflowError(
+            f"Excel has rounded the {what} in row {number} of the sheet to scientific notation, so different ones "
+            "may now be the same. Format the column as text, enter them again from their source, and save.",
+            private=f"The cell holds {cell}.",
+        )
+
+
+def _cell(row: list[str], index: int | None) -> str:
+    return row[index] if index is not None and index < len(row) else ""
+
+
+class _Columns:
+    def __init__(self, header: list[str], sheet: Sheet, classes: Sequence[str], by_patient: bool) -> None:
+        self._sheet = sheet
+        self._patient = find_column(header, sheet.patient, "patient")
+        if self._patient is None and sheet.patient is None:
+            self._patient = patient_column(header)
+        self._path = find_column(header, sheet.path, "path")
+        if self._path is None and by_patient:
+            self._path = self._patient
+        self._label = None if sheet.flags else find_column(header, sheet.label, "label")
+        self._site = find_column(header, sheet.site, "site")
+        self._laterality = find_column(header, sheet.laterality, "laterality")
+        self._masks = [find_column(header, wanted, "mask") for wanted in sheet.masks or [""]]
+        self._extra = {name: find_column(header, wanted) for name, wanted in sheet.extra.items()}
+        # Roboflow and BTXRD give each class a column of ones and zeros.
+        flags = {name: find_column(header, name) for name in sheet.flags or classes}
+        self._flags = flags if self._label is None and None not in flags.values() else {}
+        self.usable = self._path is not None and (self._label is not None or bool(self._flags))
+
+    def check(self, header: list[str]) -> None:
+        """Stop if a column that the study names is absent, or one that is used appears twice."""
+        sheet = self._sheet
+        for wanted in (sheet.patient, sheet.site, sheet.laterality, *sheet.masks, *sheet.extra.values()):
+            if wanted is not None and find_column(header, wanted) is None:
+                raise OncoflowError(f"The label sheet has no column {wanted!r}. Add it, or correct the study.")
+        headings = [normalise_heading(cell) for cell in header]
+        for index in (self._path, self._label, self._patient):
+            if index is not None and index < len(header) and headings.count(headings[index]) > 1:
+                raise OncoflowError(f"The label sheet has two columns named {header[index]!r}. Remove one.")
+
+    def entries(self, table: SheetRows) -> list[LabelRow]:
+        """The entry in each row."""
+        entries = [self._entry(number, row) for number, row in table.rows]
+        column, guessed = self._patient, ""
+        if column is None:
+            used = {self._path, self._label, self._site, *self._masks, *self._extra.values()}
+            for index, heading in enumerate(table.header):
+                cells = filled_down([_cell(row, index) for _, row in table.rows])
+                if index not in used and looks_like_ids(cells, [entry.label for entry in entries]):
+                    column, guessed = index, heading or str(index + 1)
+                    break
+        patients = filled_down([_cell(row, column) for _, row in table.rows])
+        for entry, patient in zip(entries, patients, strict=True):
+            check_unrounded(patient, "patient id", entry.row)
+            if "\ufffd" in "".join([entry.path, entry.label, patient, entry.site, *entry.masks, *entry.extra.values()]):
+                raise OncoflowError(
+                    f"Row {entry.row} of the label sheet is not UTF-8 or Windows-1252 text. Save it as CSV UTF-8."
+                )
+        return [replace(e, patient=p, guessed_heading=guessed) for e, p in zip(entries, patients, strict=True)]
+
+    def _entry(self, number: int, row: list[str]) -> LabelRow:
+        check_unrounded(_cell(row, self._path), "file name", number)
+        label = self._flagged(number, {name: _cell(row, at).casefold() for name, at in self._flags.items()})
+        return LabelRow(
+            row=number,
+            path=_cell(row, self._path),
+            label=label or _cell(row, self._label),
+            site=_cell(row, self._site),
+            masks=tuple(name.strip() for at in self._masks for name in _cell(row, at).split("&") if name.strip()),
+            extra={name: _cell(row, at) for name, at in self._extra.items()},
+            laterality=side_in(_cell(row, self._laterality)),
+        )
+
+    def _flagged(self, number: int, cells: dict[str, str]) -> str:
+        raised = [name for name, value in cells.items() if value in _YES]
+        if len(raised) > 1 or not set(cells.values()) <= _YES | _NO:
+            raise OncoflowError(f"Row {number} of the label sheet needs a 1 under one class and 0 under the rest.")
+        return raised[0] if raised else (self._sheet.no_flag or "") if any(cells.values()) else ""

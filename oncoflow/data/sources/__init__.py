@@ -1,0 +1,1 @@
+"""Named data sources: finding, downloading and unpacking their files."""

@@ -1,0 +1,45 @@
+"""The paths and addresses of private data, encrypted for wherever settings are logged, shown or recorded."""
+
+import base64
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+from oncoflow.errors import OncoflowError
+from oncoflow.store import Store
+from oncoflow.store.pseudonyms import Pseudonyms
+from oncoflow.study.schema import Study
+
+_SCHEME = "private://"
+
+
+def conceal(address: str, store: Store) -> str:
+    """An address that only this store can turn back. It is always the same, so that cache keys are too."""
+    if not address or address.startswith(_SCHEME):
+        return address
+    return _SCHEME + base64.b32encode(_cipher(store).encrypt(address.encode(), None)).decode().lower().rstrip("=")
+
+
+def reveal(address: str, store: Store) -> str:
+    """The address that was concealed, or any other as it is."""
+    if not address.startswith(_SCHEME):
+        return address
+    text = address.removeprefix(_SCHEME).upper()
+    try:
+        return _cipher(store).decrypt(base64.b32decode(text + "=" * (-len(text) % 8)), None).decode()
+    except (InvalidTag, ValueError):
+        raise OncoflowError("The data's address was encrypted for another store. Give it again with --data.") from None
+
+
+def with_concealed(study: Study, store: Store) -> Study:
+    """A study with the locations of its data concealed, unless it calls the data public."""
+    return study if study.data.public else study.with_locations(lambda address: conceal(address, store))
+
+
+def with_revealed(study: Study, store: Store) -> Study:
+    """A study with the locations of its data as the user gave them."""
+    return study.with_locations(lambda address: reveal(address, store))
+
+
+def _cipher(store: Store) -> AESSIV:
+    return AESSIV(Pseudonyms(store, "location").derived_key("addresses"))

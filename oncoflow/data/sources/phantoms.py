@@ -1,0 +1,61 @@
+"""Synthetic ultrasound-like pictures with known lesions, for the demo and the tests."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from oncoflow.digests import code_digest
+from oncoflow.files import cache_folder, move_folder, scratch_in
+
+_LABELS = ("benign", "malignant", "benign", "normal", "benign", "malignant", "normal")
+
+
+def phantom_folder(count: int) -> Path:
+    """A cached folder of `count` phantoms."""
+    folder = cache_folder() / "phantoms" / f"{count}-{code_digest('data/sources/phantoms.py')[:12]}"
+    if not folder.is_dir():
+        with scratch_in(folder.parent) as scratch:
+            write_phantoms(scratch / "phantoms", count)
+            move_folder(scratch / "phantoms", folder)
+    return folder
+
+
+def write_phantoms(folder: Path, count: int, seed: int = 0) -> None:
+    """Class folders of pictures and masks. Every twelfth file is a cropped copy, for the audit to find."""
+    for number in range(count):
+        original = number - (number % 12 == 11)
+        label = _LABELS[original % len(_LABELS)]
+        picture, mask = draw_phantom(label, np.random.default_rng([seed, original]))
+        if original != number:
+            picture, mask = picture[6:-4, 8:-6], mask[6:-4, 8:-6]
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(folder / label / f"phantom-{seed}-{number:04d}.png")
+        Image.fromarray(mask).save(folder / label / f"phantom-{seed}-{number:04d}_mask.png")
+
+
+def draw_phantom(label: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A picture and its mask: no mass, a smooth one that brightens what lies below, or a spiky one that shades it."""
+    height, width = int(rng.integers(150, 190)), int(rng.integers(180, 230))
+    y, x = np.mgrid[:height, :width].astype(np.float32)
+
+    def texture(across: float, down: float) -> np.ndarray:
+        noise = cv2.GaussianBlur(rng.standard_normal((height, width), np.float32), (0, 0), across, sigmaY=down)
+        return noise / noise.std()
+
+    echo = (0.5 + 0.08 * texture(9, 2) + 0.05 * texture(3, 2)) * (1.1 - 0.4 * y / height)
+    inside = np.zeros((height, width), bool)
+    if label != "normal":
+        malignant = label == "malignant"
+        cx, cy, radius = rng.uniform(0.22, 0.78) * width, rng.uniform(0.25, 0.6) * height, rng.uniform(16, 27)
+        dx, dy = (x - cx) / (rng.uniform(0.85, 1.1) if malignant else rng.uniform(1.2, 1.6)), y - cy
+        angle = np.arctan2(dy, dx)
+        roughness = rng.uniform(0.08, 0.18) if malignant else rng.uniform(0, 0.03)
+        edge = 1 + roughness * sum(np.sin(lobes * angle + rng.uniform(0, 7)) for lobes in (3, 5, 8))
+        inside = np.hypot(dx, dy) < radius * edge
+        behind = np.exp(-((dx / radius) ** 4)) * np.clip(dy / radius, 0, 1)
+        echo *= 1 + behind * (rng.uniform(-0.5, -0.1) if malignant else rng.uniform(0, 0.4))
+        echo *= 1 - rng.uniform(0.6, 0.85) * cv2.GaussianBlur(inside.astype(np.float32), (0, 0), 1 + malignant)
+    picture = np.clip(255 * echo * (1 + 0.18 * texture(1.2, 0.7)), 0, 255)
+    return picture.astype(np.uint8), inside.astype(np.uint8) * 255

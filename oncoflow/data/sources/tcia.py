@@ -1,0 +1,80 @@
+"""The Cancer Imaging Archive: PathDB's paged listings and NBIA's DICOM collections."""
+
+import zipfile
+from pathlib import Path
+from urllib.parse import urlencode
+
+from oncoflow.data.sources.archives import unpack
+from oncoflow.data.sources.download import download, download_list, file_name, is_secure
+from oncoflow.errors import OncoflowError
+from oncoflow.images.decode import decode, read_file
+from oncoflow.images.errors import UnreadableImage
+from oncoflow.progress import track
+from oncoflow.study.data import Tcia
+
+MAX_PAGES = 10_000
+
+# Slices of these belong to a volume or are not pictures; one alone is no case.
+_NOT_FLAT = frozenset({"CT", "MR", "PT", "NM", "SM", "SEG", "SR", "PR", "KO", "RTSTRUCT", "RTDOSE", "RTPLAN"})
+
+
+def pathdb_images(listing: str, max_bytes: int) -> dict[str, Path]:
+    """Every image of a PathDB collection, by file name."""
+    urls: dict[str, str] = {}
+    for page in track(range(MAX_PAGES), "Listing the collection", total=0):
+        items = download_list(f"{listing}{'&' if '?' in listing else '?'}page={page}")
+        if not items:
+            break
+        try:
+            found = [str(item["field_wsiimage"][0]["url"]) for item in items]
+        except (KeyError, IndexError, TypeError):
+            raise _changed("PathDB") from None
+        before = len(urls)
+        # The listing gives plain http addresses for files that the same host serves encrypted.
+        urls |= {file_name(url): url if is_secure(url) else url.replace("http:", "https:", 1) for url in found}
+        if len(urls) == before:
+            raise _changed("PathDB")
+    return {
+        name: download(url, max_bytes=max_bytes, permanent=True, check=_whole_image)
+        for name, url in track(urls.items(), "Downloading images")
+    }
+
+
+def collection_series(tcia: Tcia, max_bytes: int) -> dict[str, Path]:
+    """The unpacked folder of each 2-D series in a public collection, by `<patient>/<series>`."""
+    query = {"Collection": tcia.collection} | ({"Modality": tcia.modality} if tcia.modality else {})
+    listed = download_list(f"{tcia.api}/getSeries?{urlencode(query)}")
+    try:
+        series = [item for item in listed if item["Modality"] not in _NOT_FLAT]
+        names = {f"{item['PatientID']}/{item['SeriesInstanceUID']}": item["SeriesInstanceUID"] for item in series}
+        total = sum(float(item.get("FileSize") or 0) for item in series)
+    except (KeyError, TypeError, ValueError):
+        raise _changed("NBIA") from None
+    if not names:
+        raise OncoflowError(
+            f"TCIA lists no public 2-D series in {tcia.collection!r}. Check data.tcia.collection and modality. "
+            "A restricted collection needs a login: fetch it with TCIA's Data Retriever and pass it with --data."
+        )
+    if total > max_bytes:
+        raise OncoflowError(f"The collection is {total / 1e9:.0f} GB. Raise data.max_gigabytes to download it.")
+    folders = {}
+    for name, uid in track(names.items(), "Downloading series"):
+        url = f"{tcia.api}/getImage?{urlencode({'NewFileNames': 'Yes', 'SeriesInstanceUID': uid})}"
+        folders[name] = unpack(download(url, max_bytes=max_bytes, permanent=True, check=_whole_zip), max_bytes)
+    return folders
+
+
+def _changed(service: str) -> OncoflowError:
+    return OncoflowError(f"TCIA's {service} listing has an unexpected form. Fetch the data and pass it with --data.")
+
+
+def _whole_image(path: Path) -> None:
+    try:
+        decode(read_file(path))
+    except UnreadableImage:
+        raise ValueError from None
+
+
+def _whole_zip(path: Path) -> None:
+    if not zipfile.is_zipfile(path):
+        raise ValueError

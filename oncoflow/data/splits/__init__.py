@@ -1,0 +1,1 @@
+"""Grouped, stratified and persistent splits."""

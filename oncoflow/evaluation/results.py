@@ -1,0 +1,81 @@
+"""Builds an `EvaluationResult` from scored images, and reads an evaluation's predictions back."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from oncoflow.artifacts.evaluation import DataSummary, EvaluationResult, SplitCounts, read_evaluation
+from oncoflow.artifacts.names import PREDICTIONS
+from oncoflow.artifacts.plan import Scheme
+from oncoflow.artifacts.table import Row, Table
+from oncoflow.artifacts.tables import as_text
+from oncoflow.evaluation.metrics import LabelledPredictions, summarise
+from oncoflow.evaluation.minimums import shortfalls
+from oncoflow.evaluation.readers import compare_with_reader
+from oncoflow.evaluation.scoring import ScoredImage
+from oncoflow.evaluation.subgroups import by_subgroup
+from oncoflow.study.schema import Study
+
+
+def build_result(
+    scored: Sequence[ScoredImage],
+    predictions: LabelledPredictions,
+    table: Table,
+    study: Study,
+    *,
+    scheme: Scheme | Literal["external", "recalibration"],
+    models: dict[str, str],
+    training_images: int = 0,
+    doubts: Sequence[str] = (),
+) -> EvaluationResult:
+    """Measure the predictions overall, by subgroup and beside any reader. All but external ones face the minimums."""
+    rows, settings, metrics = [image.row for image in scored], study.evaluation, summarise(predictions)
+    is_gated = scheme != "external"
+    return EvaluationResult(
+        **dict(metrics),
+        scheme=scheme,
+        models=models,
+        data=_summarise_data(table, rows, training_images),
+        subgroups=by_subgroup(rows, predictions, settings.subgroups),
+        reader=compare_with_reader(rows, predictions, settings.reader) if settings.reader else None,
+        held_out=not doubts,
+        doubts=list(doubts),
+        floors={str(name): minimum for name, minimum in study.gate.floors.items()} if is_gated else None,
+        shortfalls=shortfalls(metrics, study.gate) if is_gated else [],
+    )
+
+
+def read_predictions(folder: Path) -> tuple[LabelledPredictions, np.ndarray]:
+    """An evaluation's predictions, and the path, label, group and split of each."""
+    with (folder / PREDICTIONS).open(newline="", encoding="utf-8") as file:
+        cells = np.array(list(csv.reader(file))[1:])
+    result = read_evaluation(folder)
+    written = [as_text(name) for name in result.classes]
+    labels, probabilities = np.array([written.index(label) for label in cells[:, 1]]), cells[:, 6:].astype(float)
+    predictions = LabelledPredictions(result.classes, result.cancer, labels, probabilities, cells[:, 4], cells[:, 2])
+    return predictions, cells[:, :4]
+
+
+def _summarise_data(table: Table, scored: Sequence[Row], training_images: int) -> DataSummary:
+    usable = [row for row in table.rows if row.usable]
+    splits: dict[str, list[Row]] = {}
+    for row in sorted(usable, key=lambda row: row.split):
+        splits.setdefault(row.split, []).append(row)
+    return DataSummary(
+        **(table.known.model_dump(include={"title", "licence", "citation"}) if table.known else {}),
+        digest=table.digest,
+        public=table.public,
+        learnt=training_images,
+        excluded=len(table.left_out),
+        groups=len({row.group for row in usable}),
+        findings=table.findings,
+        without_patient=sum(not row.patients for row in scored),
+        sides={
+            name: SplitCounts(groups=len({row.group for row in rows}), images=Counter(row.label for row in rows))
+            for name, rows in splits.items()
+        },
+    )

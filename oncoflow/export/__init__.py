@@ -1,0 +1,1 @@
+"""Converting trained networks into the files of a bundle, with parity checks."""

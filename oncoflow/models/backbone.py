@@ -1,0 +1,133 @@
+"""A timm backbone that takes prepared images and gives feature maps."""
+
+import math
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import timm
+import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import nn
+from torch.nn import functional
+
+from oncoflow.errors import OncoflowError
+from oncoflow.images.resize import resize_map
+from oncoflow.models.tuned_blocks import TunedBlocks
+
+
+class Backbone(nn.Module):
+    """Batch × size × size × 3, from 0 to 255, to batch × channels × height × width.
+
+    The maps are the network's last or, given `blocks`, those stages' side by side, and then any tuned blocks'.
+    """
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, backbone: str, blocks: list[int], size: int, weights: Path | None = None) -> None:
+        super().__init__()
+        self.size, self.blocks = size, blocks
+        self._frozen: list[nn.Module] = []
+        self.network = _create(backbone, blocks, size, weights)
+        self.tuned_blocks = TunedBlocks()
+        settings = self.network.pretrained_cfg
+        self.licence = str(settings.get("license") or "not stated") if weights else ""
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(settings[name]).view(1, 3, 1, 1))
+
+    def feature_shape(self) -> torch.Size:
+        """The channels, height and width of the maps. It leaves the backbone in evaluation mode."""
+        with torch.no_grad():
+            return self.eval()(torch.zeros(1, self.size, self.size, 3, device=self.mean.device)).shape[1:]
+
+    def freeze(self, share: float) -> None:
+        """Stop the first `share` of the layers that have weights from learning."""
+        layers = [module for module in self.network.modules() if list(module.parameters(recurse=False))]
+        self._frozen = layers[: round(share * len(layers))]
+        for layer in self._frozen:
+            for weight in layer.parameters(recurse=False):
+                weight.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self._frozen:  # Or its batch statistics would go on learning.
+            layer.training = False
+        return self
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        batch = images.permute(0, 3, 1, 2).float()
+        if (side := int(batch.shape[-1])) != self.size:
+            resizing = _resizing(side, self.size).to(batch.device)
+            batch = (resizing @ batch @ resizing.T).contiguous(memory_format=torch.channels_last)
+        batch = (batch - self.mean) / self.std
+        if not self.blocks:
+            return self._as_maps(self.network.forward_features(batch))
+        maps = [self._as_maps(found) for found in self.network(batch)]
+        grid = maps[-1].shape[2], maps[-1].shape[3]
+        maps = [m if m.shape[2:] == grid else functional.adaptive_avg_pool2d(m, grid) for m in maps]
+        return self.tuned_blocks(torch.cat(maps, 1))
+
+    def _as_maps(self, features: torch.Tensor) -> torch.Tensor:
+        if features.ndim == 3:  # A transformer's tokens, after its class and register tokens.
+            tokens = features[:, getattr(self.network, "num_prefix_tokens", 0) :]
+            side = math.isqrt(int(tokens.shape[1]))
+            return tokens.transpose(1, 2).unflatten(2, (side, side))
+        return features.permute(0, 3, 1, 2) if getattr(self.network, "output_fmt", "") == "NHWC" else features
+
+
+class PlainCnn(nn.Sequential):
+    """The backbone `plain_cnn`: four rounds of a 3×3 convolution and 2×2 pooling. It has no pretrained weights."""
+
+    pretrained_cfg = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25)}
+
+    def __init__(self) -> None:
+        super().__init__()
+        for inputs, outputs in pairwise((3, 32, 64, 128, 128)):
+            self.extend([nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)])
+
+    forward_features = nn.Sequential.forward
+
+
+def following_blocks(backbone: str, blocks: list[int], size: int, weights: Path | None, count: int) -> TunedBlocks:
+    """The `count` blocks of a vision transformer after the last of `blocks`. Random weights are the same each time."""
+    if not count:
+        return TunedBlocks()
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(0)
+        network = getattr(_create(backbone, [blocks[-1] + count], size, weights), "model", None)
+    if not isinstance(network, VisionTransformer):
+        raise OncoflowError(f"tuned_blocks needs a plain vision transformer, and {backbone} is none. Set it to 0.")
+    return TunedBlocks(network.blocks[blocks[-1] + 1 :], network.embed_dim)
+
+
+@cache
+def _resizing(side: int, size: int) -> torch.Tensor:
+    """Bilinear resizing with antialiasing as a matrix, which OpenVINO applies ten times as fast as its own."""
+    with torch.inference_mode(False):
+        return torch.from_numpy(resize_map(np.eye(side), (size, side)))
+
+
+def _create(backbone: str, blocks: list[int], size: int, weights: Path | None) -> Any:
+    if backbone == "plain_cnn":
+        if blocks or weights:
+            raise OncoflowError("The backbone plain_cnn takes neither blocks nor weights. Remove them.")
+        return PlainCnn()
+    if not timm.is_model(backbone):
+        raise OncoflowError(f"timm has no backbone {backbone}. timm.list_models(pretrained=True) lists the names.")
+    options: dict[str, Any] = {"features_only": True, "out_indices": blocks} if blocks else {"num_classes": 0}
+    if weights:
+        options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
+    try:
+        if getattr(timm.get_pretrained_cfg(backbone), "fixed_input_size", False):
+            options["img_size"] = size
+        network = timm.create_model(backbone, **options)
+    except Exception:  # Each of timm's architectures, and safetensors, fails in its own way.
+        raise OncoflowError(
+            f"timm cannot build {backbone} so. Check the candidate's blocks, tuned_blocks, size and weights."
+        ) from None
+    if hasattr(network, "pre_logits"):  # VGG keeps nine tenths of its weights there, after the maps.
+        network.pre_logits = nn.Identity()
+    return network

@@ -1,0 +1,75 @@
+"""The records of the registry: versions, and the decisions on them."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+PIPELINE = "pipeline"
+
+
+class RegistryRecord(BaseModel):
+    """A write-once record of the registry."""
+
+    format: int = 1
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class Version(RegistryRecord):
+    """A registered bundle, its evaluation, and the study that made it.
+
+    Versions with the same `test_set` were tested on the same side of the same split. `lineage` is the address of the
+    evaluation's step. A recalibration has neither, and has the digest of its `parent`.
+    """
+
+    name: str
+    number: int
+    digest: str
+    evaluation: str
+    evaluation_digest: str
+    settings: dict[str, Any]
+    code_version: str
+    run: str = ""
+    lineage: str = ""
+    test_set: str = ""
+    parent: str = ""
+
+    @property
+    def reference(self) -> str:
+        """How commands name this version."""
+        return f"{self.name}@{self.number}"
+
+
+class Decision(RegistryRecord):
+    """What was decided about a version, by whom and why.
+
+    `promoted` and `restored` make it the champion in place of `replaces`; `reverted` undoes a promotion that
+    did not go live. `passed` waits for a person's approval, and `held` for a person's judgement. `deployment`
+    holds the study's `cluster` section if the decision was made on one. A change of champion has `predictions`: the
+    length, at that moment, of each stream of the prediction log that had grown since the change before.
+    """
+
+    outcome: Literal["promoted", "restored", "reverted", "passed", "rejected", "held"]
+    version: int
+    digest: str
+    by: str
+    reason: str
+    replaces: int | None = None
+    run: str = ""
+    evidence: dict[str, Any] = {}
+    deployment: dict[str, Any] | None = None
+    predictions: dict[str, int] | None = None
+
+
+def active_promotions(decisions: list[Decision]) -> list[Decision]:
+    """The promotions that have not been undone, oldest first. The last made the champion."""
+    found: list[Decision] = []
+    for decision in decisions:
+        own = [at for at, promotion in enumerate(found) if promotion.version == decision.version]
+        if decision.outcome == "promoted":
+            found.append(decision)
+        elif decision.outcome == "restored" and own:
+            found[own[-1] :] = [decision]
+        elif decision.outcome == "reverted" and own:
+            del found[own[-1]]
+    return found

@@ -1,0 +1,140 @@
+"""Model versions, and the decisions that make one of them a study's champion."""
+
+import hashlib
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from oncoflow.bundle.manifest import link_or_copy, read_bundle
+from oncoflow.code_version import code_version
+from oncoflow.errors import OncoflowError
+from oncoflow.files import copy_folder
+from oncoflow.registry.positions import advanced_streams
+from oncoflow.registry.records import PIPELINE, Decision, Version, active_promotions
+from oncoflow.store import Store
+from oncoflow.store.chain import CHECKSUM_MANIFEST
+
+_MIN_DIGEST_DIGITS = 8
+_CHANGES = ("promoted", "restored")
+
+
+class Registry:
+    """The versions and decisions of one study. Both are logs that concurrent writers can append to."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name = store, name
+        self._versions, self._decisions = f"models/{name}/versions", f"models/{name}/decisions"
+
+    def versions(self) -> list[Version]:
+        """Every version, oldest first."""
+        return [Version.model_validate_json(entry) for entry in self.store.entries(self._versions)]
+
+    def decisions(self) -> list[Decision]:
+        """Every decision, oldest first."""
+        return [Decision.model_validate_json(entry) for entry in self.store.entries(self._decisions)]
+
+    def has_more_decisions(self, count: int) -> bool:
+        """Whether there are more decisions than this, at the cost of one read."""
+        return self.store.entry(self._decisions, count + 1) is not None
+
+    def ancestry(self, digest: str) -> list[Version]:
+        """The version with a digest and, if it is a recalibration, those that it came from. Empty if there is none."""
+        by_digest, versions = {version.digest: version for version in self.versions()}, []
+        while version := by_digest.pop(digest, None):
+            versions.append(version)
+            digest = version.parent
+        return versions
+
+    def last_decision(self, digest: str) -> Decision | None:
+        """The newest decision on the version with a digest."""
+        return next((found for found in reversed(self.decisions()) if found.digest == digest), None)
+
+    def champion(self) -> Version | None:
+        """The version that was promoted last."""
+        promotion = self.promotion()
+        return self.versions()[promotion.version - 1] if promotion else None
+
+    def promotion(self) -> Decision | None:
+        """The decision that made the champion."""
+        return next(reversed(active_promotions(self.decisions())), None)
+
+    def find(self, version: str | None) -> Version:
+        """A version by number or by the start of its digest or, given None, the champion."""
+        versions = self.versions()
+        if not versions:
+            raise OncoflowError(
+                f"The store {self.store.address} has no model {self.name}. Train one with `oncoflow run {self.name}`, "
+                "or give the right --store or a bundle's folder."
+            )
+        if version is None:
+            if champion := self.champion():
+                return champion
+            raise OncoflowError(
+                f"No version of {self.name} has been promoted; `oncoflow models {self.name}` says why. "
+                f"To use one anyway, name it, as in {versions[-1].reference}."
+            )
+        for found in versions:
+            if version == str(found.number) or (
+                len(version) >= _MIN_DIGEST_DIGITS and found.digest.startswith(version)
+            ):
+                return found
+        raise OncoflowError(f"There is no {self.name}@{version}. `oncoflow models {self.name}` lists the versions.")
+
+    def register(self, bundle: Path, evaluation: str, settings: dict[str, Any], **origin: str) -> Version:
+        """Keep a bundle for good, and give it the next number. A bundle that is already here keeps its own."""
+        _, digest = read_bundle(bundle)
+        self.store.build(f"bundles/{digest}", partial(copy_folder, bundle, copy=link_or_copy))
+        seal = hashlib.sha256(self.store.read_from(evaluation, CHECKSUM_MANIFEST)).hexdigest()
+        fields = {"name": self.name, "digest": digest, "evaluation": evaluation, "evaluation_digest": seal}
+        fields |= {"code_version": code_version(), **origin}
+        while True:
+            versions = self.versions()
+            if known := next((version for version in versions if version.digest == digest), None):
+                return known
+            version = Version.model_validate(fields | {"number": len(versions) + 1, "settings": settings})
+            if self.store.append(self._versions, len(versions), version.model_dump_json().encode()):
+                return version
+
+    def decide(self, decision: Decision) -> Decision:
+        """Record a decision, unless it repeats what stands. Returns what stands.
+
+        A promotion holds only against the champion that it was weighed against.
+        """
+        while True:
+            decisions = self.decisions()
+            champion = next(reversed(active_promotions(decisions)), None)
+            if repeated := _repeated(decisions, decision):
+                return repeated
+            entry = decision.model_copy(update={"time": datetime.now(UTC)})
+            if (
+                decision.outcome in _CHANGES
+                and champion
+                and champion.version not in (decision.replaces, decision.version)
+            ):
+                reason = f"{self.name}@{champion.version} became the champion meanwhile."
+                entry = entry.model_copy(update={"outcome": "held", "reason": reason})
+            if entry.outcome in (*_CHANGES, "reverted"):
+                known = {stream: count for found in decisions for stream, count in (found.predictions or {}).items()}
+                entry.predictions = advanced_streams(self.store, self.name, known)
+            if self.store.append(self._decisions, len(decisions), entry.model_dump_json().encode()):
+                return entry
+
+    def unless_repeated(self, decision: Decision) -> Decision:
+        """A decision or, if it says nothing new, the recorded one that it repeats."""
+        return _repeated(self.decisions(), decision) or decision
+
+    def revert(self, promotion: Decision, reason: str) -> None:
+        """Undo a promotion that did not go live."""
+        fields = promotion.model_dump(include={"version", "digest", "run"})
+        self.decide(Decision(outcome="reverted", by=PIPELINE, reason=reason, **fields))
+
+
+def _repeated(decisions: list[Decision], decision: Decision) -> Decision | None:
+    changes = decision.outcome in _CHANGES
+    earlier = (
+        active_promotions(decisions) if changes else [found for found in decisions if found.digest == decision.digest]
+    )
+    ignored = {"time", "run", "predictions", *(["replaces"] if changes else [])}
+    same = earlier and earlier[-1].model_dump(exclude=ignored) == decision.model_dump(exclude=ignored)
+    return earlier[-1] if same else None

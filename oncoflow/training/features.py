@@ -1,0 +1,38 @@
+"""Extracts a frozen backbone's feature maps. No label takes part."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from oncoflow.data.dataset.batch import ImageBatch
+from oncoflow.data.dataset.datasets import ImageDataset
+from oncoflow.data.dataset.shards import ShardArrays
+from oncoflow.models.backbone import Backbone
+from oncoflow.training.augment import Augmentation
+from oncoflow.training.trainer import Trainer
+
+
+def extract_view(
+    trainer: Trainer,
+    backbone: Backbone,
+    images: ImageDataset,
+    augmentation: Augmentation | None,
+    destination: ShardArrays,
+    view: int,
+    title: str,
+) -> None:
+    """Fill one view of a feature shard with the images' feature maps, and with their masks on the same grid."""
+    largest, start = float(np.finfo(destination.inputs.dtype).max), 0
+
+    def step(batch: ImageBatch) -> None:
+        nonlocal start
+        rows = slice(start, start := start + len(batch.id))
+        pixels, masks = batch.image, batch.mask[:, None]
+        if augmentation:
+            pixels, masks = augmentation[rows].apply(pixels), augmentation[rows].warp(masks)
+        features = backbone(pixels)
+        stored = features.to(getattr(torch, destination.inputs.dtype.name)).clamp(-largest, largest)
+        destination.inputs[rows, view] = stored.permute(0, 2, 3, 1).cpu().numpy()
+        destination.masks[rows, view] = functional.adaptive_avg_pool2d(masks, features.shape[2:])[:, 0].cpu().numpy()
+
+    trainer.predict(backbone.to(memory_format=torch.channels_last), images, step, title=title)

@@ -1,0 +1,57 @@
+"""The feature maps on which an ROI stage is trained. They depend on fitted heads, so they are not cached."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from oncoflow.bundle.roi import Roi
+from oncoflow.data.dataset.datasets import FeatureDataset, ImageDataset
+from oncoflow.models.backbone import Backbone
+from oncoflow.store import Store
+from oncoflow.study.recipe import FrozenHead
+from oncoflow.training.augment import view_augmentations
+from oncoflow.training.feature_cache import Allocate, temporary_features
+from oncoflow.training.features import extract_view
+from oncoflow.training.trainer import Trainer
+
+_MASK_SIDE = 32
+_MAX_VIEWS = 2  # A third view did not lower the validation loss.
+
+
+def roi_crops(images: ImageDataset, rois: Mapping[int, Roi], size: int) -> ImageDataset:
+    """The dataset of each image's ROI, at `size` pixels."""
+    return images.transformed(partial(_crop, rois, size))
+
+
+def roi_features(
+    recipe: FrozenHead,
+    backbone: Backbone,
+    images: ImageDataset,
+    rois: Mapping[int, Roi],
+    store: Store,
+    trainer: Trainer,
+    seed: int,
+) -> FeatureDataset:
+    """The backbone's features of the images that have an ROI. Augmented views also jitter the ROI."""
+    views, (channels, height, width) = min(recipe.views, _MAX_VIEWS), backbone.feature_shape()
+    # Jittering the ROI replaces zooming, which would bring black borders into the crop.
+    augment = recipe.augment.model_copy(update={"zoom": (1, 1), "zoom_height": None})
+    rng = np.random.default_rng(seed)
+
+    def extract(shard: ImageDataset, number: int, allocate: Allocate) -> None:
+        arrays = allocate((len(shard), views, height, width, channels), np.float16)
+        for view, augmentation in enumerate(view_augmentations(augment, views, len(shard), seed + number)):
+            regions = {key: rois[key].jittered(rng) for key in shard.ids.tolist()} if view else rois
+            crops = roi_crops(shard, regions, backbone.size)
+            extract_view(
+                trainer, backbone, crops, augmentation, arrays, view, f"ROI features, view {view + 1} of {views}"
+            )
+
+    return temporary_features(images.subset(sorted(rois)), store, extract)
+
+
+def _crop(
+    rois: Mapping[int, Roi], size: int, image_id: int, image: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return rois[image_id].crop(image, size), rois[image_id].crop(mask, _MASK_SIDE)
