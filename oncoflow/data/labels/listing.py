@@ -20,53 +20,60 @@ from oncoflow.study.schema import Study
 
 
 def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[Table, dict[str, str]]:
-    """A table with one row for each image file, masks aside, and each row's patient id as written, by path.
+    """A table with one row for each image file that is not a mask, and each row's raw patient id by path.
 
-    A row's `masks` holds paths. Every other file, and each sheet row that is of no use, is in `unused`.
+    A row's `masks` holds paths. Every other file, and each sheet row that cannot be used, is in `unused`.
     """
     names = [name for name, path in sorted(source.files.items()) if is_image(name, path)]
     if not names:
         raise OncoflowError("The data holds no PNG, JPEG, TIFF, BMP or DICOM file. Check the path in --data.")
     known = _recognise(study.data.known, names)
-    own = study.data.layout
-    layout = (known.layout if known else own).model_copy(update={key: value for key, value in own if value})
+    study_layout = study.data.layout
+    layout = (known.layout if known else study_layout).model_copy(
+        update={key: value for key, value in study_layout if value}
+    )
     matches = match_sheets(source, study, layout, names)
     from_folders = matches is None
     matches = matches or Matches()
     listed_masks = matches.masks - matches.named
     candidates = [name for name in names if name not in matches.named and name not in listed_masks]
-    owners = pair_masks(source.files, names, candidates)
-    masks_of = defaultdict(list)
-    for mask, images in owners.items():
+    images_by_mask = pair_masks(source.files, names, candidates)
+    masks_by_image = defaultdict(list)
+    for mask, images in images_by_mask.items():
         for image in images:
-            masks_of[image].append(mask)
+            masks_by_image[image].append(mask)
     rows, patients = [], {}
     for name in names:
-        if name not in owners and name not in listed_masks:
+        if name not in images_by_mask and name not in listed_masks:
             entry = _from_folder(name, study) if from_folders else matches.entries.get(name)
             row = _row(name, entry, matches.problems.get(name, ""), study, layout)
-            row.source, row.masks = source.name, row.masks or masks_of.get(name, [])
-            if original := _captured(layout.copy_pattern, name):
+            row.source, row.masks = source.name, row.masks or masks_by_image.get(name, [])
+            if original := _first_group(layout.copy_pattern, name):
                 row.original = pseudonyms.of("original", original)
-            patients[name] = (entry and entry.patient) or _captured(layout.patient_pattern, name)
+            patients[name] = (entry and entry.patient) or _first_group(layout.patient_pattern, name)
             rows.append(row)
     _check_labels(rows, matches, study, from_folders)
     _exclude_second_paths(rows, source)
     used = matches.sheets.union(*({row.path, *row.masks} for row in rows))
-    masks = listed_masks | owners.keys()
-    others = [UnusedInput(path=name, reason=_why_unused(path, name in masks)) for name, path in sorted(source.files.items())
-              if name not in used]  # fmt: skip
+    masks = listed_masks | images_by_mask.keys()
+    unused_files = [
+        UnusedInput(path=name, reason=_why_unused(path, name in masks))
+        for name, path in sorted(source.files.items())
+        if name not in used
+    ]
     namespace = study.data.namespace or (known.title if known else "")
     info = SourceInfo(known=known, public=study.data.public or source.published, namespace=namespace)
-    table = Table(rows=rows, sources={source.name: info}, unused=matches.unused + others, findings=matches.findings)
+    table = Table(
+        rows=rows, sources={source.name: info}, unused=matches.unused + unused_files, findings=matches.findings
+    )
     return table, patients
 
 
 def _recognise(datasets: list[KnownDataset], names: list[str]) -> KnownDataset | None:
-    """The known dataset that most file names look like. It settles the layout and counts, never privacy."""
-    bases = [name.rpartition("/")[2] for name in names]
+    """The known dataset that most file names match. It sets the layout and expected counts, but never privacy."""
+    file_names = [name.rpartition("/")[2] for name in names]
     for known in datasets:
-        if sum(bool(re.match(known.names, base, re.IGNORECASE)) for base in bases) > len(bases) / 2:
+        if sum(bool(re.match(known.names, file_name, re.IGNORECASE)) for file_name in file_names) > len(file_names) / 2:
             return known
     return None
 
@@ -76,13 +83,13 @@ def _from_folder(name: str, study: Study) -> LabelRow | None:
     return next((LabelRow(0, name, folder) for folder in folders if class_of(folder, study) != UNKNOWN), None)
 
 
-def _captured(pattern: str | None, name: str) -> str:
+def _first_group(pattern: str | None, name: str) -> str:
     match = re.search(pattern, name, re.IGNORECASE) if pattern else None
     return (match[1] or "") if match else ""
 
 
 def _row(name: str, entry: LabelRow | None, problem: str, study: Study, layout: Layout) -> Row:
-    row = Row(path=name, origin=_captured(layout.source_pattern, name).casefold())
+    row = Row(path=name, origin=_first_group(layout.source_pattern, name).casefold())
     if entry is None or not entry.label:
         row.exclude(problem or "It has no label.")
         return row
@@ -98,11 +105,11 @@ def _row(name: str, entry: LabelRow | None, problem: str, study: Study, layout: 
 
 
 def _exclude_second_paths(rows: list[Row], source: Source) -> None:
-    """A file that links make appear twice counts once, unless its labels differ."""
-    first: dict[tuple[str, str], Row] = {}
+    """Keep one row for a file that appears under several paths through links, unless its labels differ."""
+    first_rows: dict[tuple[str, str], Row] = {}
     for row in sorted(rows, key=lambda row: not row.usable):
-        real = os.path.realpath(source.files[row.path])
-        if row.usable and first.setdefault((real, row.label), row) is not row:
+        real_path = os.path.realpath(source.files[row.path])
+        if row.usable and first_rows.setdefault((real_path, row.label), row) is not row:
             row.exclude("It is a second path to a file that is in use.")
 
 
@@ -119,11 +126,11 @@ def _why_unused(path: Path, is_mask: bool) -> str:
 def _check_labels(rows: list[Row], matches: Matches, study: Study, from_folders: bool) -> None:
     classes = ", ".join(study.classes)
     if unknown := [matches.entries[row.path] for row in rows if row.label == UNKNOWN]:
-        values = Counter(entry.label for entry in unknown)
+        label_counts = Counter(entry.label for entry in unknown)
         raise OncoflowError(
             f"{len(unknown)} of the sheet's labels, the first in row {min(entry.row for entry in unknown)}, are "
             f"none of the classes ({classes}). Correct them, or map each with --set data.labels.LABEL=CLASS.",
-            private=f"Found: {', '.join(repr(value[:40]) for value, _ in values.most_common(5))}.",
+            private=f"Found: {', '.join(repr(value[:40]) for value, _ in label_counts.most_common(5))}.",
         )
     if from_folders and not any(row.label for row in rows):
         raise OncoflowError(

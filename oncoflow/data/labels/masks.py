@@ -1,4 +1,4 @@
-"""Which files are lesion masks, and of which image."""
+"""Finds the files that are lesion masks, and pairs each with its images."""
 
 import re
 from collections import defaultdict
@@ -11,48 +11,51 @@ from oncoflow.images.decode import decode, read_file
 from oncoflow.images.errors import UnreadableImage
 from oncoflow.study.base import normalise_text
 
-# The first words always mean a mask. The others also name crops and overlays, so there the pixels decide.
-_SURE = r"masks?|ground ?truths?|gts?|segs?|segmentations?"
-_ANY = rf"{_SURE}|labels?|lbl|annotations?|anno|rois?|contours?|outlines?|lesions?|tumou?rs?|segmented"
-_IMAGE = re.compile(r"\b(images?|imgs?|scans?|originals?|raw)\b")
+# The words in the first pattern always mean a mask. The second adds words that also name crops and overlays,
+# so a file with one of those is a mask only if its pixels look like one.
+_MASK_WORDS = r"masks?|ground ?truths?|gts?|segs?|segmentations?"
+_POSSIBLE_MASK_WORDS = (
+    rf"{_MASK_WORDS}|labels?|lbl|annotations?|anno|rois?|contours?|outlines?|lesions?|tumou?rs?|segmented"
+)
+_IMAGE_WORDS = re.compile(r"\b(images?|imgs?|scans?|originals?|raw)\b")
 _MAX_LEVELS = 4
 
 
 def pair_masks(files: FileTree, images: Iterable[str], candidates: Iterable[str]) -> dict[str, list[str]]:
-    """The masks among the candidates, each with the images that its name fits. It may fit none."""
-    by_identity = defaultdict(list)
+    """The masks among the candidates, each with the images that its name matches. A mask may match none."""
+    images_by_key = defaultdict(list)
     for name in images:
-        for words in (_SURE, _ANY):
-            by_identity[words, _identity(name, words, is_mask=False)].append(name)
+        for pattern in (_MASK_WORDS, _POSSIBLE_MASK_WORDS):
+            images_by_key[pattern, _pairing_key(name, pattern, is_mask=False)].append(name)
 
-    def owners(name: str, words: str) -> list[str]:
-        count = mask_words(name, words)
-        fitting = by_identity.get((words, _identity(name, words, is_mask=True)), []) if count else []
-        return [image for image in fitting if mask_words(image, words) < count]
+    def matching_images(name: str, pattern: str) -> list[str]:
+        count = mask_words(name, pattern)
+        same_key = images_by_key.get((pattern, _pairing_key(name, pattern, is_mask=True)), []) if count else []
+        return [image for image in same_key if mask_words(image, pattern) < count]
 
     masks = {}
     for name in candidates:
-        sure = owners(name, _SURE)
-        if sure or _is_named_as_mask(name):
-            masks[name] = sure
-        elif (likely := owners(name, _ANY)) and _holds_mask(files, name):
+        certain = matching_images(name, _MASK_WORDS)
+        if certain or _is_named_as_mask(name):
+            masks[name] = certain
+        elif (likely := matching_images(name, _POSSIBLE_MASK_WORDS)) and _holds_mask(files, name):
             masks[name] = likely
     return masks
 
 
-def mask_words(name: str, words: str = _SURE) -> int:
+def mask_words(name: str, pattern: str = _MASK_WORDS) -> int:
     """How many words of a path mean a mask. An image's path may have some too, as in `Dataset_BUSI_with_GT`."""
-    return len(re.findall(rf"(?<![a-z])({words})(?![a-z])", normalise_text(name)))
+    return len(re.findall(rf"(?<![a-z])({pattern})(?![a-z])", normalise_text(name)))
 
 
 def _is_named_as_mask(name: str) -> bool:
-    """Whether a path leaves no doubt, unlike `liver_seg_4.png` or a folder called `images and masks`."""
+    """Whether a path clearly names a mask, unlike `liver_seg_4.png` or a folder called `images and masks`."""
     *folders, stem = map(normalise_text, without_suffix(name).split("/"))
-    return bool(re.search(r"\bmask( ?\d+)?$", stem) or (folders and re.fullmatch(_SURE, folders[-1])))
+    return bool(re.search(r"\bmask( ?\d+)?$", stem) or (folders and re.fullmatch(_MASK_WORDS, folders[-1])))
 
 
 def looks_like_mask(pixels: np.ndarray) -> bool:
-    """Whether a picture has only a few flat levels, or only black and white with the noise of compression."""
+    """Whether an image has only a few intensity levels, or only black and white plus compression noise."""
     step = 1 + max(pixels.shape[:2]) // 256
     counts = np.bincount(pixels[::step, ::step].ravel(), minlength=256)
     return bool(np.count_nonzero(counts) <= _MAX_LEVELS or counts[16:240].sum() < 0.005 * counts.sum())
@@ -65,11 +68,11 @@ def _holds_mask(files: FileTree, name: str) -> bool:
         return False
 
 
-def _identity(name: str, words: str, *, is_mask: bool) -> tuple[str, ...]:
-    """A path less the words by which an image's path differs from its mask's."""
+def _pairing_key(name: str, pattern: str, *, is_mask: bool) -> tuple[str, ...]:
+    """A key that an image and its mask share: the path without the words that mean a mask or an image."""
     *folders, stem = map(normalise_text, without_suffix(name).split("/"))
-    folders = [re.sub(rf"\b({words})\b", "", folder) for folder in folders]
+    folders = [re.sub(rf"\b({pattern})\b", "", folder) for folder in folders]
     if is_mask:
-        stem, count = re.subn(rf"(?<=.)(?<![a-z])({words})( ?\d+)?$", "", stem)
-        stem = stem if count else re.sub(rf"^({words})\b", "", stem)
-    return tuple(filter(None, (" ".join(_IMAGE.sub("", part).split()) for part in (*folders, stem))))
+        stem, count = re.subn(rf"(?<=.)(?<![a-z])({pattern})( ?\d+)?$", "", stem)
+        stem = stem if count else re.sub(rf"^({pattern})\b", "", stem)
+    return tuple(filter(None, (" ".join(_IMAGE_WORDS.sub("", part).split()) for part in (*folders, stem))))

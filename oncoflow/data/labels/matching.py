@@ -19,7 +19,7 @@ from oncoflow.study.schema import Study
 
 @dataclass
 class Matches:
-    """What sheets say of each file. `named` holds those that a row names itself, and not through their folder."""
+    """The sheet row of each file. `named` holds the files that a row names directly, not through their folder."""
 
     entries: dict[str, LabelRow] = field(default_factory=dict)
     named: set[str] = field(default_factory=set)
@@ -31,20 +31,20 @@ class Matches:
 
 
 def match_sheets(source: Source, study: Study, layout: Layout, images: Sequence[str]) -> Matches | None:
-    """The labels in the first kind of sheet that the source has, or None if it has none."""
-    everything = [name for name in sorted(source.files) if name.lower().endswith(SHEET_SUFFIXES)]
+    """The matches from the first sheet layout that fits the source, or None if the source has no label sheet."""
+    all_sheets = [name for name in sorted(source.files) if name.lower().endswith(SHEET_SUFFIXES)]
     finders = PathFinder(images), PathFinder(source.files.keys() - set(images))
     for sheet in [*layout.sheets, Sheet()]:
         pattern = (sheet.files or "*").casefold()
-        chosen = [name for name in everything if fnmatchcase(name.rpartition("/")[2].casefold(), pattern)]
+        matching_sheets = [name for name in all_sheets if fnmatchcase(name.rpartition("/")[2].casefold(), pattern)]
         matcher = _Matcher(source, study, *finders)
-        for name in [source.sheet] if source.sheet else chosen:
+        for name in [source.sheet] if source.sheet else matching_sheets:
             entries = read_label_rows(source.files[name], sheet, study.classes, by_patient=bool(source.sheet))
             for entry in entries or []:
                 matcher.add(entry, name)
         if matcher.matches.entries:
             return matcher.finished()
-        if any(found.path for found in matcher.matches.unused) and (source.sheet or sheet.files):
+        if any(unused.path for unused in matcher.matches.unused) and (source.sheet or sheet.files):
             raise OncoflowError("No path in the label sheet leads to an image. Give paths relative to the sheet.")
         if sheet in study.data.layout.sheets[-1:]:
             break
@@ -58,13 +58,13 @@ def match_sheets(source: Source, study: Study, layout: Layout, images: Sequence[
 
 class _Matcher:
     def __init__(self, source: Source, study: Study, images: PathFinder, others: PathFinder) -> None:
-        self._source, self._study, self._images, self._others = source, study, images, others
+        self._source, self._study, self._images, self._other_files = source, study, images, others
         self._unlabelled: dict[str, str] = {}
         self.matches = Matches()
 
     def add(self, entry: LabelRow, sheet: str) -> None:
         """Give a row's label to the file that it names, or to those in the folder that it names."""
-        matches, beside = self.matches, sheet.rpartition("/")[0]
+        matches, sheet_folder = self.matches, sheet.rpartition("/")[0]
         matches.sheets.add(sheet)
 
         def unused(path: str, reason: str) -> None:
@@ -72,29 +72,29 @@ class _Matcher:
 
         if not entry.path:
             return unused("", "The sheet's row names no file.")
-        named = self._file(entry, entry.path, beside, is_mask=False)
-        inside = [] if named else self._images.inside(entry.path)
-        names = named or self._on_its_side(entry, inside)
+        named = self._find_file(entry, entry.path, sheet_folder, is_mask=False)
+        in_folder = [] if named else self._images.inside(entry.path)
+        names = named or self._filter_by_laterality(entry, in_folder)
         matches.named.update(named)
         if not names:
-            if inside:
+            if in_folder:
                 return unused(entry.path, "The sheet's row is for a side of which its folder holds no image.")
-            if self._others.files(entry.path, beside):
+            if self._other_files.files(entry.path, sheet_folder):
                 return unused(entry.path, "The sheet's row names a file that is not an image of a known format.")
             return unused(entry.path, "The sheet's row names a file that is missing.")
-        masks = {written: self._file(entry, written, beside, is_mask=True) for written in entry.masks}
-        for written in (written for written, found in masks.items() if not found):
-            unused(written, "The sheet's row names a mask that is missing.")
-        entry = replace(entry, masks=tuple(name for found in masks.values() for name in found))
+        masks = {mask_path: self._find_file(entry, mask_path, sheet_folder, is_mask=True) for mask_path in entry.masks}
+        for mask_path in (mask_path for mask_path, mask_files in masks.items() if not mask_files):
+            unused(mask_path, "The sheet's row names a mask that is missing.")
+        entry = replace(entry, masks=tuple(name for mask_files in masks.values() for name in mask_files))
         matches.masks.update(entry.masks)
         for name in names:
-            self._label(name, entry)
+            self._assign_label(name, entry)
         return None
 
     def finished(self) -> Matches:
         """The matches, once every row has been added."""
         matches = self.matches
-        matches.problems |= {name: why for name, why in self._unlabelled.items() if name not in matches.entries}
+        matches.problems |= {name: reason for name, reason in self._unlabelled.items() if name not in matches.entries}
         if headings := sorted({entry.guessed_heading for entry in matches.entries.values()} - {""}):
             matches.findings.append(
                 f"The sheet has no patient heading, but its column {headings[0][:40]!r} looks like patient ids and is "
@@ -102,37 +102,41 @@ class _Matcher:
             )
         return matches
 
-    def _file(self, entry: LabelRow, written: str, beside: str, *, is_mask: bool) -> list[str]:
-        found = self._images.files(written, beside)
-        if len(found) > 1:  # Parallel folders of images and masks hold the same names.
-            best = (max if is_mask else min)(map(mask_words, found))
-            found = [name for name in found if mask_words(name) == best]
-        if len(found) > 1:
-            raise OncoflowError(f"Row {entry.row} of the label sheet fits {len(found)} files. Give its folder too.")
-        return found
+    def _find_file(self, entry: LabelRow, path: str, sheet_folder: str, *, is_mask: bool) -> list[str]:
+        candidates = self._images.files(path, sheet_folder)
+        if len(candidates) > 1:  # Parallel folders of images and masks hold the same names.
+            best = (max if is_mask else min)(map(mask_words, candidates))
+            candidates = [name for name in candidates if mask_words(name) == best]
+        if len(candidates) > 1:
+            raise OncoflowError(
+                f"Row {entry.row} of the label sheet fits {len(candidates)} files. Give its folder too."
+            )
+        return candidates
 
-    def _on_its_side(self, entry: LabelRow, names: list[str]) -> list[str]:
-        """The images of a folder that a row speaks of. A cancer in one breast says nothing of the other."""
+    def _filter_by_laterality(self, entry: LabelRow, names: list[str]) -> list[str]:
+        """The images of a folder that have the row's laterality. A cancer in one breast does not label the other."""
         is_cancer = class_of(entry.label, self._study) in self._study.cancer
         if entry.laterality == BOTH or not (entry.laterality or is_cancer):
             return names
-        sides = {name: side_of_image(name, self._source.files[name]) for name in names}
+        lateralities = {name: side_of_image(name, self._source.files[name]) for name in names}
         if not entry.laterality:
-            if {"L", "R"} <= set(sides.values()):
+            if {"L", "R"} <= set(lateralities.values()):
                 raise OncoflowError(
                     f"Row {entry.row} of the label sheet gives a cancer to a folder with images of both sides of the "
                     "body. Add a `laterality` column that says L, R or both."
                 )
             return names
-        if not any(sides.values()):
+        if not any(lateralities.values()):
             return names
-        for name, side in sides.items():
+        for name, laterality in lateralities.items():
             self._unlabelled[name] = (
-                "The sheet labels only the other side of the body." if side else "Its side of the body is not recorded."
+                "The sheet labels only the other side of the body."
+                if laterality
+                else "Its side of the body is not recorded."
             )
-        return [name for name in names if sides[name] == entry.laterality]
+        return [name for name in names if lateralities[name] == entry.laterality]
 
-    def _label(self, name: str, entry: LabelRow) -> None:
+    def _assign_label(self, name: str, entry: LabelRow) -> None:
         earlier = self.matches.entries.setdefault(name, entry)
         patients = {canonical_id(patient) for patient in (earlier.patient, entry.patient)} - {""}
         if class_of(earlier.label, self._study) != class_of(entry.label, self._study) or len(patients) > 1:

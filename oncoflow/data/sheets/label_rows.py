@@ -1,4 +1,4 @@
-"""The rows of a label sheet to entries: which columns hold what, and what the cells say."""
+"""Finds the columns of a label sheet, and parses each of its rows into a `LabelRow`."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from oncoflow.study.base import label_key, normalise_text
 from oncoflow.study.data import Sheet
 from oncoflow.study.schema import Study
 
-# Headings that need no setting, best first, in lowercase without spaces or punctuation.
+# The default headings for each role of a column, in order of preference, in lowercase without spaces or punctuation.
 HEADINGS = {
     "path": "path filepath imagepath filename imagefilename imagefile file imagename image imageid "
     "seriesinstanceuid seriesuid",
@@ -33,9 +33,9 @@ _NO = frozenset({"", "0", "false", "no"})
 
 @dataclass(frozen=True)
 class LabelRow:
-    """What one row says. `path` is as written: a file, or a folder whose images share the row.
+    """One row of a label sheet. `path` is as written: a file, or a folder to whose images the row applies.
 
-    `guessed_heading` is that of the patient's column if only its cells showed what it is.
+    `guessed_heading` is the heading of the patient column, if that column was inferred from its values.
     """
 
     row: int
@@ -53,11 +53,11 @@ def class_of(label: str, study: Study) -> str | None:
     """The class that a label means: None if the study leaves it out, `UNKNOWN` if the study does not know it."""
     key = label_key(label)
     exact = {label_key(name): name for name in study.classes} | {
-        label_key(alias): target for alias, target in study.data.labels.items()
+        label_key(alias): class_name for alias, class_name in study.data.labels.items()
     }
     if key in exact:
         return exact[key]
-    matches = {target for alias, target in study.data.labels.items() if fnmatchcase(key, label_key(alias))}
+    matches = {class_name for alias, class_name in study.data.labels.items() if fnmatchcase(key, label_key(alias))}
     return matches.pop() if len(matches) == 1 else UNKNOWN
 
 
@@ -67,14 +67,14 @@ def normalise_heading(heading: str) -> str:
 
 
 def find_column(header: Sequence[str], wanted: int | str | None, role: str = "") -> int | None:
-    """The index of the column with a given number or heading or, with neither, of the usual one for a role."""
+    """The index of the column with a given number or heading or, given neither, with a default heading for `role`."""
     if isinstance(wanted, int):
         return wanted - 1
     return first_column(header, [normalise_heading(wanted)] if wanted else HEADINGS.get(role, "").split())
 
 
 def first_column(header: Sequence[str], names: Sequence[str]) -> int | None:
-    """The index of the column with the first of these squeezed headings that the header has."""
+    """The index of the column with the first of these normalised headings that the header has."""
     headings = [normalise_heading(cell) for cell in header]
     return next((headings.index(name) for name in names if name in headings), None)
 
@@ -82,9 +82,9 @@ def first_column(header: Sequence[str], names: Sequence[str]) -> int | None:
 def read_label_rows(
     path: Path, sheet: Sheet, classes: Sequence[str], *, by_patient: bool = False
 ) -> list[LabelRow] | None:
-    """A sheet's entries, or None if it has no columns for paths and labels.
+    """A sheet's parsed rows, or None if it has no columns for paths and labels.
 
-    With `by_patient`, a sheet without paths may name patients, whose folders then stand for them.
+    With `by_patient`, a sheet may lack a path column. Each patient id is then used as the name of a folder.
     """
 
     def columns(header: list[str]) -> _Columns:
@@ -97,17 +97,18 @@ def read_label_rows(
         table = read_sheet(path, lambda row: columns(row).usable)
     if table is None:
         return None
-    found = columns(table.header)
-    found.check(table.header)
-    return found.entries(table)
+    sheet_columns = columns(table.header)
+    sheet_columns.check(table.header)
+    return sheet_columns.entries(table)
 
 
-def check_unrounded(cell: str, what: str, number: int) -> None:
-    """Stop at a long id that a spreadsheet has saved as a number, since different ids then become the same."""
+def check_unrounded(cell: str, description: str, row_number: int) -> None:
+    """Raise if a spreadsheet has rounded a long id to scientific notation, which can make different ids equal."""
     if _ROUNDED.fullmatch(cell):
         raise OncoflowError(
-            f"Excel has rounded the {what} in row {number} of the sheet to scientific notation, so different ones "
-            "may now be the same. Format the column as text, enter them again from their source, and save.",
+            f"Excel has rounded the {description} in row {row_number} of the sheet to scientific notation, so "
+            "different ones may now be the same. Format the column as text, enter them again from their source, "
+            "and save.",
             private=f"The cell holds {cell}.",
         )
 
@@ -136,7 +137,7 @@ class _Columns:
         self.usable = self._path is not None and (self._label is not None or bool(self._flags))
 
     def check(self, header: list[str]) -> None:
-        """Stop if a column that the study names is absent, or one that is used appears twice."""
+        """Raise if a column that the study names is absent, or one that is used appears twice."""
         sheet = self._sheet
         for wanted in (sheet.patient, sheet.site, sheet.laterality, *sheet.masks, *sheet.extra.values()):
             if wanted is not None and find_column(header, wanted) is None:
@@ -147,15 +148,15 @@ class _Columns:
                 raise OncoflowError(f"The label sheet has two columns named {header[index]!r}. Remove one.")
 
     def entries(self, table: SheetRows) -> list[LabelRow]:
-        """The entry in each row."""
-        entries = [self._entry(number, row) for number, row in table.rows]
-        column, guessed = self._patient, ""
+        """The parsed rows. If no heading names the patient column, it is inferred from the values."""
+        entries = [self._entry(row_number, row) for row_number, row in table.rows]
+        column, guessed_heading = self._patient, ""
         if column is None:
             used = {self._path, self._label, self._site, *self._masks, *self._extra.values()}
             for index, heading in enumerate(table.header):
                 cells = filled_down([_cell(row, index) for _, row in table.rows])
                 if index not in used and looks_like_ids(cells, [entry.label for entry in entries]):
-                    column, guessed = index, heading or str(index + 1)
+                    column, guessed_heading = index, heading or str(index + 1)
                     break
         patients = filled_down([_cell(row, column) for _, row in table.rows])
         for entry, patient in zip(entries, patients, strict=True):
@@ -164,23 +165,27 @@ class _Columns:
                 raise OncoflowError(
                     f"Row {entry.row} of the label sheet is not UTF-8 or Windows-1252 text. Save it as CSV UTF-8."
                 )
-        return [replace(e, patient=p, guessed_heading=guessed) for e, p in zip(entries, patients, strict=True)]
+        return [
+            replace(entry, patient=patient, guessed_heading=guessed_heading)
+            for entry, patient in zip(entries, patients, strict=True)
+        ]
 
-    def _entry(self, number: int, row: list[str]) -> LabelRow:
-        check_unrounded(_cell(row, self._path), "file name", number)
-        label = self._flagged(number, {name: _cell(row, at).casefold() for name, at in self._flags.items()})
+    def _entry(self, row_number: int, row: list[str]) -> LabelRow:
+        check_unrounded(_cell(row, self._path), "file name", row_number)
+        label = self._flagged(row_number, {name: _cell(row, index).casefold() for name, index in self._flags.items()})
         return LabelRow(
-            row=number,
+            row=row_number,
             path=_cell(row, self._path),
             label=label or _cell(row, self._label),
             site=_cell(row, self._site),
-            masks=tuple(name.strip() for at in self._masks for name in _cell(row, at).split("&") if name.strip()),
-            extra={name: _cell(row, at) for name, at in self._extra.items()},
+            masks=tuple(name.strip() for index in self._masks for name in _cell(row, index).split("&") if name.strip()),
+            extra={name: _cell(row, index) for name, index in self._extra.items()},
             laterality=side_in(_cell(row, self._laterality)),
         )
 
-    def _flagged(self, number: int, cells: dict[str, str]) -> str:
-        raised = [name for name, value in cells.items() if value in _YES]
-        if len(raised) > 1 or not set(cells.values()) <= _YES | _NO:
-            raise OncoflowError(f"Row {number} of the label sheet needs a 1 under one class and 0 under the rest.")
-        return raised[0] if raised else (self._sheet.no_flag or "") if any(cells.values()) else ""
+    def _flagged(self, row_number: int, cells: dict[str, str]) -> str:
+        """The class that a row's one-hot columns give. A row of zeros has the sheet's `no_flag` class."""
+        flagged = [name for name, value in cells.items() if value in _YES]
+        if len(flagged) > 1 or not set(cells.values()) <= _YES | _NO:
+            raise OncoflowError(f"Row {row_number} of the label sheet needs a 1 under one class and 0 under the rest.")
+        return flagged[0] if flagged else (self._sheet.no_flag or "") if any(cells.values()) else ""

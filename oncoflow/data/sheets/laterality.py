@@ -1,4 +1,4 @@
-"""The side of the body that a label or an image belongs to."""
+"""Laterality: the side of the body that a label or an image belongs to."""
 
 import re
 from pathlib import Path
@@ -7,14 +7,16 @@ from oncoflow.study.base import normalise_text
 
 BOTH = "B"
 
-_WORDS = {"L": r"l|lt|left|l(cc|mlo)", "R": r"r|rt|right|r(cc|mlo)", BOTH: r"b|both|bilateral"}
+_PATTERNS = {"L": r"l|lt|left|l(cc|mlo)", "R": r"r|rt|right|r(cc|mlo)", BOTH: r"b|both|bilateral"}
 
 
 def side_in(text: str) -> str:
-    """`L`, `R` or `BOTH` if a cell names a side, or else an empty string."""
+    """`L`, `R` or `BOTH` if the text names a side of the body, or else an empty string."""
     words = normalise_text(text).split()
-    sides = {side for side in "LR" if any(re.fullmatch(_WORDS[side], word) for word in words)}
-    return BOTH if len(sides) > 1 or re.fullmatch(_WORDS[BOTH], normalise_text(text)) else "".join(sides)
+    lateralities = {code for code in "LR" if any(re.fullmatch(_PATTERNS[code], word) for word in words)}
+    return (
+        BOTH if len(lateralities) > 1 or re.fullmatch(_PATTERNS[BOTH], normalise_text(text)) else "".join(lateralities)
+    )
 
 
 def side_of_image(name: str, path: Path) -> str:

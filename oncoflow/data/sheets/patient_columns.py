@@ -1,4 +1,4 @@
-"""The patient ids in a label sheet, under any heading and as spreadsheets leave them."""
+"""Finds a label sheet's column of patient ids, and fills the blanks that merged cells leave in it."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,25 +16,32 @@ _HEADING = re.compile(
     rf"({_IDENTIFIER}|{_FILLER})*(({_PERSON})(e|en|s)?|medicalrecord|chart|(anon|hospital)(?={_IDENTIFIER})|pseudonym)"
     rf"({_IDENTIFIER}|{_FILLER})*\d?"
 )
-_MAX_HEADING = 40
-_MIN_PATIENTS, _MAX_IMAGES = 10, 30
+_MAX_HEADING_LENGTH = 40
+_MIN_PATIENTS, _MAX_IMAGES_PER_PATIENT = 10, 30
 
 
 def patient_column(header: Sequence[str]) -> int | None:
-    """The first column whose heading names a person and nothing else, as `Patient Ref` does and `Patient Age` not."""
+    """The first column whose heading only identifies a person, such as `Patient Ref` but not `Patient Age`."""
     headings = (normalise_text(cell).replace(" ", "") for cell in header)
-    return next((at for at, text in enumerate(headings) if len(text) < _MAX_HEADING and _HEADING.fullmatch(text)), None)
+    return next(
+        (index for index, text in enumerate(headings) if len(text) < _MAX_HEADING_LENGTH and _HEADING.fullmatch(text)),
+        None,
+    )
 
 
 def filled_down(cells: Sequence[str]) -> list[str]:
-    """A column of ids, with its blanks filled if each id stands only on its patient's first row.
+    """A column of ids, with its blanks filled if each id appears only in its patient's first row.
 
     That is how Excel saves merged cells as CSV.
     """
-    starts = [at for at, cell in enumerate(cells) if cell]
+    starts = [index for index, cell in enumerate(cells) if cell]
     lengths = [end - start for start, end in zip(starts, [*starts[1:], len(cells)], strict=False)]
-    is_merged = starts[:1] == [0] and len({cells[at] for at in starts}) == len(starts) > 1
-    if not (is_merged and max(lengths) <= _MAX_IMAGES and sum(length > 1 for length in lengths) >= len(starts) / 4):
+    is_merged = starts[:1] == [0] and len({cells[index] for index in starts}) == len(starts) > 1
+    if not (
+        is_merged
+        and max(lengths) <= _MAX_IMAGES_PER_PATIENT
+        and sum(length > 1 for length in lengths) >= len(starts) / 4
+    ):
         return list(cells)
     return [cells[start] for start, length in zip(starts, lengths, strict=True) for _ in range(length)]
 
@@ -42,15 +49,15 @@ def filled_down(cells: Sequence[str]) -> list[str]:
 def looks_like_ids(cells: Sequence[str], labels: Sequence[str]) -> bool:
     """Whether a column with an unknown heading holds many codes that each recur a few times, as patient ids do."""
     counts = Counter(cell for cell in cells if canonical_id(cell))
-    if not (max(_MIN_PATIENTS, len(cells) / _MAX_IMAGES) <= len(counts) <= 0.9 * counts.total()):
+    if not (max(_MIN_PATIENTS, len(cells) / _MAX_IMAGES_PER_PATIENT) <= len(counts) <= 0.9 * counts.total()):
         return False
     if max(counts.values()) > max(3, len(cells) / 8) or not all(re.search(r"\d", cell) for cell in counts):
         return False
     if not all(re.fullmatch(r"-?\d{1,4}([.,]\d+)? ?[a-z]{0,5}", cell, re.IGNORECASE) for cell in counts):
         return True
-    # Ages and sizes recur too, but by chance, and so across labels.
-    seen = defaultdict(set)
+    # Short numbers may be ages or sizes. Those recur by chance, so a repeated value tends to have several labels.
+    labels_by_value = defaultdict(set)
     for cell, label in zip(cells, labels, strict=True):
         if counts[cell] > 1:
-            seen[cell].add(label)
-    return sum(len(own) == 1 for own in seen.values()) >= 0.9 * len(seen)
+            labels_by_value[cell].add(label)
+    return sum(len(value_labels) == 1 for value_labels in labels_by_value.values()) >= 0.9 * len(labels_by_value)

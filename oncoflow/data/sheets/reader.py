@@ -1,4 +1,4 @@
-"""CSV and Excel files to rows of text, as people really save them."""
+"""Reads CSV and Excel files as rows of text, detecting the encoding, the separator and the header row."""
 
 import csv
 import itertools
@@ -40,25 +40,25 @@ class SheetRows:
 def read_sheet(path: Path, is_header: Callable[[list[str]], bool], *, keep_first: bool = False) -> SheetRows | None:
     """The table that starts at the first row that `is_header` accepts, or None if there is no such row.
 
-    That row also settles the separator and the worksheet. With `keep_first` it is itself data.
+    That row also determines the separator and the worksheet. With `keep_first`, it is data and the header is empty.
     """
     if path.stat().st_size > MAX_BYTES:
         raise _too_large()
     if path.suffix.lower() in (".xls", ".ods"):
         raise OncoflowError(f"A label sheet is in the {path.suffix} format. Save it as .xlsx or CSV.")
-    workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-    found = []
-    for reading in _worksheets(path) if workbook else _separated(path):
-        rows = ((number, row) for number, row in enumerate(reading, 1) if any(row))
+    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    tables = []
+    for candidate in _worksheets(path) if is_workbook else _separated(path):
+        rows = ((number, row) for number, row in enumerate(candidate, 1) if any(row))
         first = next((row for row in itertools.islice(rows, _ROWS_ABOVE_HEADER) if is_header(row[1])), None)
         if first:
             body = [first] * keep_first + [row for row in rows if row[1] != first[1]]
-            found.append(SheetRows([] if keep_first else first[1], body))
-            if not workbook:
+            tables.append(SheetRows([] if keep_first else first[1], body))
+            if not is_workbook:
                 break
-    if len(found) > 1:
+    if len(tables) > 1:
         raise OncoflowError("Several worksheets of the label sheet hold labels. Put them all on one worksheet.")
-    return found[0] if found else None
+    return tables[0] if tables else None
 
 
 def _too_large() -> OncoflowError:
@@ -68,17 +68,17 @@ def _too_large() -> OncoflowError:
     )
 
 
-def _cleaned(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
+def _cleaned_rows(rows: Iterable[Sequence[object]]) -> Iterator[list[str]]:
     count = 0
     for number, row in enumerate(rows, 1):
-        cells, count = [_text(cell) for cell in row[:MAX_COLUMNS]], count + len(row)
+        cells, count = [_cell_text(cell) for cell in row[:MAX_COLUMNS]], count + len(row)
         # Excel may save all 1,048,576 rows of a worksheet, most of them empty.
         if count > MAX_CELLS or number > MAX_ROWS * (1 if any(cells) else 2):
             raise _too_large()
         yield cells
 
 
-def _text(cell: object) -> str:
+def _cell_text(cell: object) -> str:
     if isinstance(cell, int | float) and _MAX_EXACT_NUMBER <= cell < 1e300:
         return f"{cell:.5E}"
     text = "" if cell is None else str(cell).replace("\xa0", " ").strip().strip("\u200b")
@@ -87,37 +87,38 @@ def _text(cell: object) -> str:
 
 
 def _separated(path: Path) -> Iterable[Iterable[list[str]]]:
-    # Bytes in none of these encodings become U+FFFD, and a reader stops if a cell that it needs has one.
+    """The rows of a text file, parsed once with each possible separator."""
+    # Bytes in none of these encodings become U+FFFD, and the caller raises if a cell that it needs has one.
     encoding = getattr(charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best(), "encoding", "utf_8")
-    opened = partial(path.open, encoding=encoding, errors="replace", newline="")
-    with opened() as text:
-        quotes = sum(part.count('"') for part in iter(partial(text.read, 2**20), ""))
+    open_text = partial(path.open, encoding=encoding, errors="replace", newline="")
+    with open_text() as text:
+        quote_count = sum(part.count('"') for part in iter(partial(text.read, 2**20), ""))
 
     def rows(separator: str) -> Iterator[list[str]]:
-        room = MAX_ROW_CHARACTERS
+        characters_left = MAX_ROW_CHARACTERS
 
         def lines(text: IO[str]) -> Iterator[str]:
-            nonlocal room
-            while line := text.readline(room + 1):
-                if (room := room - len(line)) < 0:
+            nonlocal characters_left
+            while line := text.readline(characters_left + 1):
+                if (characters_left := characters_left - len(line)) < 0:
                     raise _too_large()
                 yield line.removeprefix("\ufeff")
 
-        with opened() as text:
+        with open_text() as text:
             reader = csv.reader(lines(text), delimiter=separator, skipinitialspace=True)
             try:
                 for row in reader:
-                    # An open quote swallows every later row into one cell.
-                    if quotes % 2 and row and row[-1].count("\n") > 1:
+                    # An unclosed quote would put every later row into one cell.
+                    if quote_count % 2 and row and row[-1].count("\n") > 1:
                         raise csv.Error
-                    room = MAX_ROW_CHARACTERS
+                    characters_left = MAX_ROW_CHARACTERS
                     yield row
             except csv.Error:
                 raise OncoflowError(
                     f"A label sheet has a quote left open before line {reader.line_num}. Close it."
                 ) from None
 
-    return (_cleaned(rows(separator)) for separator in _SEPARATORS)
+    return (_cleaned_rows(rows(separator)) for separator in _SEPARATORS)
 
 
 def _worksheets(path: Path) -> Iterable[Iterable[list[str]]]:
@@ -130,7 +131,7 @@ def _worksheets(path: Path) -> Iterable[Iterable[list[str]]]:
             worksheets = []
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
                 sheet.reset_dimensions()  # Some programs record a wrong extent.
-                worksheets.append(list(_cleaned(sheet.iter_rows(values_only=True))))
+                worksheets.append(list(_cleaned_rows(sheet.iter_rows(values_only=True))))
                 _fill_merged(worksheets[-1], zipped.read(sheet._worksheet_path))
             return worksheets
     except OncoflowError:
@@ -143,12 +144,12 @@ def _fill_merged(rows: list[list[str]], worksheet: bytes) -> None:
     """Repeat a merged cell's value down its rows. openpyxl's streaming reader does not list merged ranges."""
     from openpyxl.utils import column_index_from_string
 
-    room = MAX_CELLS
+    cells_left = MAX_CELLS
     for match in _MERGED_RANGE.finditer(worksheet):
         column = column_index_from_string(match[1].decode()) - 1
         top, *below = rows[int(match[2]) - 1 : int(match[3])] or [[]]
         for row in filter(any, below) if column < len(top) else []:
             row += [""] * (column + 1 - len(row))
             row[column] = top[column]
-        if (room := room - len(below) * (column + 1)) < 0:
+        if (cells_left := cells_left - len(below) * (column + 1)) < 0:
             raise _too_large()

@@ -1,4 +1,4 @@
-"""Zip and tar archives, unpacked inside their folder and within limits."""
+"""Unpacks zip and tar archives, with limits on size and no writes outside the target folder."""
 
 import json
 import lzma
@@ -17,23 +17,23 @@ from oncoflow.files import cache_folder, move_folder, scratch_in
 from oncoflow.progress import track
 
 LINKS = ".links.json"
-"""In an unpacked folder, the names of the symbolic links that the archive held. They are not made."""
+"""The file in an unpacked folder that lists the archive's symbolic links. The links are not created."""
 MAX_FILES = 500_000
 MAX_EXPANSION = 200
 _ALWAYS_ALLOWED_BYTES = 256 * 2**20
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
-_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "dicomdir"})
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
+_SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "dicomdir"})
+_CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
 
 
 def is_system_file(name: str) -> bool:
     """Whether a file or folder is one that an operating system or an editor left behind."""
-    return name != OUTPUT_RECORD and (name.startswith((".", "~$")) or name.casefold() in _LITTER)
+    return name != OUTPUT_RECORD and (name.startswith((".", "~$")) or name.casefold() in _SYSTEM_FILES)
 
 
 def is_archive(path: Path) -> bool:
-    """Whether a file is named as an archive or, with no telling name, is one."""
+    """Whether a file is an archive, judged by its suffix or, if it has none, by its content."""
     if path.name.lower().endswith(_SUFFIXES):
         return True
     return not path.suffix and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path))
@@ -47,7 +47,7 @@ def unpack(archive: Path, max_bytes: int) -> Path:
             (scratch / "files").mkdir()
             try:
                 _extract(archive, scratch / "files", max_bytes)
-            except _DAMAGE:
+            except _CORRUPTION_ERRORS:
                 raise OncoflowError("The archive is damaged or is not a zip or tar. Copy it again.") from None
             except (FileExistsError, IsADirectoryError, NotADirectoryError):
                 raise OncoflowError("The archive holds two entries of one name. Pack it again.") from None
@@ -65,10 +65,10 @@ def safe_parts(name: str) -> tuple[str, ...]:
 
 def _extract(archive: Path, folder: Path, max_bytes: int) -> None:
     limit = min(max_bytes, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * archive.stat().st_size))
-    total, links = 0, []
+    total_bytes, links = 0, []
     for count, (name, size, content, is_link) in enumerate(track(_entries(archive), "Unpacking"), 1):
-        total += size  # Neither library returns more than an entry's declared size.
-        if total > limit or count > MAX_FILES:
+        total_bytes += size  # Neither library returns more than an entry's declared size.
+        if total_bytes > limit or count > MAX_FILES:
             raise OncoflowError(
                 f"The archive expands past a limit: {max_bytes / 1e9:g} GB (data.max_gigabytes), {MAX_EXPANSION} "
                 f"times its own size or {MAX_FILES:,} entries. If you trust it, unpack it and pass the folder."

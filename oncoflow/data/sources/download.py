@@ -27,7 +27,7 @@ pooch.get_logger().setLevel(logging.ERROR)  # It logs every address, and those c
 
 
 class BadReply(ValueError):
-    """A reply that another try may improve on. Pooch retries on ValueError."""
+    """A bad HTTP response that a retry may fix. Pooch retries on ValueError."""
 
 
 def file_name(url: str) -> str:
@@ -49,10 +49,10 @@ def download(
     permanent: bool = False,
     check: Callable[[Path], object] | None = None,
 ) -> Path:
-    """The cached copy of an address.
+    """Download the file at an address into the cache, and return its path.
 
     With no checksum, and unless the address is `permanent`, it is fetched again each time. `check`
-    raises ValueError for a file that is not whole: without a length, nothing else shows that.
+    raises ValueError for an incomplete file, which cannot otherwise be detected without a Content-Length.
     """
     host = urlsplit(url).hostname
     if not is_secure(url):
@@ -67,7 +67,7 @@ def download(
     )
     if not sha256 and not permanent:
         (cache.abspath / name).unlink(missing_ok=True)
-    kind = OncoflowError
+    error_type = OncoflowError
     try:
         return Path(cache.fetch(name, downloader=partial(_stream, max_bytes=max_bytes, check=check)))
     except BadReply as error:
@@ -75,17 +75,17 @@ def download(
     except requests.exceptions.SSLError:
         cause = "its certificate is not trusted (REQUESTS_CA_BUNDLE names the authorities to trust)"
     except requests.RequestException:
-        cause, kind = "the connection failed, stalled or was cut", Unavailable
+        cause, error_type = "the connection failed, stalled or was cut", Unavailable
     except ValueError:
         cause = "the file does not have the expected checksum"
-    raise kind(
+    raise error_type(
         f"A download from {host} failed {RETRIES + 1} times: {cause}. "
         "Try again later, or fetch the data yourself and pass it with --data."
     )
 
 
 def download_list(url: str) -> list[Any]:
-    """The JSON list at an address. An empty reply, which TCIA gives for no results, is an empty list."""
+    """The JSON list at an address. An empty response, which TCIA gives for no results, is an empty list."""
 
     def parse(path: Path) -> list[Any]:
         items = json.loads(path.read_bytes() or b"[]")
@@ -98,21 +98,21 @@ def download_list(url: str) -> list[Any]:
 
 def _stream(url: str, target: str, _: object, *, max_bytes: int, check: Callable[[Path], object] | None) -> None:
     too_large = OncoflowError(f"A download is above {max_bytes / 1e9:g} GB. Raise data.max_gigabytes to allow it.")
-    with requests.get(url, stream=True, timeout=STALL_SECONDS) as reply, Path(target).open("wb") as file:
-        if not is_secure(reply.url):
+    with requests.get(url, stream=True, timeout=STALL_SECONDS) as response, Path(target).open("wb") as file:
+        if not is_secure(response.url):
             raise OncoflowError("A download was redirected away from https://. Use the file's own address.")
-        if reply.status_code in (401, 403, 404, 410):
+        if response.status_code in (401, 403, 404, 410):
             raise OncoflowError(
-                f"{urlsplit(url).hostname} answered HTTP {reply.status_code}: the file is gone or needs a "
+                f"{urlsplit(url).hostname} answered HTTP {response.status_code}: the file is gone or needs a "
                 "login. Check the address, or fetch the data yourself and pass it with --data."
             )
-        if not reply.ok:
-            raise BadReply(f"the server answered HTTP {reply.status_code}")
-        length = reply.headers.get("Content-Length", "")
+        if not response.ok:
+            raise BadReply(f"the server answered HTTP {response.status_code}")
+        length = response.headers.get("Content-Length", "")
         total = int(length) if length.isdigit() else None
         if (total or 0) > max_bytes:
             raise too_large
-        for chunk in track(reply.iter_content(2**18), "Downloading", total, size=len):
+        for chunk in track(response.iter_content(2**18), "Downloading", total, size=len):
             if file.tell() == 0 and _WEB_PAGE.match(chunk):
                 raise BadReply("the server sent a web page instead of the file")
             file.write(chunk)

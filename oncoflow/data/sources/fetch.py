@@ -1,4 +1,4 @@
-"""Files at a local path or an https:// or s3:// address, as files on this machine."""
+"""Fetches files from a local path or an https:// or s3:// address, and returns their local paths."""
 
 from pathlib import Path
 
@@ -26,20 +26,20 @@ def fetch_file(address: str, max_bytes: int, sha256: str | None = None) -> Path:
     return path
 
 
-def mirror(address: str, limit: int, *, whole_prefix: bool) -> dict[str, Path]:
+def mirror(address: str, max_bytes: int, *, whole_prefix: bool) -> dict[str, Path]:
     """Cached copies of the objects under an S3 prefix, or of the one object at the address."""
     from oncoflow.store.bucket import Bucket
 
-    parent, _, only = (address, "", "") if whole_prefix else address.rpartition("/")
+    parent, _, object_name = (address, "", "") if whole_prefix else address.rpartition("/")
     bucket = Bucket(parent)
     objects = {
         name: item
         for name, item in bucket.objects(recursive=whole_prefix).items()
-        if (whole_prefix or name == only) and name and not name.endswith("/")
+        if (whole_prefix or name == object_name) and name and not name.endswith("/")
         if not any(map(is_system_file, safe_parts(name)))
     }
-    if len(objects) > MAX_FILES or sum(item.size or 0 for item in objects.values()) > limit:
-        raise OncoflowError(f"The data holds over {limit / 1e9:g} GB (data.max_gigabytes) or {MAX_FILES:,} files.")
+    if len(objects) > MAX_FILES or sum(item.size or 0 for item in objects.values()) > max_bytes:
+        raise OncoflowError(f"The data holds over {max_bytes / 1e9:g} GB (data.max_gigabytes) or {MAX_FILES:,} files.")
 
     def copy(name: str) -> Path:
         version = digest(bucket.endpoint, parent, name, objects[name].etag)[:24]

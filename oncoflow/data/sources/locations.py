@@ -1,4 +1,4 @@
-"""The paths and addresses of private data, encrypted for wherever settings are logged, shown or recorded."""
+"""Encrypts the paths and addresses of private data, so that settings can be logged, shown and recorded."""
 
 import base64
 
@@ -14,14 +14,14 @@ _SCHEME = "private://"
 
 
 def conceal(address: str, store: Store) -> str:
-    """An address that only this store can turn back. It is always the same, so that cache keys are too."""
+    """Encrypt an address with this store's key. The encryption is deterministic, so that cache keys are stable."""
     if not address or address.startswith(_SCHEME):
         return address
     return _SCHEME + base64.b32encode(_cipher(store).encrypt(address.encode(), None)).decode().lower().rstrip("=")
 
 
 def reveal(address: str, store: Store) -> str:
-    """The address that was concealed, or any other as it is."""
+    """Decrypt an address from `conceal`. Any other address is returned unchanged."""
     if not address.startswith(_SCHEME):
         return address
     text = address.removeprefix(_SCHEME).upper()
@@ -32,12 +32,12 @@ def reveal(address: str, store: Store) -> str:
 
 
 def with_concealed(study: Study, store: Store) -> Study:
-    """A study with the locations of its data concealed, unless it calls the data public."""
+    """A study with the locations of its data encrypted, unless it declares the data public."""
     return study if study.data.public else study.with_locations(lambda address: conceal(address, store))
 
 
 def with_revealed(study: Study, store: Store) -> Study:
-    """A study with the locations of its data as the user gave them."""
+    """A study with the locations of its data decrypted."""
     return study.with_locations(lambda address: reveal(address, store))
 
 

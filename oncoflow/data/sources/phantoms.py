@@ -1,4 +1,4 @@
-"""Synthetic ultrasound-like pictures with known lesions, for the demo and the tests."""
+"""Synthetic ultrasound-like images with known lesions, for the demo and the tests."""
 
 from pathlib import Path
 
@@ -23,29 +23,29 @@ def phantom_folder(count: int) -> Path:
 
 
 def write_phantoms(folder: Path, count: int, seed: int = 0) -> None:
-    """Class folders of pictures and masks. Every twelfth file is a cropped copy, for the audit to find."""
+    """Class folders of images and masks. Every twelfth file is a cropped near-duplicate, for the audit to find."""
     for number in range(count):
         original = number - (number % 12 == 11)
         label = _LABELS[original % len(_LABELS)]
-        picture, mask = draw_phantom(label, np.random.default_rng([seed, original]))
+        image, mask = draw_phantom(label, np.random.default_rng([seed, original]))
         if original != number:
-            picture, mask = picture[6:-4, 8:-6], mask[6:-4, 8:-6]
+            image, mask = image[6:-4, 8:-6], mask[6:-4, 8:-6]
         (folder / label).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture).save(folder / label / f"phantom-{seed}-{number:04d}.png")
+        Image.fromarray(image).save(folder / label / f"phantom-{seed}-{number:04d}.png")
         Image.fromarray(mask).save(folder / label / f"phantom-{seed}-{number:04d}_mask.png")
 
 
 def draw_phantom(label: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A picture and its mask: no mass, a smooth one that brightens what lies below, or a spiky one that shades it."""
+    """An image and its mask: no mass, a smooth one with posterior enhancement, or a spiculated one with a shadow."""
     height, width = int(rng.integers(150, 190)), int(rng.integers(180, 230))
     y, x = np.mgrid[:height, :width].astype(np.float32)
 
-    def texture(across: float, down: float) -> np.ndarray:
-        noise = cv2.GaussianBlur(rng.standard_normal((height, width), np.float32), (0, 0), across, sigmaY=down)
+    def texture(sigma_x: float, sigma_y: float) -> np.ndarray:
+        noise = cv2.GaussianBlur(rng.standard_normal((height, width), np.float32), (0, 0), sigma_x, sigmaY=sigma_y)
         return noise / noise.std()
 
     echo = (0.5 + 0.08 * texture(9, 2) + 0.05 * texture(3, 2)) * (1.1 - 0.4 * y / height)
-    inside = np.zeros((height, width), bool)
+    lesion = np.zeros((height, width), bool)
     if label != "normal":
         malignant = label == "malignant"
         cx, cy, radius = rng.uniform(0.22, 0.78) * width, rng.uniform(0.25, 0.6) * height, rng.uniform(16, 27)
@@ -53,9 +53,9 @@ def draw_phantom(label: str, rng: np.random.Generator) -> tuple[np.ndarray, np.n
         angle = np.arctan2(dy, dx)
         roughness = rng.uniform(0.08, 0.18) if malignant else rng.uniform(0, 0.03)
         edge = 1 + roughness * sum(np.sin(lobes * angle + rng.uniform(0, 7)) for lobes in (3, 5, 8))
-        inside = np.hypot(dx, dy) < radius * edge
-        behind = np.exp(-((dx / radius) ** 4)) * np.clip(dy / radius, 0, 1)
-        echo *= 1 + behind * (rng.uniform(-0.5, -0.1) if malignant else rng.uniform(0, 0.4))
-        echo *= 1 - rng.uniform(0.6, 0.85) * cv2.GaussianBlur(inside.astype(np.float32), (0, 0), 1 + malignant)
-    picture = np.clip(255 * echo * (1 + 0.18 * texture(1.2, 0.7)), 0, 255)
-    return picture.astype(np.uint8), inside.astype(np.uint8) * 255
+        lesion = np.hypot(dx, dy) < radius * edge
+        posterior = np.exp(-((dx / radius) ** 4)) * np.clip(dy / radius, 0, 1)
+        echo *= 1 + posterior * (rng.uniform(-0.5, -0.1) if malignant else rng.uniform(0, 0.4))
+        echo *= 1 - rng.uniform(0.6, 0.85) * cv2.GaussianBlur(lesion.astype(np.float32), (0, 0), 1 + malignant)
+    image = np.clip(255 * echo * (1 + 0.18 * texture(1.2, 0.7)), 0, 255)
+    return image.astype(np.uint8), lesion.astype(np.uint8) * 255

@@ -1,4 +1,4 @@
-"""A study's data, wherever it is, as files on this machine."""
+"""Opens a study's data source as local files, downloading and unpacking them if needed."""
 
 import json
 from dataclasses import dataclass, replace
@@ -37,79 +37,82 @@ class Source:
 
 
 def open_source(study: Study) -> Source:
-    """Find, download or draw the study's data."""
+    """Find, download or generate the study's data."""
     data = study.data
-    limit = int(data.max_gigabytes * 1e9)
+    max_bytes = int(data.max_gigabytes * 1e9)
     if data.source:
-        found = _at_address(data.source, study, limit)
-        named = {found.sheet: found.files[found.sheet]} if found.sheet else {}
-        return replace(found, files=without_results(found.files) | named)
+        source = _from_address(data.source, study, max_bytes)
+        sheet_file = {source.sheet: source.files[source.sheet]} if source.sheet else {}
+        return replace(source, files=without_results(source.files) | sheet_file)
     if data.tcia:
-        sheet = fetch_file(data.tcia.sheet, limit)
+        sheet = fetch_file(data.tcia.sheet, max_bytes)
         files = {sheet.name: sheet}
-        for name, folder in collection_series(data.tcia, limit).items():
+        for name, folder in collection_series(data.tcia, max_bytes).items():
             files |= walk(folder, "/".join(safe_parts(name)))
-        # The labels are the user's own, so only the user can call this data public.
+        # The labels are the user's own, so only the user can declare this data public.
         return Source(files, sheet.name)
     if data.phantoms:
         return Source(walk(phantom_folder(data.phantoms)), published=True)
-    return _from_publisher(data, limit)
+    return _from_publisher(data, max_bytes)
 
 
-def _from_publisher(data: Data, limit: int) -> Source:
+def _from_publisher(data: Data, max_bytes: int) -> Source:
     known = next((known for known in data.known if known.files or known.pathdb), None)
     if known is None:
-        ways = "".join(f"\n  {_by_hand(known)}" for known in data.known)
-        raise OncoflowError(f"This study has no data that it can download. Pass yours with --data.{ways}")
+        instructions = "".join(f"\n  {_manual_download_hint(known)}" for known in data.known)
+        raise OncoflowError(f"This study has no data that it can download. Pass yours with --data.{instructions}")
     try:
         files: FileTree = {}
         for file in known.files:
-            path = download(file.url, max_bytes=limit, sha256=file.sha256)
-            files |= _unpacked(path, limit) if is_archive(path) else {path.name: path}
+            path = download(file.url, max_bytes=max_bytes, sha256=file.sha256)
+            files |= _unpacked(path, max_bytes) if is_archive(path) else {path.name: path}
         if known.pathdb:
-            files |= pathdb_images(known.pathdb, limit)
+            files |= pathdb_images(known.pathdb, max_bytes)
     except OncoflowError as error:
-        raise OncoflowError(f"{error}\n  {_by_hand(known)}") from None
+        raise OncoflowError(f"{error}\n  {_manual_download_hint(known)}") from None
     return Source(files, published=True)
 
 
-def _unpacked(archive: Path, limit: int) -> FileTree:
-    folder = unpack(archive, limit)
+def _unpacked(archive: Path, max_bytes: int) -> FileTree:
+    folder = unpack(archive, max_bytes)
     links = json.loads((folder / LINKS).read_bytes()) if (folder / LINKS).exists() else []
     return {name: folder / name for name in links if not (folder / name).exists()} | walk(folder)
 
 
-def _by_hand(known: KnownDataset) -> str:
+def _manual_download_hint(known: KnownDataset) -> str:
     return f"{known.title} ({known.homepage}): {known.by_hand}".rstrip(": ")
 
 
-def _at_address(address: str, study: Study, limit: int) -> Source:
+def _from_address(address: str, study: Study, max_bytes: int) -> Source:
     if "://" not in address and Path(address).is_dir():
         return Source(walk(Path(address)))
-    if address.startswith("s3://") and (files := mirror(address, limit, whole_prefix=True)):
+    if address.startswith("s3://") and (files := mirror(address, max_bytes, whole_prefix=True)):
         return Source(files)
-    path = fetch_file(address, limit, study.data.sha256)
+    path = fetch_file(address, max_bytes, study.data.sha256)
     if is_archive(path):
-        return Source(_unpacked(path, limit))
+        return Source(_unpacked(path, max_bytes))
     if path.suffix.lower() not in SHEET_SUFFIXES:
         raise OncoflowError("The data is neither a folder, a zip or tar archive, nor a CSV or Excel sheet. Pass one.")
     if address.startswith("s3://"):
-        files = mirror(address.rpartition("/")[0], limit, whole_prefix=True)
+        files = mirror(address.rpartition("/")[0], max_bytes, whole_prefix=True)
     elif "://" in address:
-        files = _listed_online(address, path, study, limit)
+        files = _listed_online(address, path, study, max_bytes)
     else:
-        files = walk(path.parent) | _listed_elsewhere(path, study)
+        files = walk(path.parent) | _listed_outside_folder(path, study)
     return Source(files | {path.name: path}, path.name)
 
 
-def _listed(sheet: Path, study: Study) -> list[str]:
+def _listed_paths(sheet: Path, study: Study) -> list[str]:
     entries = read_label_rows(sheet, next(iter(study.data.layout.sheets), Sheet()), study.classes) or []
     return sorted({name.replace("\\", "/") for entry in entries for name in (entry.path, *entry.masks) if name})
 
 
-def _listed_elsewhere(sheet: Path, study: Study) -> FileTree:
-    """A sheet that the user names may point outside its own folder. One inside an archive may not."""
-    paths = {name: sheet.parent / name for name in _listed(sheet, study) if name.startswith(("/", "../"))}
+def _listed_outside_folder(sheet: Path, study: Study) -> FileTree:
+    """The files that a sheet lists outside its folder.
+
+    This is allowed for a sheet that the user names, but not for one inside an archive.
+    """
+    paths = {name: sheet.parent / name for name in _listed_paths(sheet, study) if name.startswith(("/", "../"))}
     files: FileTree = {}
     for name, path in paths.items():
         if path.exists() and not path.resolve().is_relative_to(sheet.parent.resolve()):
@@ -117,10 +120,10 @@ def _listed_elsewhere(sheet: Path, study: Study) -> FileTree:
     return files
 
 
-def _listed_online(address: str, sheet: Path, study: Study, limit: int) -> FileTree:
+def _listed_online(address: str, sheet: Path, study: Study, bytes_left: int) -> FileTree:
     files = {}
-    for name in track(_listed(sheet, study), "Downloading images"):
+    for name in track(_listed_paths(sheet, study), "Downloading images"):
         relative = "/".join(safe_parts(name))
-        files[relative] = download(urljoin(address, quote(relative)), max_bytes=limit)
-        limit -= files[relative].stat().st_size
+        files[relative] = download(urljoin(address, quote(relative)), max_bytes=bytes_left)
+        bytes_left -= files[relative].stat().st_size
     return files

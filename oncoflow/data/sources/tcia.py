@@ -14,8 +14,8 @@ from oncoflow.study.data import Tcia
 
 MAX_PAGES = 10_000
 
-# Slices of these belong to a volume or are not pictures; one alone is no case.
-_NOT_FLAT = frozenset({"CT", "MR", "PT", "NM", "SM", "SEG", "SR", "PR", "KO", "RTSTRUCT", "RTDOSE", "RTPLAN"})
+# Files of these modalities are parts of a volume or are not images, so a single one cannot be classified.
+_NON_2D_MODALITIES = frozenset({"CT", "MR", "PT", "NM", "SM", "SEG", "SR", "PR", "KO", "RTSTRUCT", "RTDOSE", "RTPLAN"})
 
 
 def pathdb_images(listing: str, max_bytes: int) -> dict[str, Path]:
@@ -26,16 +26,16 @@ def pathdb_images(listing: str, max_bytes: int) -> dict[str, Path]:
         if not items:
             break
         try:
-            found = [str(item["field_wsiimage"][0]["url"]) for item in items]
+            page_urls = [str(item["field_wsiimage"][0]["url"]) for item in items]
         except (KeyError, IndexError, TypeError):
-            raise _changed("PathDB") from None
-        before = len(urls)
-        # The listing gives plain http addresses for files that the same host serves encrypted.
-        urls |= {file_name(url): url if is_secure(url) else url.replace("http:", "https:", 1) for url in found}
-        if len(urls) == before:
-            raise _changed("PathDB")
+            raise _unexpected_listing("PathDB") from None
+        previous_count = len(urls)
+        # The listing gives plain http addresses for files that the same host also serves over https.
+        urls |= {file_name(url): url if is_secure(url) else url.replace("http:", "https:", 1) for url in page_urls}
+        if len(urls) == previous_count:
+            raise _unexpected_listing("PathDB")
     return {
-        name: download(url, max_bytes=max_bytes, permanent=True, check=_whole_image)
+        name: download(url, max_bytes=max_bytes, permanent=True, check=_check_image)
         for name, url in track(urls.items(), "Downloading images")
     }
 
@@ -43,38 +43,38 @@ def pathdb_images(listing: str, max_bytes: int) -> dict[str, Path]:
 def collection_series(tcia: Tcia, max_bytes: int) -> dict[str, Path]:
     """The unpacked folder of each 2-D series in a public collection, by `<patient>/<series>`."""
     query = {"Collection": tcia.collection} | ({"Modality": tcia.modality} if tcia.modality else {})
-    listed = download_list(f"{tcia.api}/getSeries?{urlencode(query)}")
+    all_series = download_list(f"{tcia.api}/getSeries?{urlencode(query)}")
     try:
-        series = [item for item in listed if item["Modality"] not in _NOT_FLAT]
-        names = {f"{item['PatientID']}/{item['SeriesInstanceUID']}": item["SeriesInstanceUID"] for item in series}
-        total = sum(float(item.get("FileSize") or 0) for item in series)
+        series = [item for item in all_series if item["Modality"] not in _NON_2D_MODALITIES]
+        uids = {f"{item['PatientID']}/{item['SeriesInstanceUID']}": item["SeriesInstanceUID"] for item in series}
+        total_bytes = sum(float(item.get("FileSize") or 0) for item in series)
     except (KeyError, TypeError, ValueError):
-        raise _changed("NBIA") from None
-    if not names:
+        raise _unexpected_listing("NBIA") from None
+    if not uids:
         raise OncoflowError(
             f"TCIA lists no public 2-D series in {tcia.collection!r}. Check data.tcia.collection and modality. "
             "A restricted collection needs a login: fetch it with TCIA's Data Retriever and pass it with --data."
         )
-    if total > max_bytes:
-        raise OncoflowError(f"The collection is {total / 1e9:.0f} GB. Raise data.max_gigabytes to download it.")
+    if total_bytes > max_bytes:
+        raise OncoflowError(f"The collection is {total_bytes / 1e9:.0f} GB. Raise data.max_gigabytes to download it.")
     folders = {}
-    for name, uid in track(names.items(), "Downloading series"):
+    for name, uid in track(uids.items(), "Downloading series"):
         url = f"{tcia.api}/getImage?{urlencode({'NewFileNames': 'Yes', 'SeriesInstanceUID': uid})}"
-        folders[name] = unpack(download(url, max_bytes=max_bytes, permanent=True, check=_whole_zip), max_bytes)
+        folders[name] = unpack(download(url, max_bytes=max_bytes, permanent=True, check=_check_zip), max_bytes)
     return folders
 
 
-def _changed(service: str) -> OncoflowError:
+def _unexpected_listing(service: str) -> OncoflowError:
     return OncoflowError(f"TCIA's {service} listing has an unexpected form. Fetch the data and pass it with --data.")
 
 
-def _whole_image(path: Path) -> None:
+def _check_image(path: Path) -> None:
     try:
         decode(read_file(path))
     except UnreadableImage:
         raise ValueError from None
 
 
-def _whole_zip(path: Path) -> None:
+def _check_zip(path: Path) -> None:
     if not zipfile.is_zipfile(path):
         raise ValueError
