@@ -1,1 +1,1 @@
-"""The two places where a pipeline runs: this machine and Kubeflow. Each has a `Tuner` and a `Deployer`."""
+"""The two back ends that run a pipeline: local and Kubeflow. Each has a `Tuner` and a `Deployer`."""

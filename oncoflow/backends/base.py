@@ -1,4 +1,4 @@
-"""The interfaces behind which a laptop and a cluster differ. Steps use these, and never ask where they run."""
+"""The interfaces that the local and Kubeflow back ends implement, so that steps need not know where they run."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
@@ -20,14 +20,14 @@ class Tuner(ABC):
 
     @abstractmethod
     def search(self, job: Job) -> Search:
-        """Search the space of a job's recipe. Fails if no trial finishes."""
+        """Tune the hyperparameters in the search space of a job's recipe. Fails if no trial finishes."""
 
 
 class Deployer(ABC):
     """Serves the versions of one study."""
 
     requires_approval = False
-    """Whether a version that passes the gate waits for a person before it goes live."""
+    """Whether a version that passes the gate needs a person's approval before it goes live."""
 
     def __init__(self, study: Study, store: Store) -> None:
         self.study, self.store, self.registry = study, store, Registry(store, study.name)
@@ -46,7 +46,7 @@ class Deployer(ABC):
 
     @abstractmethod
     def staged(self, decision: Decision) -> AbstractContextManager["Endpoint"]:
-        """Serve a decision's version where no caller can reach it, for as long as the block lasts."""
+        """Serve a decision's version on a private staging endpoint, until the `with` block ends."""
 
     @abstractmethod
     def deploy(self, decision: Decision) -> Decision:
@@ -54,11 +54,11 @@ class Deployer(ABC):
 
     @abstractmethod
     def publish(self) -> dict[str, str]:
-        """Copy the study's versions to any external model registry, and return facts for the step's artifact."""
+        """Copy the study's versions to any external model registry, and return metadata for the step's artifact."""
 
 
 class Backend(ABC):
-    """Where a run takes place."""
+    """The environment in which a pipeline runs. It provides the tuner and the deployer."""
 
     def __init__(self, study: Study, store: Store) -> None:
         self.study, self.store = study, store
@@ -73,8 +73,8 @@ class Backend(ABC):
 
     @abstractmethod
     def tuner(self) -> Tuner:
-        """The tuner."""
+        """The tuner for this back end."""
 
     @abstractmethod
     def deployer(self) -> Deployer:
-        """The deployer."""
+        """The deployer for this back end."""

@@ -1,4 +1,4 @@
-"""A client for a running oncoflow server, and the check that a staged model passes."""
+"""A client for a running oncoflow server, and the smoke test that a staged model must pass."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ TOKEN_HEADER = "X-Oncoflow-Token"
 
 
 class Endpoint:
-    """One model at one address."""
+    """An HTTP client for one served model."""
 
     def __init__(self, address: str, name: str, token: str | None) -> None:
         self.address, self._name = address, name
@@ -26,7 +26,7 @@ class Endpoint:
         self._client = httpx.Client(base_url=address, headers=headers, timeout=180, trust_env=False, limits=limits)
 
     def serves(self, digest: str) -> bool:
-        """Whether a replica answers with this bundle, and has its explainer up."""
+        """Whether the replica that responds serves this bundle and has a running explainer."""
         try:
             reply = self._client.get("/health/explainer", timeout=5)
             return reply.status_code == 200 and reply.json()["digest"] == digest
@@ -34,26 +34,31 @@ class Endpoint:
             return False
 
     def verify(self, probes: Sequence[Probe], store: Store) -> float:
-        """Check that predictions match the evaluated ones and that `:explain` answers. Returns the largest gap."""
-        largest, explained = 0.0, False
+        """Check that the served predictions match the evaluated ones and that `:explain` works.
+
+        Returns the largest difference between a served probability and the evaluated one.
+        """
+        max_difference, explained = 0.0, False
         for probe in probes:
             image = store.read(f"images/{probe.file}") or b""
-            served = self._call("predict", image)["predictions"][0]["probabilities"] or {}
+            served = self._post("predict", image)["predictions"][0]["probabilities"] or {}
             expected = probe.probabilities or {}
-            gap = max((abs(served.get(name, 2) - expected.get(name, 2)) for name in served | expected), default=0)
-            if not gap <= probe.tolerance:
+            difference = max(
+                (abs(served.get(name, 2) - expected.get(name, 2)) for name in served | expected), default=0
+            )
+            if not difference <= probe.tolerance:
                 raise OncoflowError(
                     "The staged model's predictions differ from the evaluated ones, so nothing was promoted. "
                     "Build all three images from the same source with `make images`."
                 )
-            largest = max(largest, gap)
+            max_difference = max(max_difference, difference)
             if served and not explained:
-                explained = bool(self._call("explain", image)["explanations"][0]["overlay_png"])
+                explained = bool(self._post("explain", image)["explanations"][0]["overlay_png"])
         if not explained:
             raise OncoflowError("The staged model explained none of its test images. Read its evaluation report.")
-        return largest
+        return max_difference
 
-    def _call(self, verb: str, image: bytes) -> dict[str, Any]:
+    def _post(self, verb: str, image: bytes) -> dict[str, Any]:
         try:
             reply = self._client.post(f"/v1/models/{self._name}:{verb}", content=image, params={"map": "false"})
         except httpx.TransportError:

@@ -1,4 +1,4 @@
-"""The one place that decides which back end a step uses."""
+"""Selects the back end that a step uses."""
 
 from oncoflow.backends.base import Backend
 from oncoflow.backends.kubeflow.backend import KubeflowBackend
@@ -9,7 +9,7 @@ from oncoflow.study.schema import Study
 
 
 def select_backend(study: Study, store: Store) -> Backend:
-    """Kubeflow in a pod of a pipeline that was compiled for a cluster, and otherwise this machine."""
+    """The Kubeflow back end in a pod of a pipeline that was compiled for a cluster, and otherwise the local one."""
     if study.cluster and (namespace := pod_namespace()):
         return KubeflowBackend(study, store, namespace)
     return LocalBackend(study, store)

@@ -1,1 +1,1 @@
-"""Kubernetes, Katib and KServe. Nothing here falls back to a cluster that the user did not name."""
+"""The Kubeflow back end: Kubernetes, Katib and KServe. It never falls back to a cluster that the user did not name."""

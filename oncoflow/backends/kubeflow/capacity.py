@@ -1,4 +1,4 @@
-"""Whether a study's pods fit a cluster's nodes, by the scheduler's own sums."""
+"""Checks whether a study's pods fit a cluster's nodes, by adding up resource requests as the scheduler does."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class _Pod:
     tolerations: list[dict[str, str]] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"{self.title} ({_described(self.requests)})"
+        return f"{self.title} ({_format_amounts(self.requests)})"
 
     def may_use(self, node: KubeObject) -> bool:
         spec = node.get("spec", {})
@@ -37,55 +37,64 @@ class _Pod:
 
 
 def unschedulable_pods(study: Study, cluster: Cluster, nodes: list[KubeObject], running: list[KubeObject]) -> list[str]:
-    """What would wait for ever, beside the pods that are not oncoflow's."""
-    free = {node["metadata"]["name"]: _amounts(node.get("status", {}).get("allocatable", {})) for node in nodes}
+    """Describe each pod that would stay pending for ever, given what other applications' pods already request."""
+    free = {node["metadata"]["name"]: _parse_amounts(node.get("status", {}).get("allocatable", {})) for node in nodes}
     for pod in running:
         is_ours = pods.LABELS.items() <= pod["metadata"].get("labels", {}).items()
-        if not is_ours and (room := free.get(pod["spec"].get("nodeName"))):
+        if not is_ours and (capacity := free.get(pod["spec"].get("nodeName"))):
             for container in pod["spec"]["containers"]:
-                _take(room, _amounts(container.get("resources", {}).get("requests", {})))
-    alone, together = [], []
-    for group in _groups(study, cluster):
-        if not _fit(group[:1], nodes, free):
-            rooms = [free[node["metadata"]["name"]] for node in nodes if group[0].may_use(node)]
-            most = {name: max((room.get(name, 0) for room in rooms), default=0) for name in group[0].requests}
-            offer = f"the most that one has free is {_described(most)}" if rooms else "none accepts it"
-            alone.append(f"{group[0]} fits no node: {offer}")
-        elif not _fit(group, nodes, free):
-            together.append(f"{group[0]} does not fit beside {' and '.join(dict.fromkeys(map(str, group[1:])))}")
-    return alone or together
+                _reserve(capacity, _parse_amounts(container.get("resources", {}).get("requests", {})))
+    unfit_alone, unfit_together = [], []
+    for group in _concurrent_pods(study, cluster):
+        if not _can_schedule(group[:1], nodes, free):
+            capacities = [free[node["metadata"]["name"]] for node in nodes if group[0].may_use(node)]
+            max_free = {
+                name: max((capacity.get(name, 0) for capacity in capacities), default=0) for name in group[0].requests
+            }
+            reason = f"the most that one has free is {_format_amounts(max_free)}" if capacities else "none accepts it"
+            unfit_alone.append(f"{group[0]} fits no node: {reason}")
+        elif not _can_schedule(group, nodes, free):
+            unfit_together.append(f"{group[0]} does not fit beside {' and '.join(dict.fromkeys(map(str, group[1:])))}")
+    return unfit_alone or unfit_together
 
 
-def _groups(study: Study, cluster: Cluster) -> Iterator[list[_Pod]]:
-    """Each pod, followed by those that hold their place until it has run."""
+def _concurrent_pods(study: Study, cluster: Cluster) -> Iterator[list[_Pod]]:
+    """Yield each pod in a list, followed by the pods that keep their resources until it has run."""
 
     def step(name: str, settings: StepSettings) -> _Pod:
-        requests = _amounts({"cpu": settings.reserved_cpu, "memory": settings.memory})
+        requests = _parse_amounts({"cpu": settings.reserved_cpu, "memory": settings.memory})
         gpus = {cluster.gpu_resource: settings.gpus} if settings.gpus else {}
         return _Pod(f"the step {name}", requests | gpus, settings.node_selector, cluster.tolerations(settings))
 
     serving, steps = cluster.serving, cluster.steps
-    containers = [_amounts({"cpu": c.reserved_cpu, "memory": c.memory}) for c in (serving.predictor, serving.explainer)]
-    served = _Pod("a served pod", {name: sum(found[name] for found in containers) for name in containers[0]})
-    live = [served] * serving.min_replicas
+    containers = [
+        _parse_amounts({"cpu": container.reserved_cpu, "memory": container.memory})
+        for container in (serving.predictor, serving.explainer)
+    ]
+    serving_pod = _Pod("a served pod", {name: sum(requests[name] for requests in containers) for name in containers[0]})
+    live_pods = [serving_pod] * serving.min_replicas
     for name, settings in steps:
         if name != "trial" and (name != "cases" or study.bundled_tiles):
-            yield [step(name, settings), *live]
-    if searches := sum(bool(recipe.search and study.tuning.trials) for recipe in study.recipes.values()):
-        waiting = [step("tune", steps.tune), _Pod("Katib's services", _KATIB_SERVICES)] * searches
-        yield [step("trial", steps.of_trials), *waiting, *live]
-    yield [served, step("release", steps.release), *live]
+            yield [step(name, settings), *live_pods]
+    if search_count := sum(bool(recipe.search and study.tuning.trials) for recipe in study.recipes.values()):
+        waiting = [step("tune", steps.tune), _Pod("Katib's services", _KATIB_SERVICES)] * search_count
+        yield [step("trial", steps.of_trials), *waiting, *live_pods]
+    yield [serving_pod, step("release", steps.release), *live_pods]
 
 
-def _fit(group: list[_Pod], nodes: list[KubeObject], free: dict[str, Amounts]) -> bool:
-    """First fit, with the pods that need a GPU first, and then the largest."""
-    free = {name: dict(room) for name, room in free.items()}
+def _can_schedule(group: list[_Pod], nodes: list[KubeObject], free: dict[str, Amounts]) -> bool:
+    """Whether the pods fit by first-fit bin packing, which places GPU pods first and then the largest CPU requests."""
+    free = {name: dict(capacity) for name, capacity in free.items()}
     for pod in sorted(group, key=lambda pod: (len(pod.requests), pod.requests["cpu"]), reverse=True):
-        rooms = (free[node["metadata"]["name"]] for node in nodes if pod.may_use(node))
-        fitting = (room for room in rooms if all(room.get(n, 0) >= need - 1e-9 for n, need in pod.requests.items()))
-        if (room := next(fitting, None)) is None:
+        capacities = (free[node["metadata"]["name"]] for node in nodes if pod.may_use(node))
+        fitting = (
+            capacity
+            for capacity in capacities
+            if all(capacity.get(resource, 0) >= amount - 1e-9 for resource, amount in pod.requests.items())
+        )
+        if (capacity := next(fitting, None)) is None:
             return False
-        _take(room, pod.requests)
+        _reserve(capacity, pod.requests)
     return True
 
 
@@ -94,16 +103,16 @@ def _tolerates(toleration: dict[str, str], taint: KubeObject) -> bool:
     return same_value and all(toleration[name] == taint[name] for name in ("key", "effect"))
 
 
-def _amounts(quantities: KubeObject) -> Amounts:
+def _parse_amounts(quantities: KubeObject) -> Amounts:
     return {name: float(parse_quantity(quantity)) for name, quantity in quantities.items()}
 
 
-def _take(room: Amounts, requests: Amounts) -> None:
+def _reserve(capacity: Amounts, requests: Amounts) -> None:
     for name, amount in requests.items():
-        room[name] = room.get(name, 0) - amount
+        capacity[name] = capacity.get(name, 0) - amount
 
 
-def _described(amounts: Amounts) -> str:
+def _format_amounts(amounts: Amounts) -> str:
     return ", ".join(
         f"{amount / 2**30:.3g}Gi" if name == "memory" else f"{amount:.3g} {name}" for name, amount in amounts.items()
     )

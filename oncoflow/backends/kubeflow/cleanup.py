@@ -26,14 +26,14 @@ POLL_SECONDS = 5
 
 
 def start_cleanup(kube: Kube, study: str, store: str, cluster: Cluster) -> None:
-    """Make sure that the current run has its Job. A step calls this before it changes the cluster."""
+    """Create the current run's cleanup Job if it has none. A step calls this before it changes the cluster."""
     namespace = os.environ[NAMESPACE_VARIABLE]
-    wanted = cleanup_job(study, store, cluster, namespace, os.environ[WORKFLOW_VARIABLE], runs.current_run())
-    kube.create(JOBS, namespace, wanted)
+    job = cleanup_job(study, store, cluster, namespace, os.environ[WORKFLOW_VARIABLE], runs.current_run())
+    kube.create(JOBS, namespace, job)
 
 
 def cleanup_job(study: str, store: str, cluster: Cluster, namespace: str, workflow: str, run: str) -> KubeObject:
-    """The Job of one run. It goes as soon as it has finished, so a run that is retried gets a new one."""
+    """The manifest of a run's cleanup Job. The Job is deleted when it finishes, so a retried run gets a new one."""
     command = ["python", "-m", "oncoflow.backends.kubeflow.cleanup_job", study, store, cluster.serving.namespace]
     environment = {NAMESPACE_VARIABLE: namespace, WORKFLOW_VARIABLE: workflow, runs.RUN_VARIABLE: run}
     container = pods.container("cleanup", cluster.images.components, command, pods.SMALL, environment)
@@ -49,8 +49,8 @@ def cleanup_job(study: str, store: str, cluster: Cluster, namespace: str, workfl
 
 def wait_for_workflow(kube: Kube, namespace: str, name: str) -> bool:
     """Wait until a run's Argo Workflow has ended or is gone. True if it succeeded."""
-    while found := kube.get(WORKFLOWS, namespace, name):
-        if (phase := found.get("status", {}).get("phase")) in ("Succeeded", "Failed", "Error"):
+    while workflow := kube.get(WORKFLOWS, namespace, name):
+        if (phase := workflow.get("status", {}).get("phase")) in ("Succeeded", "Failed", "Error"):
             return phase == "Succeeded"
         time.sleep(POLL_SECONDS)
     return False
@@ -58,9 +58,9 @@ def wait_for_workflow(kube: Kube, namespace: str, name: str) -> bool:
 
 def sweep(kube: Kube, run: str, namespace: str, serving_namespace: str) -> None:
     """Delete a run's unfinished Experiments, with their trials, and its staging services."""
-    of_run = f"{pods.RUN_LABEL}={run}"
-    for found in kube.find(EXPERIMENTS, namespace, of_run):
-        if not true_conditions(found).keys() & {"Succeeded", "Failed"}:
-            kube.delete(EXPERIMENTS, namespace, found["metadata"]["name"])
-    for found in kube.find(INFERENCE_SERVICES, serving_namespace, of_run):
-        kube.delete(INFERENCE_SERVICES, serving_namespace, found["metadata"]["name"])
+    run_selector = f"{pods.RUN_LABEL}={run}"
+    for experiment in kube.find(EXPERIMENTS, namespace, run_selector):
+        if not true_conditions(experiment).keys() & {"Succeeded", "Failed"}:
+            kube.delete(EXPERIMENTS, namespace, experiment["metadata"]["name"])
+    for service in kube.find(INFERENCE_SERVICES, serving_namespace, run_selector):
+        kube.delete(INFERENCE_SERVICES, serving_namespace, service["metadata"]["name"])

@@ -1,4 +1,4 @@
-"""What a run's cleanup Job does: it waits for the run to end and, unless it succeeded, undoes what it left.
+"""The entry point of a run's cleanup Job. It waits for the run to end and, unless it succeeded, undoes its changes.
 
 python -m oncoflow.backends.kubeflow.cleanup_job STUDY STORE SERVING_NAMESPACE
 """

@@ -1,9 +1,9 @@
-"""A search space in the terms of Katib's Bayesian search, and Katib's points back as settings.
+"""Converts a search space to Katib parameters, and Katib's parameter assignments back to recipe settings.
 
-That search draws every real number on a log scale and every integer on a linear one, whatever it
-is told. A linear real is therefore searched as a coordinate from 1 to e, whose logarithm is
-linear, and a logarithmic integer as a real that is rounded. Choices go by their position, since
-Katib pastes values into a shell command unquoted.
+Katib's Bayesian optimisation samples every real number on a log scale and every integer on a linear one, whatever
+distribution is requested. A real on a linear scale is therefore searched as a coordinate from 1 to e, whose logarithm
+is uniform, and an integer on a log scale as a real that is then rounded. A categorical value is passed as its index,
+since Katib pastes values into a shell command unquoted.
 """
 
 import math
@@ -19,11 +19,11 @@ METRIC, DIVERGED = "loss", "diverged"
 
 def parameters(recipe: Recipe) -> list[dict[str, Any]]:
     """The `parameters` of an Experiment."""
-    found = []
+    specs = []
     for setting, dimension in recipe.search.items():
         space: dict[str, Any]
         if not isinstance(dimension, Range):
-            kind, space = "categorical", {"list": [str(at) for at in range(len(dimension))]}
+            kind, space = "categorical", {"list": [str(index) for index in range(len(dimension))]}
         elif recipe.is_whole(setting) and dimension.scale == "linear":
             kind, space = "int", {"min": str(int(dimension.min)), "max": str(int(dimension.max))}
             space["distribution"] = "uniform"
@@ -31,20 +31,20 @@ def parameters(recipe: Recipe) -> list[dict[str, Any]]:
             margin = 0.5 * recipe.is_whole(setting)
             low, high = (dimension.min - margin, dimension.max + margin) if dimension.scale == "log" else (1, math.e)
             kind, space = "double", {"min": repr(low), "max": repr(high), "distribution": "logUniform"}
-        found.append({"name": setting, "parameterType": kind, "feasibleSpace": space})
-    return found
+        specs.append({"name": setting, "parameterType": kind, "feasibleSpace": space})
+    return specs
 
 
 def settings(recipe: Recipe, point: Mapping[str, str]) -> dict[str, Value]:
-    """The settings that one of Katib's points stands for."""
+    """Convert a Katib trial's parameter assignments to recipe settings."""
     values: dict[str, Value] = {}
     for setting, dimension in recipe.search.items():
         if not isinstance(dimension, Range):
             values[setting] = dimension[int(point[setting])]
             continue
-        number, whole = float(point[setting]), recipe.is_whole(setting)
-        if dimension.scale == "linear" and not whole:
+        number, is_integer = float(point[setting]), recipe.is_whole(setting)
+        if dimension.scale == "linear" and not is_integer:
             number = dimension.min + math.log(number) * (dimension.max - dimension.min)
         number = min(max(number, dimension.min), dimension.max)
-        values[setting] = round(number) if whole else number
+        values[setting] = round(number) if is_integer else number
     return values

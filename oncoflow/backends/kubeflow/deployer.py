@@ -56,11 +56,11 @@ class KServeDeployer(Deployer):
             try:
                 self._services.make_live(champion.digest, Cluster(**champion.deployment))
             except Unavailable:
-                raise  # The step is retried. If it fails for good, the cleanup Job undoes the promotion.
+                raise  # The step is retried. If every retry fails, the cleanup Job undoes the promotion.
             except OncoflowError as error:
                 previous = undo_promotion(self.registry, self._services, str(error))
-                kept = f" {self.study.name}@{previous.version} is still the champion." if previous else ""
-                raise OncoflowError(f"{error}{kept}") from None
+                champion_note = f" {self.study.name}@{previous.version} is still the champion." if previous else ""
+                raise OncoflowError(f"{error}{champion_note}") from None
         return decision
 
     def publish(self) -> dict[str, str]:
@@ -69,27 +69,27 @@ class KServeDeployer(Deployer):
 
 
 def undo_promotion(registry: Registry, services: InferenceServices, cause: str) -> Decision | None:
-    """If the current run promoted the champion, serve the one before it again and record that. Returns that one."""
+    """If the current run promoted the champion, restore the previous one, record that and return it."""
     promotions = active_promotions(registry.decisions())
     if not promotions or promotions[-1].run != runs.current_run() or not promotions[-1].deployment:
         return None
-    champion, before = promotions[-1], promotions[-2] if len(promotions) > 1 else None
+    champion, previous = promotions[-1], promotions[-2] if len(promotions) > 1 else None
     cluster = Cluster(**champion.deployment or {})
-    if champion.outcome == "restored":  # A rollback stands: the version that it replaced is not to come back.
+    if champion.outcome == "restored":  # A rollback is never undone, so the version that it replaced stays out.
         services.restore(champion.digest, cluster)
-        before = None
+        previous = None
     else:
-        if before and before.deployment:
-            services.restore(before.digest, Cluster(**before.deployment))
+        if previous and previous.deployment:
+            services.restore(previous.digest, Cluster(**previous.deployment))
         else:
             services.remove(cluster)
         registry.revert(champion, f"It did not go live. {cause}")
     if cluster.model_registry:
         publish_versions(registry, cluster.model_registry)
-    return before
+    return previous
 
 
 def _pod_settings(cluster: Cluster) -> dict[str, Any]:
-    """The settings that served pods depend on. The canary's share is not one, since a person may have changed it."""
+    """The settings that served pods depend on. The canary percentage is left out, as a user may have changed it."""
     unused = {"images": {"components"}, "serving": {"canary_percent", "ready_seconds"}}
     return cluster.model_dump(include={"images", "pull_secret", "serving"}, exclude=unused)

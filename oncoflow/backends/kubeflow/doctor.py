@@ -33,7 +33,7 @@ _ARGO_SETTINGS = "kubeflow", "workflow-controller-configmap"
 
 @dataclass(frozen=True)
 class Finding:
-    """One check. A warning is something that runs can do without."""
+    """The result of one check. A warning does not prevent runs."""
 
     title: str
     verdict: Literal["ok", "WARN", "FAIL"]
@@ -45,7 +45,7 @@ class Advice(OncoflowError):
 
 
 def examine(kube: Kube, study: Study, store: str) -> Iterator[Finding]:
-    """Run every check, as far as the API answers. The study has a whole `cluster` section."""
+    """Run every check, or only the first if the API is unreachable. The study needs a complete `cluster` section."""
     doctor = _Doctor(kube, study, store)
     checks: dict[str, Callable[[], str]] = {
         "Kubernetes API": doctor.api,
@@ -69,7 +69,7 @@ def examine(kube: Kube, study: Study, store: str) -> Iterator[Finding]:
 
 
 def attempt(title: str, check: Callable[[], str]) -> Finding:
-    """A check's finding, whether it returns its problem or raises it."""
+    """Run one check, which may either return its problem or raise it."""
     try:
         problem = check()
     except OncoflowError as error:
@@ -82,8 +82,8 @@ def sample_experiments(study: Study, store: str) -> Iterator[KubeObject]:
     assert study.cluster
     for name, recipe in study.recipes.items():
         if recipe.search and study.tuning.trials:
-            unknown: dict = {"dataset": "", "inner_folds": [], "code": ""}
-            job = Job(name=name, recipe=recipe, oversample=study.oversample_of(recipe), seed=study.seed, **unknown)
+            placeholders: dict = {"dataset": "", "inner_folds": [], "code": ""}
+            job = Job(name=name, recipe=recipe, oversample=study.oversample_of(recipe), seed=study.seed, **placeholders)
             yield experiment(job, study, study.cluster.namespace, store, "doctor")
 
 
@@ -91,80 +91,92 @@ class _Doctor:
     def __init__(self, kube: Kube, study: Study, store: str) -> None:
         assert study.cluster
         self._kube, self._study, self._cluster, self._store = kube, study, study.cluster, store
-        self._runs, self._serving = study.cluster.namespace, study.cluster.serving.namespace
+        self._run_namespace, self._serving_namespace = study.cluster.namespace, study.cluster.serving.namespace
 
     def api(self) -> str:
         self._kube.call("GET", Kind("", "v1", ""), None)
         return ""
 
     def definitions(self) -> str:
-        needs = {"Kubeflow Pipelines": kinds.WORKFLOWS, "Katib": kinds.EXPERIMENTS, "KServe": kinds.INFERENCE_SERVICES}
+        required_kinds = {
+            "Kubeflow Pipelines": kinds.WORKFLOWS,
+            "Katib": kinds.EXPERIMENTS,
+            "KServe": kinds.INFERENCE_SERVICES,
+        }
         if self._cluster.serving.mode == "knative":
-            needs["Knative Serving"] = Kind("serving.knative.dev", "v1", "services")
+            required_kinds["Knative Serving"] = Kind("serving.knative.dev", "v1", "services")
         missing = []
-        for name, kind in needs.items():
+        for name, kind in required_kinds.items():
             group = self._kube.get(kind._replace(plural=""), None, "") or {"resources": []}
             if kind.plural not in [resource["name"] for resource in group["resources"]]:
                 missing.append(name)
         return f"The cluster lacks the CRDs of {' and '.join(missing)}. Install each." if missing else ""
 
     def accounts(self) -> str:
-        for namespace, name in ((self._runs, self._cluster.service_account), (self._serving, SERVICE_ACCOUNT)):
+        for namespace, name in (
+            (self._run_namespace, self._cluster.service_account),
+            (self._serving_namespace, SERVICE_ACCOUNT),
+        ):
             if not self._kube.get(kinds.SERVICE_ACCOUNTS, namespace, name):
                 return f"There is no service account {namespace}/{name}. {_DEPLOY}"
         return ""
 
     def rights(self) -> str:
-        needs = [
-            (self._runs, kinds.EXPERIMENTS, ("create", "get", "list", "delete")),
-            (self._runs, kinds.EXPERIMENTS._replace(plural="experiments/status"), ("patch",)),
-            (self._runs, kinds.TRIALS, ("list", "delete")),
-            (self._runs, kinds.JOBS, ("create",)),
-            (self._runs, kinds.WORKFLOWS, ("get",)),
-            (self._runs, kinds.WORKFLOWS._replace(plural="workflowtaskresults"), ("create", "patch")),
-            (self._serving, kinds.INFERENCE_SERVICES, ("create", "get", "list", "patch", "delete")),
-            (self._serving, kinds.PODS, ("list",)),
+        required_permissions = [
+            (self._run_namespace, kinds.EXPERIMENTS, ("create", "get", "list", "delete")),
+            (self._run_namespace, kinds.EXPERIMENTS._replace(plural="experiments/status"), ("patch",)),
+            (self._run_namespace, kinds.TRIALS, ("list", "delete")),
+            (self._run_namespace, kinds.JOBS, ("create",)),
+            (self._run_namespace, kinds.WORKFLOWS, ("get",)),
+            (self._run_namespace, kinds.WORKFLOWS._replace(plural="workflowtaskresults"), ("create", "patch")),
+            (self._serving_namespace, kinds.INFERENCE_SERVICES, ("create", "get", "list", "patch", "delete")),
+            (self._serving_namespace, kinds.PODS, ("list",)),
         ]
-        lacking = [
+        missing = [
             f"{verb} {kind.plural} in {namespace}"
-            for namespace, kind, verbs in needs
+            for namespace, kind, verbs in required_permissions
             for verb in verbs
-            if not self._may(namespace, kind, verb)
+            if not self._is_allowed(namespace, kind, verb)
         ]
-        if lacking:
-            return f"{self._cluster.service_account} may not {', '.join(lacking)}. {_DEPLOY}"
-        job = cleanup_job(self._study.name, self._store, self._cluster, self._runs, "doctor", "doctor")
-        self._kube.create(kinds.JOBS, self._runs, job, dryRun="All")
+        if missing:
+            return f"{self._cluster.service_account} may not {', '.join(missing)}. {_DEPLOY}"
+        job = cleanup_job(self._study.name, self._store, self._cluster, self._run_namespace, "doctor", "doctor")
+        self._kube.create(kinds.JOBS, self._run_namespace, job, dryRun="All")
         return ""
 
     def secrets(self) -> str:
-        steps, served = (read_secret(self._kube, namespace) for namespace in (self._runs, self._serving))
-        for namespace, values in ((self._runs, steps), (self._serving, served)):
+        step_secret, serving_secret = (
+            read_secret(self._kube, namespace) for namespace in (self._run_namespace, self._serving_namespace)
+        )
+        for namespace, values in ((self._run_namespace, step_secret), (self._serving_namespace, serving_secret)):
             if missing := [key for key in (ENDPOINT, pods.TOKEN_KEY) if not values.get(key)]:
                 return f"The Secret {namespace}/{pods.SECRET} lacks {', '.join(missing)}. {_DEPLOY}"
-        if steps[pods.TOKEN_KEY] != served[pods.TOKEN_KEY]:
+        if step_secret[pods.TOKEN_KEY] != serving_secret[pods.TOKEN_KEY]:
             return f"The two Secrets hold different values of {pods.TOKEN_KEY}. {_DEPLOY}"
-        if (key := served.get(ACCESS_KEYS[0])) and key == steps.get(ACCESS_KEYS[0]):
+        if (key := serving_secret.get(ACCESS_KEYS[0])) and key == step_secret.get(ACCESS_KEYS[0]):
             return f"Served pods hold the steps' keys, which can read every image. {_DEPLOY}"
         return ""
 
     def katib_namespace(self) -> str:
-        found = self._kube.get(kinds.NAMESPACES, None, self._runs)
-        if found is None:
-            return f"There is no namespace {self._runs}. Set cluster.namespace to the one in which KFP runs pods."
-        labels, label = found["metadata"].get("labels", {}), f"kubectl label --overwrite namespace {self._runs}"
+        namespace = self._kube.get(kinds.NAMESPACES, None, self._run_namespace)
+        if namespace is None:
+            return (
+                f"There is no namespace {self._run_namespace}. Set cluster.namespace to the one in which KFP runs pods."
+            )
+        labels = namespace["metadata"].get("labels", {})
+        label_command = f"kubectl label --overwrite namespace {self._run_namespace}"
         if labels.get(NAMESPACE_LABEL) != "enabled":
-            return f"Katib would collect no metrics. Run: {label} {NAMESPACE_LABEL}=enabled"
+            return f"Katib would collect no metrics. Run: {label_command} {NAMESPACE_LABEL}=enabled"
         if labels.get("pod-security.kubernetes.io/enforce") == "restricted":
             return (
                 "Katib's own collector and early-stopping container do not meet restricted pod security. "
-                f"Run: {label} pod-security.kubernetes.io/enforce=baseline"
+                f"Run: {label_command} pod-security.kubernetes.io/enforce=baseline"
             )
         return ""
 
     def experiments(self) -> str:
-        for wanted in sample_experiments(self._study, self._store):
-            accepted = self._kube.create(kinds.EXPERIMENTS, self._runs, wanted, dryRun="All")
+        for manifest in sample_experiments(self._study, self._store):
+            accepted = self._kube.create(kinds.EXPERIMENTS, self._run_namespace, manifest, dryRun="All")
             if accepted and "resumePolicy" not in accepted["spec"]:
                 return "No webhook of Katib's filled in an Experiment's defaults. Check its controller."
         return ""
@@ -174,8 +186,8 @@ class _Doctor:
         return ""
 
     def retries(self) -> str:
-        found = self._optional("Argo's settings", lambda: self._kube.get(kinds.CONFIG_MAPS, *_ARGO_SETTINGS))
-        setting = yaml.safe_load((found or {}).get("data", {}).get("workflowDefaults", ""))
+        config_map = self._read_optional("Argo's settings", lambda: self._kube.get(kinds.CONFIG_MAPS, *_ARGO_SETTINGS))
+        setting = yaml.safe_load((config_map or {}).get("data", {}).get("workflowDefaults", ""))
         for key in ("spec", "templateDefaults", "retryStrategy", "retryPolicy"):
             setting = (setting or {}).get(key)
         if setting not in (None, "Always", "OnFailure"):
@@ -193,22 +205,27 @@ class _Doctor:
         return ""
 
     def nodes(self) -> str:
-        nodes = self._optional("the nodes", lambda: self._kube.find(Kind("", "v1", "nodes"), None))
+        nodes = self._read_optional("the nodes", lambda: self._kube.find(Kind("", "v1", "nodes"), None))
         unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-        running = self._optional("all pods", lambda: self._kube.call("GET", kinds.PODS, None, fieldSelector=unfinished))
-        if not (found := unschedulable_pods(self._study, self._cluster, nodes, running["items"])):
+        running = self._read_optional(
+            "all pods", lambda: self._kube.call("GET", kinds.PODS, None, fieldSelector=unfinished)
+        )
+        if not (problems := unschedulable_pods(self._study, self._cluster, nodes, running["items"])):
             return ""
-        said = "; ".join(found)
+        summary = "; ".join(problems)
         return (
-            f"{said[0].upper()}{said[1:]}. Add a node or a GPU's device plugin, or lower cpu_request, memory or gpus "
-            "under cluster.steps and cluster.serving. Ignore this if your cluster adds nodes when pods wait."
+            f"{summary[0].upper()}{summary[1:]}. Add a node or a GPU's device plugin, or lower cpu_request, "
+            "memory or gpus under cluster.steps and cluster.serving. Ignore this if your cluster adds nodes when pods "
+            "wait."
         )
 
     def image(self, name: str) -> str:
-        """Only a pod shows that a node can pull an image, and what that pod's credentials may do."""
+        """Run a test pod, which is the only way to check that a node can pull the image and what the pod may access."""
         cluster, is_step = self._cluster, name == "components"
-        namespace, account = (self._runs, cluster.service_account) if is_step else (self._serving, SERVICE_ACCOUNT)
-        image, pod = getattr(cluster.images, name), f"oncoflow-doctor-{uuid.uuid4().hex[:8]}"
+        namespace, account = (
+            (self._run_namespace, cluster.service_account) if is_step else (self._serving_namespace, SERVICE_ACCOUNT)
+        )
+        image, pod_name = getattr(cluster.images, name), f"oncoflow-doctor-{uuid.uuid4().hex[:8]}"
         command = [
             "python",
             "-m",
@@ -219,41 +236,43 @@ class _Doctor:
         ]
         container = pods.container("check", image, command, pods.SMALL, {})
         spec = pods.pod_spec(cluster, account, [container]) | {"restartPolicy": "Never"}
-        metadata = {"name": pod, "labels": pods.LABELS | pods.NO_MESH}
+        metadata = {"name": pod_name, "labels": pods.LABELS | pods.NO_MESH}
         self._kube.create(
             kinds.PODS, namespace, {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
         )
         try:
             deadline = time.monotonic() + _PULL_SECONDS
             while time.monotonic() < deadline:
-                found: KubeObject = self._kube.get(kinds.PODS, namespace, pod) or {}
-                if found.get("status", {}).get("phase") == "Succeeded":
+                pod: KubeObject = self._kube.get(kinds.PODS, namespace, pod_name) or {}
+                if pod.get("status", {}).get("phase") == "Succeeded":
                     return ""
-                if trouble := pod_problem(found).removeprefix("check: "):
-                    if trouble.startswith("Error: "):
-                        return f"In a pod in {namespace}: {trouble.removeprefix('Error: ')}."
-                    pull = "Image" in trouble.partition(":")[0]
+                if problem := pod_problem(pod).removeprefix("check: "):
+                    if problem.startswith("Error: "):
+                        return f"In a pod in {namespace}: {problem.removeprefix('Error: ')}."
+                    is_pull_error = "Image" in problem.partition(":")[0]
                     fix = "Run `make images` with ONCOFLOW_REGISTRY set, and check cluster.pull_secret."
-                    return f"{image} does not run ({trouble}). {fix if pull else 'Correct that in the cluster.'}"
+                    return (
+                        f"{image} does not run ({problem}). {fix if is_pull_error else 'Correct that in the cluster.'}"
+                    )
                 time.sleep(1)
             return f"{image} did not start within {_PULL_SECONDS} s. Check the nodes' access to the registry."
         finally:
-            self._kube.delete(kinds.PODS, namespace, pod)
+            self._kube.delete(kinds.PODS, namespace, pod_name)
 
-    def _optional(self, what: str, read: Callable[[], Any]) -> Any:
-        """A read that the owner of a profile has no right to."""
+    def _read_optional(self, description: str, read: Callable[[], Any]) -> Any:
+        """Read something that a Kubeflow profile's owner may not be allowed to read. A refusal becomes a warning."""
         try:
             return read()
         except ApiRefusal as error:
             if error.status != 403:
                 raise
-            raise Advice(f"This was not checked, because you may not read {what}.") from None
+            raise Advice(f"This was not checked, because you may not read {description}.") from None
 
-    def _may(self, namespace: str, kind: Kind, verb: str) -> bool:
+    def _is_allowed(self, namespace: str, kind: Kind, verb: str) -> bool:
         resource, _, subresource = kind.plural.partition("/")
         action = {"group": kind.group, "resource": resource, "subresource": subresource, "verb": verb}
         spec = {
-            "user": f"system:serviceaccount:{self._runs}:{self._cluster.service_account}",
+            "user": f"system:serviceaccount:{self._run_namespace}:{self._cluster.service_account}",
             "resourceAttributes": {"namespace": namespace, **action},
         }
         reviews = Kind("authorization.k8s.io", "v1", "localsubjectaccessreviews")

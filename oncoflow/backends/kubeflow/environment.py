@@ -1,4 +1,4 @@
-"""The variables and files through which a pod learns where it runs and how to reach the store."""
+"""The variables and files that tell a pod where it runs and how to reach the store."""
 
 import os
 import tempfile
@@ -27,7 +27,7 @@ def pod_namespace() -> str | None:
 
 
 def adopt_pod_settings() -> None:
-    """In a pod, make the store's settings and any private certificate authority those of this process."""
+    """In a pod, copy the store's settings to their usual variables, and trust any private certificate authority."""
     if PREFIX + ENDPOINT in os.environ:
         for name in ACCESS_KEYS:
             os.environ.pop(name, None)  # Any that the platform put here are for KFP's store.

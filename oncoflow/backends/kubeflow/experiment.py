@@ -1,4 +1,4 @@
-"""A candidate's search as a Katib Experiment."""
+"""Builds the Katib Experiment manifest for a candidate's hyperparameter search."""
 
 from oncoflow.artifacts.job import Job
 from oncoflow.audit.runs import RUN_VARIABLE
@@ -26,7 +26,7 @@ def experiment(job: Job, study: Study, namespace: str, store: str, run: str, att
             "type": "minimize",
             "objectiveMetricName": METRIC,
             "additionalMetricNames": [DIVERGED],
-            # The default is the best epoch, which the final fit, with its last weights, does not keep.
+            # Katib's default is the best epoch's value, but the final fit keeps the last epoch's weights.
             "metricStrategies": [{"name": name, "value": "latest"} for name in (METRIC, DIVERGED)],
         },
         "algorithm": _algorithm(algorithm, random_state=job.seed, **settings),
@@ -64,15 +64,15 @@ def _algorithm(name: str, **settings: object) -> KubeObject:
 
 def _trial_job(job: Job, cluster: Cluster, store: str, run: str) -> KubeObject:
     step = cluster.steps.of_trials
-    point = [f"{name}=${{trialParameters.{name}}}" for name in job.recipe.search]
-    command = ["python", "-m", "oncoflow.backends.kubeflow.trial", job.key, "--katib", *point]
+    assignments = [f"{name}=${{trialParameters.{name}}}" for name in job.recipe.search]
+    command = ["python", "-m", "oncoflow.backends.kubeflow.trial", job.key, "--katib", *assignments]
     environment = {"ONCOFLOW_STORE": store, RUN_VARIABLE: run}
     container = pods.container(_CONTAINER, cluster.images.components, command, step, environment)
     if step.gpus:
         container["resources"]["limits"][cluster.gpu_resource] = str(step.gpus)
     container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
     template = pods.job_template(cluster, step, "trial", container)
-    memory = {"medium": "Memory", "sizeLimit": _canonical(step.shared_memory)}
+    memory = {"medium": "Memory", "sizeLimit": _canonical_quantity(step.shared_memory)}
     template["spec"]["volumes"].append({"name": "shm", "emptyDir": memory})
     return {
         "apiVersion": "batch/v1",
@@ -86,7 +86,7 @@ def _trial_job(job: Job, cluster: Cluster, store: str, run: str) -> KubeObject:
     }
 
 
-def _canonical(quantity: str) -> str:
+def _canonical_quantity(quantity: str) -> str:
     """A size as Kubernetes would write it, such as 1Gi for 1024Mi. Katib refuses any other spelling."""
     number = int(digits := quantity.rstrip("MGi"))
     unit, base = "MGTPE".index(quantity[len(digits)]), 1024 if quantity.endswith("i") else 1000

@@ -11,7 +11,7 @@ MODE_ANNOTATION = "serving.kserve.io/deploymentMode"
 _PORT = 8080
 _START_SECONDS = 600
 # KServe copies these to its Ingress. By default ingress-nginx refuses a body over 1 MB, spools the others to its
-# disk, and waits 60 s for an answer. The server has limits of its own.
+# disk, and waits 60 s for a response. The server has limits of its own.
 _NGINX = {
     "nginx.ingress.kubernetes.io/proxy-body-size": "0",
     "nginx.ingress.kubernetes.io/proxy-request-buffering": "off",
@@ -20,7 +20,7 @@ _NGINX = {
 
 
 def inference_service(service: str, model: str, store: str, digest: str, cluster: Cluster) -> KubeObject:
-    """The InferenceService `service`, pinned to a bundle, which answers under the name `model`."""
+    """The manifest of the InferenceService `service`, which serves one bundle under the model name `model`."""
     serving, images = cluster.serving, cluster.images
     bundle = f"{store.rstrip('/')}/bundles/{digest}"
 
@@ -51,10 +51,10 @@ def inference_service(service: str, model: str, store: str, digest: str, cluster
         if serving.canary_percent < 100:
             spec["canaryTrafficPercent"] = serving.canary_percent
     else:
-        # An old pod goes only once a new one is ready, and waits for the Service to forget it first.
-        # The explainer outlasts the predictor's last new request.
-        for found, seconds in zip(containers, ("5", "10"), strict=True):
-            found["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", seconds]}}}
+        # An old pod stops only once a new one is ready, and first waits to be removed from the Service's endpoints.
+        # The explainer waits longer, so that it is still up for the last request that the predictor accepts.
+        for pod_container, seconds in zip(containers, ("5", "10"), strict=True):
+            pod_container["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", seconds]}}}
         spec |= {
             "scaleMetric": "cpu",
             "scaleTarget": 50,

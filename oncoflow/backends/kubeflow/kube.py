@@ -1,4 +1,4 @@
-"""The Kubernetes API, as plain dictionaries, with errors that name their remedy."""
+"""A Kubernetes API client that works with plain dictionaries, and whose errors say how to fix the problem."""
 
 import json
 from typing import Any, NamedTuple
@@ -42,7 +42,7 @@ class ApiRefusal(OncoflowError):
 
 
 class Kube:
-    """One cluster. Every write asks for strict validation, so that a field the API does not know is an error."""
+    """A client for one cluster. Every write asks for strict validation, so that an unknown field is an error."""
 
     def __init__(self, settings: client.Configuration) -> None:
         settings.retries = urllib3.Retry(4, backoff_factor=0.5, status_forcelist=(429, 502, 503, 504))
@@ -72,18 +72,18 @@ class Kube:
 
     def get(self, kind: Kind, namespace: str | None, name: str) -> KubeObject | None:
         """An object, or None if it is absent."""
-        return self._unless(404, "GET", kind, namespace, name)
+        return self._call_ignoring(404, "GET", kind, namespace, name)
 
     def find(self, kind: Kind, namespace: str | None, labels: str = "") -> list[KubeObject]:
         """The objects that match a label selector."""
         return self.call("GET", kind, namespace, labelSelector=labels)["items"]
 
     def create(self, kind: Kind, namespace: str | None, body: KubeObject, **query: str) -> KubeObject | None:
-        """Create an object. None if one of its name is already there."""
-        return self._unless(409, "POST", kind, namespace, body=body, fieldValidation="Strict", **query)
+        """Create an object. Returns None if one with that name already exists."""
+        return self._call_ignoring(409, "POST", kind, namespace, body=body, fieldValidation="Strict", **query)
 
     def apply(self, kind: Kind, body: KubeObject, **query: str) -> KubeObject:
-        """Create an object, or make our fields of it exactly these."""
+        """Create or update an object with server-side apply, which replaces the fields that oncoflow manages."""
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         options = {"fieldManager": "oncoflow", "force": "true", "fieldValidation": "Strict"}
         return self.call("PATCH", kind, namespace, name, body, "apply-patch+yaml", **options, **query)
@@ -94,7 +94,7 @@ class Kube:
 
     def delete(self, kind: Kind, namespace: str, name: str) -> None:
         """Delete an object and what it owns, if it is there."""
-        self._unless(404, "DELETE", kind, namespace, name, propagationPolicy="Background")
+        self._call_ignoring(404, "DELETE", kind, namespace, name, propagationPolicy="Background")
 
     def call(
         self,
@@ -106,7 +106,7 @@ class Kube:
         content: str = "json",
         **query: str,
     ) -> KubeObject:
-        """One request."""
+        """Send one request, and return the parsed response."""
         root = f"/apis/{kind.group}/{kind.version}" if kind.group else f"/api/{kind.version}"
         path = "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", kind.plural, name]))
         try:
@@ -124,13 +124,13 @@ class Kube:
             return json.loads(reply.data)
         except client.ApiException as error:
             if error.status == 429 or error.status >= 500:  # A webhook that is restarting gives 500.
-                raise Unavailable(_explanation(error, kind)) from None
-            raise ApiRefusal(_explanation(error, kind), error.status) from None
+                raise Unavailable(_error_message(error, kind)) from None
+            raise ApiRefusal(_error_message(error, kind), error.status) from None
         except urllib3.exceptions.HTTPError:
             host = self._client.configuration.host
             raise Unavailable(f"The Kubernetes API at {host} does not answer. Check that it is up.") from None
 
-    def _unless(self, status: int, *arguments: Any, **options: Any) -> KubeObject | None:
+    def _call_ignoring(self, status: int, *arguments: Any, **options: Any) -> KubeObject | None:
         try:
             return self.call(*arguments, **options)
         except ApiRefusal as error:
@@ -139,21 +139,21 @@ class Kube:
             return None
 
 
-def _explanation(error: client.ApiException, kind: Kind) -> str:
+def _error_message(error: client.ApiException, kind: Kind) -> str:
     try:
-        said = json.loads(error.body)["message"]
+        message = json.loads(error.body)["message"]
     except (ValueError, KeyError, TypeError):
-        said = f"it has no {kind.plural} in {kind.group}" if error.status == 404 else error.reason
+        message = f"it has no {kind.plural} in {kind.group}" if error.status == 404 else error.reason
     remedy = {
         401: "Log in to the cluster again.",
         403: "Apply oncoflow's manifests with `make deploy`; `oncoflow doctor` lists what is missing.",
     }.get(error.status, "`oncoflow doctor` checks the cluster.")
-    return f"Kubernetes refused a request: {said.rstrip('.')}. {remedy}"
+    return f"Kubernetes refused a request: {message.rstrip('.')}. {remedy}"
 
 
-def true_conditions(found: KubeObject) -> dict[str, str]:
-    """The conditions that hold of an object, with their messages."""
-    conditions = found.get("status", {}).get("conditions") or []
+def true_conditions(resource: KubeObject) -> dict[str, str]:
+    """The type and message of each of an object's conditions whose status is True."""
+    conditions = resource.get("status", {}).get("conditions") or []
     return {item["type"]: item.get("message", "") for item in conditions if item["status"] == "True"}
 
 
@@ -162,9 +162,9 @@ def pod_problem(pod: KubeObject) -> str:
     status = pod.get("status", {})
     for container in status.get("containerStatuses", []):
         for state in (container.get("lastState", {}), container.get("state", {})):
-            found = state.get("terminated") or state.get("waiting") or {}
-            if found.get("reason") not in (None, "Completed", "ContainerCreating", "PodInitializing"):
-                last_line = found.get("message", "").strip().rpartition("\n")[2]
-                return f"{container['name']}: {found['reason']}: {last_line}".rstrip(": .")
-    unplaced = (item for item in status.get("conditions", []) if item.get("reason") == "Unschedulable")
-    return next((item.get("message", "Unschedulable").rstrip(".") for item in unplaced), "")
+            details = state.get("terminated") or state.get("waiting") or {}
+            if details.get("reason") not in (None, "Completed", "ContainerCreating", "PodInitializing"):
+                last_line = details.get("message", "").strip().rpartition("\n")[2]
+                return f"{container['name']}: {details['reason']}: {last_line}".rstrip(": .")
+    unschedulable = (item for item in status.get("conditions", []) if item.get("reason") == "Unschedulable")
+    return next((item.get("message", "Unschedulable").rstrip(".") for item in unschedulable), "")

@@ -1,4 +1,4 @@
-"""Copies a study's versions to Kubeflow Model Registry. Our own registry stays the record."""
+"""Copies a study's versions to Kubeflow Model Registry. oncoflow's registry remains the source of truth."""
 
 import json
 import os
@@ -16,7 +16,7 @@ _STATES = {"passed": "awaiting approval", "promoted": "replaced", "restored": "r
 
 
 def publish_versions(registry: Registry, address: str) -> str:
-    """Bring Model Registry up to date, and say how that went. Any failure is left for the next call to mend."""
+    """Bring Model Registry up to date, and return a status message. After a failure, the next call catches up."""
     try:
         with connect(address) as api:
             _publish(registry, api)
@@ -40,10 +40,10 @@ def connect(address: str) -> httpx.Client:
 
 
 def state_of(version: Version, decisions: list[Decision]) -> str:
-    """A version's place in its study, in a word or two."""
+    """A version's lifecycle state, such as "champion" or "awaiting approval"."""
     if (promotions := active_promotions(decisions)) and promotions[-1].version == version.number:
         return "champion"
-    outcomes = [found.outcome for found in decisions if found.version == version.number]
+    outcomes = [decision.outcome for decision in decisions if decision.version == version.number]
     return _STATES.get(outcomes[-1], outcomes[-1]) if outcomes else "registered"
 
 
@@ -52,58 +52,61 @@ def _publish(registry: Registry, api: httpx.Client) -> None:
         return api.request(method, path, **options).raise_for_status().json()
 
     versions, decisions = registry.versions(), registry.decisions()
-    found = api.get("/registered_model", params={"name": registry.name})
-    if found.status_code == 404:
+    response = api.get("/registered_model", params={"name": registry.name})
+    if response.status_code == 404:
         model = {
             "name": registry.name,
             "description": versions[-1].settings.get("description", ""),
             "owner": "oncoflow",
         }
-        found = api.post("/registered_models", json=model)
-    model_id = found.raise_for_status().json()["id"]
+        response = api.post("/registered_models", json=model)
+    model_id = response.raise_for_status().json()["id"]
 
-    listed: dict[str, Any] = {}
+    published: dict[str, Any] = {}
     page: dict[str, Any] = {"nextPageToken": ""}
     while True:
         query = {"pageSize": 200, "nextPageToken": page["nextPageToken"]}
         page = call("GET", f"/registered_models/{model_id}/versions", params=query)
-        listed |= {item["name"]: item for item in page["items"] or []}
+        published |= {item["name"]: item for item in page["items"] or []}
         if not (page["items"] and page["nextPageToken"]):
             break
 
     for version in versions:
         # With the digest in its name, a version cannot be taken for one of the same number in another store.
-        name, state = f"{version.number}-{version.digest[:12]}", _properties(_state_facts(version, decisions))
-        if name not in listed:
-            listed[name] = call("POST", "/model_versions", json={"name": name, "registeredModelId": model_id})
-        path, known = f"/model_versions/{listed[name]['id']}", listed[name].get("customProperties") or {}
-        if state.items() <= known.items():
+        name, state = f"{version.number}-{version.digest[:12]}", _properties(_state_metadata(version, decisions))
+        if name not in published:
+            published[name] = call("POST", "/model_versions", json={"name": name, "registeredModelId": model_id})
+        path = f"/model_versions/{published[name]['id']}"
+        existing_properties = published[name].get("customProperties") or {}
+        if state.items() <= existing_properties.items():
             continue
         if not call("GET", f"{path}/artifacts")["items"]:
             uri = f"{registry.store.address.rstrip('/')}/bundles/{version.digest}"
             bundle = {"artifactType": "model-artifact", "name": "bundle", "modelFormatName": "oncoflow", "uri": uri}
             call("POST", f"{path}/artifacts", json=bundle)
-        properties = known | _properties(_fixed_facts(registry, version)) | state
+        properties = existing_properties | _properties(_fixed_metadata(registry, version)) | state
         call("PATCH", path, json={"description": version.reference, "customProperties": properties})
 
 
-def _state_facts(version: Version, decisions: list[Decision]) -> dict[str, str | float]:
-    own = [found for found in decisions if found.version == version.number]
-    last = {"decided_by": own[-1].by, "reason": own[-1].reason} if own else {}
-    return {"state": state_of(version, decisions), **last}
+def _state_metadata(version: Version, decisions: list[Decision]) -> dict[str, str | float]:
+    version_decisions = [decision for decision in decisions if decision.version == version.number]
+    last_decision = (
+        {"decided_by": version_decisions[-1].by, "reason": version_decisions[-1].reason} if version_decisions else {}
+    )
+    return {"state": state_of(version, decisions), **last_decision}
 
 
-def _fixed_facts(registry: Registry, version: Version) -> dict[str, str | float]:
+def _fixed_metadata(registry: Registry, version: Version) -> dict[str, str | float]:
     metrics = json.loads(registry.store.read_from(version.evaluation, "metrics.json"))
-    facts = {"digest": version.digest, "run": version.run, "code_version": version.code_version}
-    return facts | {name: metrics[name] for name in (*HEADLINE_METRICS, "images") if metrics[name] is not None}
+    metadata = {"digest": version.digest, "run": version.run, "code_version": version.code_version}
+    return metadata | {name: metrics[name] for name in (*HEADLINE_METRICS, "images") if metrics[name] is not None}
 
 
-def _properties(facts: dict[str, str | float]) -> dict[str, dict[str, Any]]:
+def _properties(metadata: dict[str, str | float]) -> dict[str, dict[str, Any]]:
     return {
         name: {"metadataType": "MetadataStringValue", "string_value": value}
         if isinstance(value, str)
         else {"metadataType": "MetadataDoubleValue", "double_value": value}
-        for name, value in facts.items()
+        for name, value in metadata.items()
         if value != ""
     }

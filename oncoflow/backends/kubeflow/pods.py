@@ -17,13 +17,18 @@ OPTIONAL_STORE_KEYS = (*ACCESS_KEYS, *LOCATION)
 
 LABELS = {"app.kubernetes.io/part-of": "oncoflow"}
 RUN_LABEL = "oncoflow/run"
-# A mesh's proxy never exits, so a Job with one never ends. Upstream sets this as label and annotation.
+# An Istio sidecar never exits, so a Job with one never ends. Upstream sets this as label and annotation.
 NO_MESH = {"sidecar.istio.io/inject": "false"}
 
 # For a container that only waits or checks.
 SMALL = Resources(cpu=1, cpu_request=0.01, memory="512Mi")
 
-_IDENTITY = {"runAsNonRoot": True, "runAsUser": USER, "runAsGroup": USER, "seccompProfile": {"type": "RuntimeDefault"}}
+_SECURITY_CONTEXT = {
+    "runAsNonRoot": True,
+    "runAsUser": USER,
+    "runAsGroup": USER,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
 
 
 def container(
@@ -52,7 +57,7 @@ def container(
             "limits": {"cpu": f"{resources.cpu:g}", "memory": resources.memory},
         },
         # Knative accepts a security context on a pod only behind a flag, so each container has its own.
-        "securityContext": _IDENTITY
+        "securityContext": _SECURITY_CONTEXT
         | {"readOnlyRootFilesystem": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
@@ -63,28 +68,28 @@ def container(
 
 
 def pod_spec(cluster: Cluster, account: str, containers: list[KubeObject]) -> KubeObject:
-    """A pod of such containers. Its account may carry a role for the store, but it gets no token for the API."""
-    pull = {"imagePullSecrets": [{"name": cluster.pull_secret}]} if cluster.pull_secret else {}
-    return pull | {
+    """The spec of a pod. Its service account may have a role for the store, but no API token is mounted."""
+    pull_secrets = {"imagePullSecrets": [{"name": cluster.pull_secret}]} if cluster.pull_secret else {}
+    return pull_secrets | {
         "serviceAccountName": account,
         "automountServiceAccountToken": False,
         "containers": containers,
         "volumes": [
-            *({"name": f"{found['name']}-tmp", "emptyDir": {}} for found in containers),
+            *({"name": f"{pod_container['name']}-tmp", "emptyDir": {}} for pod_container in containers),
             {"name": CA_CONFIG_MAP, "configMap": {"name": CA_CONFIG_MAP, "optional": True}},
         ],
     }
 
 
-def job_template(cluster: Cluster, step: StepSettings, component: str, main: KubeObject) -> KubeObject:
-    """The pod template of a Job that runs where a step would."""
-    # Katib refuses a field that does not survive a round trip through Go's types, as an empty one does not.
+def job_template(cluster: Cluster, step: StepSettings, component: str, main_container: KubeObject) -> KubeObject:
+    """The pod template of a Job, with a step's node selector and tolerations."""
+    # Empty fields are left out, since Katib refuses a field that is lost in a round trip through Go's types.
     placement = {"tolerations": cluster.tolerations(step), "nodeSelector": step.node_selector}
-    spec = pod_spec(cluster, cluster.service_account, [main]) | {
+    spec = pod_spec(cluster, cluster.service_account, [main_container]) | {
         key: value for key, value in placement.items() if value
     }
     # Katib's collector joins the pod. As root it would stop a trial with a file that the trial cannot read.
-    spec |= {"restartPolicy": "Never", "securityContext": _IDENTITY}
+    spec |= {"restartPolicy": "Never", "securityContext": _SECURITY_CONTEXT}
     labels = LABELS | NO_MESH | {"app.kubernetes.io/component": component}
     return {"metadata": {"labels": labels, "annotations": NO_MESH}, "spec": spec}
 
@@ -92,7 +97,7 @@ def job_template(cluster: Cluster, step: StepSettings, component: str, main: Kub
 def variables(resources: Resources) -> dict[str, str]:
     """The settings that a container's process reads from its environment."""
     # Libraries count the node's cores, not the container's share, and would start a thread for each.
-    found = {"OMP_NUM_THREADS": str(max(1, round(resources.cpu)))}
-    return found | (
+    threads = {"OMP_NUM_THREADS": str(max(1, round(resources.cpu)))}
+    return threads | (
         {SECONDS_VARIABLE: str(resources.checkpoint_seconds)} if isinstance(resources, TrainStepSettings) else {}
     )

@@ -37,22 +37,26 @@ def policy(manifests: Path, role: str, store: str) -> dict:
     return json.loads(template.substitute({name: json.dumps(value)[1:-1] for name, value in values.items()}))
 
 
-def minio_keys(store: str, rights: dict, kept: tuple[str, str] | None) -> tuple[str, str] | None:
-    """Access keys with only these rights, or None unless the service is a MinIO that lets this user make some.
+def minio_keys(store: str, permissions: dict, existing_keys: tuple[str, str] | None) -> tuple[str, str] | None:
+    """Access keys with only these permissions, or None unless the service is a MinIO that lets this user create keys.
 
-    Keys that an earlier call made are `kept` if they still exist, so that running pods go on working.
+    `existing_keys` from an earlier call are reused if they still exist, so that running pods go on working.
     """
     connection = Connection.from_environment(store)
     admin = MinioAdmin(**connection.client_options)
-    if kept and kept[0].startswith("oncoflow") and kept[0] != connection.credentials.retrieve().access_key:
+    if (
+        existing_keys
+        and existing_keys[0].startswith("oncoflow")
+        and existing_keys[0] != connection.credentials.retrieve().access_key
+    ):
         try:
-            admin.update_service_account(access_key=kept[0], secret_key=kept[1], policy=rights)
-            return kept
+            admin.update_service_account(access_key=existing_keys[0], secret_key=existing_keys[1], policy=permissions)
+            return existing_keys
         except (MinioAdminException, HTTPError):
             pass
     keys = f"oncoflow{secrets.token_hex(6)}", secrets.token_hex(20)
     try:
-        admin.add_service_account(access_key=keys[0], secret_key=keys[1], name="oncoflow-serving", policy=rights)
+        admin.add_service_account(access_key=keys[0], secret_key=keys[1], name="oncoflow-serving", policy=permissions)
     except (MinioAdminException, HTTPError):
         return None
     return keys
@@ -65,8 +69,8 @@ def main(manifests: str, out: str) -> None:
     except OncoflowError as error:
         sys.exit(f"Error: {error}")
     Path(out).mkdir(parents=True, exist_ok=True)
-    for role, found in policies.items():
-        (path := Path(out, f"{role}.json")).write_text(json.dumps(found, indent=2) + "\n")
+    for role, document in policies.items():
+        (path := Path(out, f"{role}.json")).write_text(json.dumps(document, indent=2) + "\n")
         print(path)
 
 

@@ -1,4 +1,4 @@
-"""What `oncoflow doctor` runs in a pod, to learn what code it holds and what its credentials may do.
+"""The script that `oncoflow doctor` runs in a pod, to check its code version and what its credentials may do.
 
 python -m oncoflow.backends.kubeflow.probe steps|serving STORE TAG
 """
@@ -34,10 +34,10 @@ def check_serving(store: Store) -> None:
         "write outside the prediction log": lambda: store.create("work/checks/serving", b""),
     }
     allowed = []
-    for title, attempt in forbidden.items():
+    for action, attempt in forbidden.items():
         with suppress(Denied):
             attempt()
-            allowed.append(title)
+            allowed.append(action)
     if allowed:
         raise OncoflowError(
             f"Served pods may {', '.join(allowed)}. Give them only the rights in manifests/policies/serving.json."

@@ -1,4 +1,4 @@
-"""A study as a cluster gets it."""
+"""Completes and checks a study's settings for a run on a cluster."""
 
 import copy
 import os
@@ -18,7 +18,7 @@ REGISTRY_VARIABLE = "ONCOFLOW_REGISTRY"
 
 
 def with_images(study: Study) -> Study:
-    """The study with a whole `cluster` section, in which every image is named."""
+    """The study with a complete `cluster` section, in which every container image is named."""
     cluster = study.cluster or Cluster()
     registry = (cluster.registry or os.environ.get(REGISTRY_VARIABLE) or "localhost/oncoflow").rstrip("/")
     tag = code_version()
@@ -31,33 +31,35 @@ def with_images(study: Study) -> Study:
 def recorded_study(manifest: Manifest, decisions: Iterable[Decision], changes: Sequence[str]) -> Study:
     """A model's study, with the cluster settings of the first of these decisions that was made on a cluster.
 
-    Its steps get the image of this code, since they are compiled from it. The served images stay as they were.
+    Its steps use the container image of this code, since they are compiled from it. The serving images are unchanged.
     """
-    cluster = copy.deepcopy(next((found.deployment for found in decisions if found.deployment), None))
+    cluster = copy.deepcopy(next((decision.deployment for decision in decisions if decision.deployment), None))
     if cluster:
-        own_tag = r"(?<=/components:)[\w.]+-[0-9a-f]{12}$"
-        cluster["images"]["components"] = re.sub(own_tag, code_version(), cluster["images"]["components"])
+        code_version_tag = r"(?<=/components:)[\w.]+-[0-9a-f]{12}$"
+        cluster["images"]["components"] = re.sub(code_version_tag, code_version(), cluster["images"]["components"])
     return load_study(
         manifest.model_dump(include={"name", "classes", "cancer"}) | {"cluster": cluster}, overrides=changes
     )
 
 
 def check_reachable(study: Study, store: str) -> None:
-    """Stop if the study needs a file that only this machine has."""
+    """Fail if the study needs a local file, or has a store address or a namespace that a cluster cannot use."""
     if not store.startswith("s3://"):
         raise OncoflowError("Steps on a cluster share no disk. Give --store s3://BUCKET/PREFIX, or set ONCOFLOW_STORE.")
-    if found := re.search(r"\$[($]|\{\{", store):
-        raise OncoflowError(f"Kubeflow would rewrite the {found[0]} in --store. Use an address without it.")
+    if match := re.search(r"\$[($]|\{\{", store):
+        raise OncoflowError(f"Kubeflow would rewrite the {match[0]} in --store. Use an address without it.")
     if study.cluster and study.cluster.serving.namespace == study.cluster.namespace:
         raise OncoflowError(
             "cluster.serving.namespace is the namespace of the steps, so served pods would get the steps' keys. "
             "Use another."
         )
-    places = {"--data": study.data.source, "data.tcia.sheet": study.data.tcia and study.data.tcia.sheet}
-    places["monitor.truth"] = study.monitor.truth
-    places |= {f"candidates.{name}.weights": getattr(found, "weights", None) for name, found in study.recipes.items()}
-    for setting, place in places.items():
-        if place and "://" not in place:
+    locations = {"--data": study.data.source, "data.tcia.sheet": study.data.tcia and study.data.tcia.sheet}
+    locations["monitor.truth"] = study.monitor.truth
+    locations |= {
+        f"candidates.{name}.weights": getattr(recipe, "weights", None) for name, recipe in study.recipes.items()
+    }
+    for setting, location in locations.items():
+        if location and "://" not in location:
             raise OncoflowError(
                 f"A cluster cannot read the local path in {setting}. Give an s3:// or https:// address."
             )

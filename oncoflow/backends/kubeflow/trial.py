@@ -1,4 +1,4 @@
-"""The program of a Katib trial's Job.
+"""The entry point of a Katib trial's Job.
 
     ONCOFLOW_STORE=... python -m oncoflow.backends.kubeflow.trial JOB_KEY learning_rate=0.001 dropout=0.3
 
@@ -39,14 +39,14 @@ def main(arguments: list[str]) -> None:
         with user_errors():
             store = open_store(os.environ["ONCOFLOW_STORE"])
             job = Job.get(store, job_key)
-            given = dict(argument.partition("=")[::2] for argument in arguments[1:] if argument != "--katib")
-            values = coordinates.settings(job.recipe, given) if is_katib else given
+            assignments = dict(argument.partition("=")[::2] for argument in arguments[1:] if argument != "--katib")
+            values = coordinates.settings(job.recipe, assignments) if is_katib else assignments
             images = open_dataset(store, job.dataset)
             try:
                 run_trial(job, images, store, values, partial(_print_metric, METRIC))
             except Diverged:
-                # Katib learns nothing from a failed trial, and would offer its point again. So a trial that diverges
-                # reports three times the loss of a random guess, and the search avoids it.
+                # Katib learns nothing from a failed trial, and would suggest its values again. So a trial that
+                # diverges reports three times the loss of a random guess, and the search avoids it.
                 _print_metric(DIVERGED, 1)
                 _print_metric(METRIC, 3 * math.log(images.classes))
                 runs.record_error(store, "Training diverged. Lower the range of the learning_rate.", job_key)
@@ -59,7 +59,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _print_metric(name: str, value: float) -> None:
-    """Katib finds the latest value by the time in front of it, and keeps that time to the microsecond."""
+    """Print a metric after a timestamp. Katib finds the latest value by that timestamp, to the microsecond."""
     print(f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ} {name}={value:.6f}", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""The search on a cluster: creates or adopts an Experiment, waits for it, and reads its trials."""
+"""Hyperparameter search on a cluster: creates or adopts a Katib Experiment, waits for it, and reads its trials."""
 
 import itertools
 import math
@@ -36,12 +36,12 @@ class KatibTuner(Tuner):
         study, store, kube, namespace = self._study, self._store, self._kube, self._namespace
         assert study.cluster
         for attempt in itertools.count():
-            wanted = experiment(job, study, namespace, store.address, runs.current_run(), attempt)
-            running = _Experiment(kube, namespace, wanted["metadata"]["name"], job)
-            # A step that was interrupted adopts its Experiment. One that is retried after a failed search starts another.
-            if kube.create(EXPERIMENTS, namespace, wanted) or not running.has_failed():
+            manifest = experiment(job, study, namespace, store.address, runs.current_run(), attempt)
+            running = _Experiment(kube, namespace, manifest["metadata"]["name"], job)
+            # An interrupted step adopts its Experiment. A step that is retried after a failed search starts another.
+            if kube.create(EXPERIMENTS, namespace, manifest) or not running.has_failed():
                 break
-        # Before the pod's own deadline, so that there is time to stop the trials and to say why.
+        # This is before the pod's deadline, so that there is time to stop the trials and to report why.
         deadline = time.monotonic() + 0.95 * 60 * study.cluster.steps.tune.timeout_minutes
         for _ in track(running.follow(study.tuning, deadline), f"Tuning {job.name}", study.tuning.trials):
             pass
@@ -69,11 +69,11 @@ class _Experiment:
     @property
     def cause(self) -> str:
         """The most specific reason that Katib gives for a failure."""
-        failures = (true_conditions(found).get("Failed") for found in reversed(self._trials))
+        failures = (true_conditions(trial).get("Failed") for trial in reversed(self._trials))
         return next(filter(None, failures), self._conditions.get("Failed") or self._stop_reason or "None gave a loss")
 
     def has_failed(self) -> bool:
-        """Whether it ended without a winner."""
+        """Whether the Experiment ended without a successful trial."""
         self._read()
         return self._is_finished and not self.search.best
 
@@ -107,15 +107,18 @@ class _Experiment:
         return bool(self._conditions.keys() & {"Succeeded", "Failed"})
 
     def _read(self) -> None:
-        found = self._kube.get(EXPERIMENTS, self._namespace, self.name)
-        if found is None:
+        resource = self._kube.get(EXPERIMENTS, self._namespace, self.name)
+        if resource is None:
             raise OncoflowError(f"The Experiment {self._namespace}/{self.name} was deleted while it ran. Run again.")
-        self._conditions = true_conditions(found)
+        self._conditions = true_conditions(resource)
         trials = self._kube.find(TRIALS, self._namespace, f"katib.kubeflow.org/experiment={self.name}")
         self._trials = sorted(trials, key=lambda trial: trial["metadata"]["creationTimestamp"])
 
     def _stop(self, reason: str) -> None:
-        """Mark it as finished. Katib has no call for that, and does not let maxTrialCount fall to the trials so far."""
+        """Mark the Experiment as finished.
+
+        Katib has no API for that, and does not let maxTrialCount be lowered to the number of trials so far.
+        """
         print(f"The Experiment {self.name} is stopped. {reason}.", flush=True)
         now, self._stop_reason = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}", reason
         common = {"status": "True", "reason": "StoppedByOncoflow", "message": reason, "lastTransitionTime": now}
@@ -133,8 +136,8 @@ def _awaits_loss(trial: KubeObject) -> bool:
 
 
 def read_trial(job: Job, trial: KubeObject) -> Trial:
-    """A Katib Trial as ours. Katib would let a loss that is no number win, so its own choice is not used."""
-    point = {item["name"]: item["value"] for item in trial["spec"]["parameterAssignments"]}
+    """Convert a Katib Trial to oncoflow's. Katib's choice of best trial is not used, since a NaN loss could win it."""
+    assignments = {item["name"]: item["value"] for item in trial["spec"]["parameterAssignments"]}
     metrics = {}
     for item in (trial["status"].get("observation") or {}).get("metrics", []):
         with suppress(ValueError):
@@ -143,4 +146,4 @@ def read_trial(job: Job, trial: KubeObject) -> Trial:
     state = "stopped" if "EarlyStopped" in conditions else "finished" if "Succeeded" in conditions else "failed"
     if not math.isfinite(loss) or metrics.get(DIVERGED):
         state = "failed"
-    return Trial(values=settings(job.recipe, point), losses=[] if state == "failed" else [loss], state=state)
+    return Trial(values=settings(job.recipe, assignments), losses=[] if state == "failed" else [loss], state=state)

@@ -1,1 +1,1 @@
-"""The back end for one machine: Optuna tunes, and a local server stages."""
+"""The local back end, which tunes with Optuna and stages models on a local server."""

@@ -1,4 +1,4 @@
-"""The back end for one machine."""
+"""The local back end."""
 
 from oncoflow.artifacts.mode import Mode
 from oncoflow.backends.base import Backend, Deployer, Tuner
@@ -8,7 +8,7 @@ class LocalBackend(Backend):
     """The tuner and the deployer are imported on first use, since most steps need neither."""
 
     def prepare(self, mode: Mode) -> None:
-        """Any valid study can run on this machine."""
+        """Any valid study can run locally."""
 
     def check_job_count(self, count: int) -> None:
         """Jobs run one after another, so there is no limit."""

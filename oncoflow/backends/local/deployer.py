@@ -1,4 +1,4 @@
-"""Deployment on one machine. A running `oncoflow serve NAME` follows the registry, so recording a decision deploys it."""
+"""Local deployment. A running `oncoflow serve NAME` follows the registry, so recording a decision deploys it."""
 
 import os
 import secrets
@@ -39,7 +39,7 @@ class LocalDeployer(Deployer):
 
 @contextmanager
 def local_endpoint(bundle: Path, name: str, store: str) -> Iterator[Endpoint]:
-    """Serve a bundle on a free port of this machine, for as long as the block lasts."""
+    """Serve a bundle on a free local port, until the `with` block ends."""
     command = [sys.executable, "-P", "-m", "oncoflow.serving.local", str(bundle), store]
     token = secrets.token_hex(16)
     environment = os.environ | {"ONCOFLOW_TOKEN": token}

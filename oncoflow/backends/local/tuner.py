@@ -1,4 +1,4 @@
-"""The search on one machine: Optuna's Gaussian process with expected improvement."""
+"""Local hyperparameter search, with Optuna's Gaussian process sampler and expected improvement."""
 
 import math
 import warnings
@@ -27,7 +27,7 @@ warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning
 
 
 def distributions(recipe: Recipe) -> dict[str, BaseDistribution]:
-    """A recipe's search space in Optuna's terms."""
+    """A recipe's search space as Optuna distributions."""
     space: dict[str, BaseDistribution] = {}
     for setting, dimension in recipe.search.items():
         if not isinstance(dimension, Range):
@@ -40,9 +40,9 @@ def distributions(recipe: Recipe) -> dict[str, BaseDistribution]:
 
 
 class OptunaTuner(Tuner):
-    """Gives each point a short run, then resumes the most promising ones from their checkpoints.
+    """Trains each trial for a fraction of the epochs, then resumes the most promising ones from their checkpoints.
 
-    Each run is stored as it ends, so an interrupted search resumes too.
+    Each trial's result is stored as it ends, so an interrupted search can also resume.
     """
 
     def __init__(self, settings: Tuning, store: Store) -> None:
@@ -52,10 +52,12 @@ class OptunaTuner(Tuner):
         settings, store = self._settings, self._store
         space, images = distributions(job.recipe), open_dataset(store, job.dataset)
 
-        def run(name: str, propose: Callable[[], dict[str, Value]], epoch_fraction: float) -> Trial:
+        def load_or_run(name: str, propose: Callable[[], dict[str, Value]], epoch_fraction: float) -> Trial:
             key = f"work/trials/{digest(job, settings)[:32]}/{name}.json"
             if store.read(key) is None:
-                store.create(key, _run(job, images, store, propose(), epoch_fraction).model_dump_json().encode())
+                store.create(
+                    key, _evaluate_values(job, images, store, propose(), epoch_fraction).model_dump_json().encode()
+                )
             return Trial.model_validate_json(store.read(key) or b"")
 
         search = Search()
@@ -63,50 +65,61 @@ class OptunaTuner(Tuner):
         for number in track(range(settings.trials), f"Tuning {job.name}"):
             if search.has_stalled(settings):
                 break
-            trials.append(run(f"short-{number}", lambda: _next(trials, space, settings, job), settings.short_run))
+            trials.append(
+                load_or_run(
+                    f"short-{number}", lambda: _suggest_values(trials, space, settings, job), settings.short_run
+                )
+            )
 
         usable = (number for number, trial in enumerate(trials) if trial.state != "failed")
         ranked = sorted(usable, key=lambda number: trials[number].losses[-1])
-        continued = math.ceil(settings.continued * len(trials))
+        resume_count = math.ceil(settings.continued * len(trials))
         for rank, number in enumerate(track(ranked, f"Continuing the best of {job.name}")):
-            # The recipe's own settings always run in full, because a short run favours settings that fit fast.
-            if trials[number].state == "stopped" and (rank < continued or number == 0 or not search.best):
-                trials[number] = run(f"full-{number}", trials[number].values.copy, 1)
+            # Trial 0 has the recipe's settings. It always runs in full, since short runs favour fast convergence.
+            if trials[number].state == "stopped" and (rank < resume_count or number == 0 or not search.best):
+                trials[number] = load_or_run(f"full-{number}", trials[number].values.copy, 1)
         if not search.best:
             raise OncoflowError(f"Every trial of {job.name} diverged. Lower the range of its learning_rate.")
         return search
 
 
-def _next(trials: list[Trial], space: dict[str, BaseDistribution], settings: Tuning, job: Job) -> dict[str, Value]:
-    """The next point. It depends on the trials so far alone, not on restarts."""
+def _suggest_values(
+    trials: list[Trial], space: dict[str, BaseDistribution], settings: Tuning, job: Job
+) -> dict[str, Value]:
+    """The next trial's hyperparameters. They depend only on the earlier trials, so a restart does not change them."""
     seed = job.seed * 1000 % 2**31 + len(trials)
     random_trials = settings.start(len(space)) if settings.method == "bayesian" else settings.trials
     study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=seed, n_startup_trials=random_trials))
     losses = [trial.losses[-1] for trial in trials if trial.state != "failed"]
     for trial in trials:
-        # Left out, a failed point would be offered again. On a log scale, a wild loss does not flatten the rest.
+        # A failed trial is given the worst loss so far, since the sampler would suggest an omitted one again.
+        # Losses are on a log scale, so that an outlier does not hide the differences between the others.
         loss = max(losses, default=1.0) if trial.state == "failed" else trial.losses[-1]
         value = math.log(loss + 1e-3)
         study.add_trial(optuna.trial.create_trial(params=trial.values, distributions=space, value=value))
     if not trials:
-        study.enqueue_trial(_own_values(job.recipe))
+        study.enqueue_trial(_initial_values(job.recipe))
     return study.ask(space).params
 
 
-def _own_values(recipe: Recipe) -> dict[str, Value]:
-    """The recipe's own settings where the space holds them: the search starts from its author's best guess."""
+def _initial_values(recipe: Recipe) -> dict[str, Value]:
+    """The recipe's settings that lie within its search space. The first trial uses them as a best guess."""
     values = {}
     for setting, dimension in recipe.search.items():
-        own = getattr(recipe, setting)
+        recipe_value = getattr(recipe, setting)
         if isinstance(dimension, Range):
-            if own is not None and dimension.min <= own <= dimension.max:
-                values[setting] = own
-        elif same := [c for c in dimension if getattr(recipe.with_values({setting: c}), setting) == own]:
-            values[setting] = same[0]
+            if recipe_value is not None and dimension.min <= recipe_value <= dimension.max:
+                values[setting] = recipe_value
+        elif matches := [
+            choice for choice in dimension if getattr(recipe.with_values({setting: choice}), setting) == recipe_value
+        ]:
+            values[setting] = matches[0]
     return values
 
 
-def _run(job: Job, images: ImageDataset, store: Store, values: dict[str, Value], epoch_fraction: float) -> Trial:
+def _evaluate_values(
+    job: Job, images: ImageDataset, store: Store, values: dict[str, Value], epoch_fraction: float
+) -> Trial:
     losses: list[float] = []
     try:
         state = "finished" if run_trial(job, images, store, values, losses.append, epoch_fraction) else "stopped"
