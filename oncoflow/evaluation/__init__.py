@@ -1,1 +1,1 @@
-"""Figures from exported bundles, on groups that those bundles never learnt from."""
+"""Metrics of exported bundles, measured on groups that those bundles were not trained on."""

@@ -1,4 +1,4 @@
-"""Several ways of making a model, scored out of fold on the same images."""
+"""Compares variants of a study, scored out of fold on the same images."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -13,48 +13,57 @@ from oncoflow.study.variants import Variant
 
 
 def compare(
-    arms: Sequence[Variant], runs: Mapping[str, Sequence[LabelledPredictions]], folds: np.ndarray, metric: str
+    variants: Sequence[Variant], runs: Mapping[str, Sequence[LabelledPredictions]], folds: np.ndarray, metric: str
 ) -> dict[str, Any]:
-    """The content of `comparison.json`, from each arm's outcomes under each seed, and the fold of each image.
+    """The content of `comparison.json`, from each variant's predictions under each seed and each image's fold.
 
     Seeds are averaged before any test: they repeat the same patients, and add no evidence about new ones.
+    The key `arms` holds the variants.
     """
 
     def by_seed(name: str, weights: np.ndarray | None = None) -> list[float]:
-        return [outcomes.metrics(weights)[metric] for outcomes in runs[name]]
+        return [predictions.metrics(weights)[metric] for predictions in runs[name]]
 
-    candidates = [arm.name for arm in arms if arm.kind == "candidate"]
-    pairs = [*combinations(candidates, 2), *((arm.name, arms[0].name) for arm in arms if arm.kind == "ablation")]
+    candidates = [variant.name for variant in variants if variant.kind == "candidate"]
+    pairs = [
+        *combinations(candidates, 2),
+        *((variant.name, variants[0].name) for variant in variants if variant.kind == "ablation"),
+    ]
 
-    def figures(weights: np.ndarray) -> dict[str, float]:
+    def means_and_differences(weights: np.ndarray) -> dict[str, float]:
         means = {name: float(np.mean(by_seed(name, weights))) for name in runs}
         return means | {f"{first} - {second}": means[first] - means[second] for first, second in pairs}
 
-    some = runs[arms[0].name][0]
+    first_run = runs[variants[0].name][0]
     supports = {}
-    if own := some.supports.get(metric):
-        supports = dict.fromkeys(runs, own) | {f"{first} - {second}": own.of_difference for first, second in pairs}
-    estimates = estimate(figures, some.groups, supports)
+    if support := first_run.supports.get(metric):
+        supports = dict.fromkeys(runs, support) | {
+            f"{first} - {second}": support.of_difference for first, second in pairs
+        }
+    estimates = estimate(means_and_differences, first_run.groups, supports)
     scores = {name: np.array([np.mean(by_seed(name, 1.0 * (folds == f))) for f in np.unique(folds)]) for name in runs}
-    plain = [paired_p(scores[first], scores[second]) for first, second in pairs]
-    overall = anova(np.array([scores[name] for name in candidates])) if candidates else None
+    p_values = [paired_p(scores[first], scores[second]) for first, second in pairs]
+    anova_result = anova(np.array([scores[name] for name in candidates])) if candidates else None
     return {
         "metric": metric,
         "images": len(folds),
-        "groups": len(np.unique(some.groups)),
+        "groups": len(np.unique(first_run.groups)),
         "folds": len(np.unique(folds)),
         "arms": {
-            arm.name: {"kind": arm.kind, "changes": arm.changes, **estimates[arm.name]}
-            | {"by_seed": _numbers(by_seed(arm.name)), "by_fold": _numbers(scores[arm.name].tolist())}
-            for arm in arms
+            variant.name: {"kind": variant.kind, "changes": variant.changes, **estimates[variant.name]}
+            | {
+                "by_seed": _finite_or_none(by_seed(variant.name)),
+                "by_fold": _finite_or_none(scores[variant.name].tolist()),
+            }
+            for variant in variants
         },
         "pairs": [
             {"first": first, "second": second, **estimates[f"{first} - {second}"], "p": p, "p_holm": adjusted}
-            for (first, second), p, adjusted in zip(pairs, plain, holm(plain), strict=True)
+            for (first, second), p, adjusted in zip(pairs, p_values, holm(p_values), strict=True)
         ],
-        "anova": overall and {"candidates": candidates, "f": overall[0], "p": overall[1]},
+        "anova": anova_result and {"candidates": candidates, "f": anova_result[0], "p": anova_result[1]},
     }
 
 
-def _numbers(values: Sequence[float]) -> list[float | None]:
+def _finite_or_none(values: Sequence[float]) -> list[float | None]:
     return [value if np.isfinite(value) else None for value in values]

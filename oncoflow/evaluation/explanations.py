@@ -27,17 +27,17 @@ _SUMMARY_GRID = (16, 16)
 
 @dataclass(frozen=True)
 class Example:
-    """A held-out picture and its overlay by each method, as thumbnails."""
+    """A held-out image and its overlay from each method, as thumbnails."""
 
     label: str
     predicted: str
     probability: float
-    picture: str
+    image: str
     overlays: dict[str, str]
 
 
 @dataclass
-class _Tally:
+class _MethodScores:
     hits: list[bool] = field(default_factory=list)
     centre_hits: list[bool] = field(default_factory=list)
     deletions: list[list[float]] = field(default_factory=list)
@@ -49,43 +49,43 @@ class ExplanationScores:
     """Collects scores image by image. Grad-CAM is cheap, so its peak is checked on every lesion."""
 
     def __init__(self, rows: Sequence[Row], settings: Explanations, seed: int) -> None:
-        self.tallies = {str(method): _Tally() for method in settings.methods}
+        self._method_scores = {str(method): _MethodScores() for method in settings.methods}
         self.examples: list[Example] = []
         self.shap_by_class: dict[str, list[np.ndarray]] = {}
         self._seed = seed
         self._sample = {row.path for row in _sample(rows, settings.sample, seed)}
-        self._subject: tuple[str, ExplainableModel] | None = None
+        self._explainable: tuple[str, ExplainableModel] | None = None
 
     def add(
-        self, model: BundleModel, row: Row, pixels: np.ndarray, lesion: np.ndarray | None, case: Assessment
+        self, model: BundleModel, row: Row, pixels: np.ndarray, lesion: np.ndarray | None, assessment: Assessment
     ) -> None:
         """Score the explanations of one image's most probable class."""
-        target = int(case.probabilities.argmax())
+        target = int(assessment.probabilities.argmax())
         lesion = lesion if lesion is not None and lesion.any() else None
         sampled = row.path in self._sample
-        asked = [method for method in methods_of(model.manifest) if method in self.tallies]
-        methods = [method for method in asked if sampled or (method == "gradcam" and lesion is not None)]
+        requested = [method for method in methods_of(model.manifest) if method in self._method_scores]
+        methods = [method for method in requested if sampled or (method == "gradcam" and lesion is not None)]
         if not methods:
             return
-        if self._subject is None or self._subject[0] != model.digest:
-            self._subject = model.digest, ExplainableModel.of(model)
-        subject = replace(self._subject[1], forward=partial(_remembered, model, {}))
-        maps = {method: method_function(method)(subject, case, target) for method in methods}
-        for method, values in maps.items():
-            tally = self.tallies[method]
+        if self._explainable is None or self._explainable[0] != model.digest:
+            self._explainable = model.digest, ExplainableModel.of(model)
+        explainable = replace(self._explainable[1], forward=partial(_cached_forward, model, {}))
+        maps = {method: method_function(method)(explainable, assessment, target) for method in methods}
+        for method, heat_map in maps.items():
+            scores = self._method_scores[method]
             if lesion is not None:
-                tally.hits.append(measures.peak_in_lesion(case.window.paste(values), lesion))
-                tally.centre_hits.append(measures.centre_in_lesion(lesion))
+                scores.hits.append(measures.peak_in_lesion(assessment.window.paste(heat_map), lesion))
+                scores.centre_hits.append(measures.centre_in_lesion(lesion))
             if sampled:
                 curves = measures.deletion_and_insertion(
-                    case.image, values, lambda image: model.probabilities(image)[target]
+                    assessment.image, heat_map, lambda image: model.probabilities(image)[target]
                 )
-                tally.deletions.append(curves[0])
-                tally.insertions.append(curves[1])
-                scrambled = method_function(method)(subject.randomised(self._seed), case, target)
-                tally.correlations.append(measures.rank_correlation(values, scrambled))
+                scores.deletions.append(curves[0])
+                scores.insertions.append(curves[1])
+                randomised_map = method_function(method)(explainable.randomised(self._seed), assessment, target)
+                scores.correlations.append(measures.rank_correlation(heat_map, randomised_map))
         if sampled:
-            self._keep(row, pixels, case, model.manifest.classes[target], maps)
+            self._add_to_report(row, pixels, assessment, model.manifest.classes[target], maps)
 
     def summary(self) -> dict[str, ExplanationMetrics]:
         """Each method's mean scores, for `metrics.json`."""
@@ -95,50 +95,52 @@ class ExplanationScores:
 
         return {
             method: ExplanationMetrics(
-                lesions=len(tally.hits),
-                peak_in_lesion=mean(tally.hits),
-                centre_in_lesion=mean(tally.centre_hits),
-                images=len(tally.deletions),
-                deletion=mean([measures.area(curve) for curve in tally.deletions]),
-                insertion=mean([measures.area(curve) for curve in tally.insertions]),
+                lesions=len(scores.hits),
+                peak_in_lesion=mean(scores.hits),
+                centre_in_lesion=mean(scores.centre_hits),
+                images=len(scores.deletions),
+                deletion=mean([measures.area(curve) for curve in scores.deletions]),
+                insertion=mean([measures.area(curve) for curve in scores.insertions]),
                 shares=list(measures.SHARES),
-                deletion_curve=mean(tally.deletions),
-                insertion_curve=mean(tally.insertions),
-                correlation_when_randomised=mean(tally.correlations),
+                deletion_curve=mean(scores.deletions),
+                insertion_curve=mean(scores.insertions),
+                correlation_when_randomised=mean(scores.correlations),
             )
-            for method, tally in self.tallies.items()
-            if tally.hits or tally.deletions
+            for method, scores in self._method_scores.items()
+            if scores.hits or scores.deletions
         }
 
-    def _keep(
-        self, row: Row, pixels: np.ndarray, case: Assessment, predicted: str, maps: dict[str, np.ndarray]
+    def _add_to_report(
+        self, row: Row, pixels: np.ndarray, assessment: Assessment, predicted: str, maps: dict[str, np.ndarray]
     ) -> None:
         if "shap" in maps:
             cells = resize_map(maps["shap"], _SUMMARY_GRID) * (maps["shap"].size / np.prod(_SUMMARY_GRID))
             self.shap_by_class.setdefault(predicted, []).append(cells)
         if len(self.examples) < _MAX_EXAMPLES:
             overlays = {
-                method: thumbnail(overlay(pixels, case.window.paste(values), signed=method in SIGNED))
-                for method, values in maps.items()
+                method: thumbnail(overlay(pixels, assessment.window.paste(heat_map), signed=method in SIGNED))
+                for method, heat_map in maps.items()
             }
-            self.examples.append(Example(row.label, predicted, case.probabilities.max(), thumbnail(pixels), overlays))
+            self.examples.append(
+                Example(row.label, predicted, assessment.probabilities.max(), thumbnail(pixels), overlays)
+            )
 
 
-def _remembered(
+def _cached_forward(
     model: BundleModel,
-    passes: dict[tuple[bytes, bool], ForwardPass],
+    cache: dict[tuple[bytes, bool], ForwardPass],
     image: np.ndarray,
     reuse_rois: ForwardPass | None = None,
 ) -> ForwardPass:
-    """The randomised heads meet the same perturbed images as the trained ones, so the trunks run once for both."""
+    """A cached forward pass. Randomised and trained heads see the same perturbed images, so backbones run once."""
     key = image.tobytes(), reuse_rois is None
-    if key not in passes:
-        passes[key] = model.forward(image, reuse_rois)
-    return passes[key]
+    if key not in cache:
+        cache[key] = model.forward(image, reuse_rois)
+    return cache[key]
 
 
 def _sample(rows: Sequence[Row], size: int | str, seed: int) -> Sequence[Row]:
-    """A seeded sample that takes from each class in turn, whatever the model made of the images."""
+    """A seeded sample that takes from each class in turn, regardless of the model's predictions."""
     if isinstance(size, str):
         return rows
     ordered = sorted(rows, key=lambda row: row.pixel_digest)

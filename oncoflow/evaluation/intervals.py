@@ -1,8 +1,8 @@
 """95% intervals from a Bayesian bootstrap of whole groups.
 
-A plain bootstrap can only repeat what it has seen, so five hits of five give it an interval from 1 to 1. Here
-each end is drawn with one more, imagined group, at the worst or the best value that the metric can take. For a
-proportion of independent images, that is the exact interval of Clopper and Pearson.
+An ordinary bootstrap only resamples observed values, so five correct of five give an interval from 1 to 1. Here each
+bound is drawn with an added pseudo-group, at the worst or the best value that the metric can take. For a proportion
+of independent images, that gives the exact Clopper-Pearson interval.
 """
 
 from collections.abc import Callable, Mapping
@@ -32,31 +32,31 @@ def estimate(
 ) -> dict[str, dict[str, Any]]:
     """The `value` and the `interval` of each metric, given a function of the images' weights.
 
-    Both are None where the metric is undefined. A metric without a support gets no imagined group.
+    Both are None where the metric is undefined. A metric without a support gets no pseudo-group.
     """
-    names, member_of = np.unique(groups, return_inverse=True)
+    group_names, group_index = np.unique(groups, return_inverse=True)
     rng = np.random.default_rng(0)
-    # One weight for each stratum of the imagined group's distribution makes the ends steadier than random ones.
-    imagined = rng.permutation(-np.log((np.arange(RESAMPLES) + 0.5) / RESAMPLES))
-    sizes = {name: np.bincount(member_of, support.images, len(names)) for name, support in supports.items()}
-    by_metric = np.array(list(sizes.values())).reshape(len(sizes), len(names))
-    drawn, totals = [], []
+    # The pseudo-group's weights are evenly spaced quantiles, which give steadier bounds than random draws.
+    pseudo_weights = rng.permutation(-np.log((np.arange(RESAMPLES) + 0.5) / RESAMPLES))
+    sizes = {name: np.bincount(group_index, support.images, len(group_names)) for name, support in supports.items()}
+    size_matrix = np.array(list(sizes.values())).reshape(len(sizes), len(group_names))
+    resampled, totals = [], []
     for _ in range(RESAMPLES):
-        weights = rng.exponential(size=len(names))
-        drawn.append(list(metrics(weights[member_of]).values()))
-        totals.append(by_metric @ weights)
-    total_of, found = dict(zip(sizes, np.transpose(totals), strict=True)), dict[str, dict[str, Any]]()
-    for (name, value), draws in zip(metrics(np.ones(len(groups))).items(), np.transpose(drawn), strict=True):
+        weights = rng.exponential(size=len(group_names))
+        resampled.append(list(metrics(weights[group_index]).values()))
+        totals.append(size_matrix @ weights)
+    total_weights, estimates = dict(zip(sizes, np.transpose(totals), strict=True)), dict[str, dict[str, Any]]()
+    for (name, value), draws in zip(metrics(np.ones(len(groups))).items(), np.transpose(resampled), strict=True):
         if not np.isfinite(value):
-            found[name] = {"value": None, "interval": None}
+            estimates[name] = {"value": None, "interval": None}
             continue
         lower = upper = draws
         if name in supports and sizes[name].any():
-            # The imagined group is as large as the group of a typical image.
-            weight, support = imagined * (sizes[name] @ sizes[name]) / sizes[name].sum(), supports[name]
-            pull = support.share * weight / (weight + total_of[name])
-            lower = draws + pull * np.minimum(0, support.low - draws)
-            upper = draws + pull * np.maximum(0, support.high - draws)
-        ends = min(value, np.nanquantile(lower, 0.025)), max(value, np.nanquantile(upper, 0.975))
-        found[name] = {"value": value, "interval": [float(end) for end in ends]}
-    return found
+            # The pseudo-group is as large as the group of a typical image.
+            weight, support = pseudo_weights * (sizes[name] @ sizes[name]) / sizes[name].sum(), supports[name]
+            pseudo_share = support.share * weight / (weight + total_weights[name])
+            lower = draws + pseudo_share * np.minimum(0, support.low - draws)
+            upper = draws + pseudo_share * np.maximum(0, support.high - draws)
+        bounds = min(value, np.nanquantile(lower, 0.025)), max(value, np.nanquantile(upper, 0.975))
+        estimates[name] = {"value": value, "interval": [float(bound) for bound in bounds]}
+    return estimates

@@ -1,4 +1,4 @@
-"""Classification figures, with intervals from resampling whole groups."""
+"""Classification metrics, with intervals from resampling whole groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,14 +14,14 @@ CALIBRATION_BINS = 10
 HEADLINE_METRICS = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc")
 
 
-def metric_title(figure: str) -> str:
-    """A figure's name in words."""
-    return "AUC" if figure == "auc" else figure.replace("_", " ")
+def metric_title(metric: str) -> str:
+    """A metric's name as shown to users."""
+    return "AUC" if metric == "auc" else metric.replace("_", " ")
 
 
 @dataclass(frozen=True)
 class LabelledPredictions:
-    """The truth and the answer for each image. Refused and uncertain ones count by their most probable class."""
+    """Each image's true label and prediction. Refused and uncertain images count by their most probable class."""
 
     classes: Sequence[str]
     cancer: Sequence[str]
@@ -29,34 +29,34 @@ class LabelledPredictions:
     probabilities: np.ndarray
     statuses: np.ndarray
     groups: np.ndarray
-    calls: np.ndarray | None = None
+    predicted_labels: np.ndarray | None = None
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        """Each image's most probable class, unless `calls` says otherwise."""
-        return self.probabilities.argmax(axis=1) if self.calls is None else self.calls
+        """Each image's most probable class, unless `predicted_labels` overrides it."""
+        return self.probabilities.argmax(axis=1) if self.predicted_labels is None else self.predicted_labels
 
-    def only(self, chosen: np.ndarray) -> "LabelledPredictions":
-        """The outcomes of some of the images."""
-        arrays: dict[str, Any] = {
-            n: getattr(self, n)[chosen] for n in ("labels", "probabilities", "statuses", "groups")
-        }
-        return replace(self, **arrays, calls=None if self.calls is None else self.calls[chosen])
+    def only(self, mask: np.ndarray) -> "LabelledPredictions":
+        """The predictions for a subset of the images."""
+        arrays: dict[str, Any] = {n: getattr(self, n)[mask] for n in ("labels", "probabilities", "statuses", "groups")}
+        return replace(
+            self, **arrays, predicted_labels=None if self.predicted_labels is None else self.predicted_labels[mask]
+        )
 
     def in_order(self, classes: Sequence[str]) -> "LabelledPredictions":
-        """The same outcomes, with the same classes in another order."""
-        places = [self.classes.index(name) for name in classes]
+        """The same predictions, with the classes in another order."""
+        indices = [self.classes.index(name) for name in classes]
         return replace(
-            self, classes=classes, labels=np.argsort(places)[self.labels], probabilities=self.probabilities[:, places]
+            self, classes=classes, labels=np.argsort(indices)[self.labels], probabilities=self.probabilities[:, indices]
         )
 
     def binarised(self) -> "LabelledPredictions":
-        """The same answers in two classes. A call of cancer stays one whose most probable class is a cancer."""
+        """The same predictions as cancer or other. The label is cancer if the most probable original class is one."""
         positive = self.cancer_classes.astype(int)
-        chances = self.probabilities @ np.eye(2)[positive]
-        classes, calls = ("other", "cancer"), positive[self.predicted]
+        probabilities = self.probabilities @ np.eye(2)[positive]
+        classes, predicted_labels = ("other", "cancer"), positive[self.predicted]
         return LabelledPredictions(
-            classes, classes[1:], positive[self.labels], chances, self.statuses, self.groups, calls
+            classes, classes[1:], positive[self.labels], probabilities, self.statuses, self.groups, predicted_labels
         )
 
     @cached_property
@@ -70,61 +70,66 @@ class LabelledPredictions:
         return np.bincount(self.labels * count + self.predicted, weights, count**2).reshape(count, count)
 
     def metrics(self, weights: np.ndarray | None = None) -> dict[str, float]:
-        """Every figure, with each image counted `weights` times. A figure that is undefined is NaN."""
+        """Every metric, with each image counted `weights` times. A metric that is undefined is NaN."""
         weights = np.ones(len(self.labels)) if weights is None else weights
-        table = self.confusion(weights)
-        hits, truths, calls, total = table.diagonal(), table.sum(1), table.sum(0), table.sum()
+        confusion = self.confusion(weights)
+        true_positives, true_counts, predicted_counts, total = (
+            confusion.diagonal(),
+            confusion.sum(1),
+            confusion.sum(0),
+            confusion.sum(),
+        )
         positive, predicted_positive = self.cancer_classes[self.labels], self.cancer_classes[self.predicted]
-        ok, right = self.statuses == "ok", self.predicted == self.labels
-        chance_of_truth = self.probabilities[np.arange(len(self.labels)), self.labels]
+        ok, correct = self.statuses == "ok", self.predicted == self.labels
+        true_class_probability = self.probabilities[np.arange(len(self.labels)), self.labels]
 
         def mean(values: np.ndarray, among: np.ndarray | bool = True) -> float:
             return (values * weights * among).sum() / (weights * among).sum()
 
         with np.errstate(invalid="ignore", divide="ignore"):
             by_class = {
-                "precision": hits / calls,
-                "recall": hits / truths,
-                "f1": 2 * hits / (truths + calls),
-                "specificity": (total - truths - calls + hits) / (total - truths),
-                "auc": [_auc(ranks, self.labels == at, weights) for at, ranks in enumerate(self._ranks[:-1])],
+                "precision": true_positives / predicted_counts,
+                "recall": true_positives / true_counts,
+                "f1": 2 * true_positives / (true_counts + predicted_counts),
+                "specificity": (total - true_counts - predicted_counts + true_positives) / (total - true_counts),
+                "auc": [_auc(ranks, self.labels == index, weights) for index, ranks in enumerate(self._ranks[:-1])],
             }
-            figures = {
-                "accuracy": hits.sum() / total,
-                "balanced_accuracy": (hits / truths)[truths > 0].sum() / (truths > 0).sum(),
+            metrics = {
+                "accuracy": true_positives.sum() / total,
+                "balanced_accuracy": (true_positives / true_counts)[true_counts > 0].sum() / (true_counts > 0).sum(),
                 "sensitivity": mean(predicted_positive, positive),
                 "specificity": mean(~predicted_positive, ~positive),
                 "auc": _auc(self._ranks[-1], positive, weights),
-                "kappa": kappa(table),
+                "kappa": kappa(confusion),
                 "index_mae": mean(np.abs(self.predicted - self.labels)),
                 "index_mse": (squared := mean(np.square(self.predicted - self.labels))),
                 "index_rmse": np.sqrt(squared),
                 "calibration_error": np.abs(self.calibration_gaps(weights)).sum(),
-                "brier": mean(np.square(self.probabilities).sum(axis=1) - 2 * chance_of_truth + 1),
-                "log_loss": mean(-np.log(chance_of_truth.clip(1e-15))),
+                "brier": mean(np.square(self.probabilities).sum(axis=1) - 2 * true_class_probability + 1),
+                "log_loss": mean(-np.log(true_class_probability.clip(1e-15))),
                 "ok": mean(ok),
                 "uncertain": mean(self.statuses == "uncertain"),
                 "refused": mean(self.statuses == "refused"),
-                "accuracy_when_ok": mean(right, ok),
+                "accuracy_when_ok": mean(correct, ok),
                 "cancers_missed_as_ok": mean(ok & ~predicted_positive, positive),
             }
         for name, values in by_class.items():
-            figures |= {f"{name}/{label}": value for label, value in zip(self.classes, values, strict=True)}
-        return {name: float(value) for name, value in figures.items()}
+            metrics |= {f"{name}/{label}": value for label, value in zip(self.classes, values, strict=True)}
+        return {name: float(value) for name, value in metrics.items()}
 
     def calibration_gaps(self, weights: np.ndarray) -> np.ndarray:
-        """For each band of confidence, its accuracy less its confidence, times its share of the images."""
+        """For each confidence bin, its accuracy minus its confidence, times its share of the images."""
         confidence = self.probabilities.max(axis=1)
         bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
         return np.bincount(bins, weights * ((self.predicted == self.labels) - confidence)) / weights.sum()
 
     @cached_property
     def supports(self) -> dict[str, Support]:
-        """What each bounded figure averages over. One that weighs several classes rests on the smallest."""
+        """The images that each bounded metric averages over. A metric over several classes uses the smallest class."""
         everything, positive = np.ones(len(self.labels), bool), self.cancer_classes[self.labels]
         present, last = np.unique(self.labels), len(self.classes) - 1
-        smallest = min((self.labels == at for at in present), key=np.sum)
-        found = {name: Support(everything) for name in ("accuracy", "ok", "uncertain", "refused")} | {
+        smallest = min((self.labels == index for index in present), key=np.sum)
+        supports = {name: Support(everything) for name in ("accuracy", "ok", "uncertain", "refused")} | {
             "balanced_accuracy": Support(smallest, share=1 / len(present)),
             "sensitivity": Support(positive),
             "specificity": Support(~positive),
@@ -136,12 +141,12 @@ class LabelledPredictions:
             "accuracy_when_ok": Support(self.statuses == "ok"),
             "cancers_missed_as_ok": Support(positive),
         }
-        for at, label in enumerate(self.classes):
-            truth, called = self.labels == at, self.predicted == at
-            images = {"precision": called, "recall": truth, "f1": truth | called, "specificity": ~truth}
-            images["auc"] = min(truth, ~truth, key=np.sum)
-            found |= {f"{name}/{label}": Support(chosen) for name, chosen in images.items()}
-        return found
+        for index, label in enumerate(self.classes):
+            actual, predicted = self.labels == index, self.predicted == index
+            images = {"precision": predicted, "recall": actual, "f1": actual | predicted, "specificity": ~actual}
+            images["auc"] = min(actual, ~actual, key=np.sum)
+            supports |= {f"{name}/{label}": Support(mask) for name, mask in images.items()}
+        return supports
 
     @cached_property
     def _ranks(self) -> list[np.ndarray]:
@@ -150,10 +155,14 @@ class LabelledPredictions:
         return [np.unique(score, return_inverse=True)[1] for score in scores]
 
 
-def kappa(table: np.ndarray) -> float:
+def kappa(confusion: np.ndarray) -> float:
     """Cohen's kappa of a confusion matrix; NaN if chance alone would agree every time."""
-    total, chance = table.sum(), table.sum(0) @ table.sum(1)
-    return float((total * table.trace() - chance) / (total**2 - chance)) if total**2 > chance else np.nan
+    total, chance_agreement = confusion.sum(), confusion.sum(0) @ confusion.sum(1)
+    return (
+        float((total * confusion.trace() - chance_agreement) / (total**2 - chance_agreement))
+        if total**2 > chance_agreement
+        else np.nan
+    )
 
 
 def _auc(ranks: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
@@ -161,38 +170,40 @@ def _auc(ranks: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
     return (positives * (negatives.cumsum() - negatives / 2)).sum() / (positives.sum() * negatives.sum())
 
 
-def _estimates(outcomes: LabelledPredictions) -> dict[str, dict[str, Any]]:
-    """Every figure with its interval.
+def _estimates(predictions: LabelledPredictions) -> dict[str, dict[str, Any]]:
+    """Every metric with its interval.
 
-    Resampling only adds noise to the calibration error, so its draws lie above it. It cannot differ from the true
-    error by more than its gaps differ from the true gaps, and that distance is what is resampled.
+    Resampling biases the calibration error upwards. The measured error cannot differ from the true one by more than
+    the distance between the measured and the true per-bin gaps, so that distance is resampled instead.
     """
-    gaps = outcomes.calibration_gaps(np.ones(len(outcomes.labels)))
+    gaps = predictions.calibration_gaps(np.ones(len(predictions.labels)))
 
-    def figures(weights: np.ndarray) -> dict[str, float]:
-        return outcomes.metrics(weights) | {"distance": np.abs(outcomes.calibration_gaps(weights) - gaps).sum()}
+    def weighted_metrics(weights: np.ndarray) -> dict[str, float]:
+        return predictions.metrics(weights) | {"distance": np.abs(predictions.calibration_gaps(weights) - gaps).sum()}
 
-    found = estimate(figures, outcomes.groups, outcomes.supports | {"distance": outcomes.supports["accuracy"]})
-    error, reach = found["calibration_error"]["value"], found.pop("distance")["interval"][1]
-    found["calibration_error"]["interval"] = [max(0.0, error - reach), min(1.0, error + reach)]
-    found["index_rmse"]["interval"] = np.sqrt(found["index_mse"]["interval"]).tolist()
-    return found
+    estimates = estimate(
+        weighted_metrics, predictions.groups, predictions.supports | {"distance": predictions.supports["accuracy"]}
+    )
+    error, margin = estimates["calibration_error"]["value"], estimates.pop("distance")["interval"][1]
+    estimates["calibration_error"]["interval"] = [max(0.0, error - margin), min(1.0, error + margin)]
+    estimates["index_rmse"]["interval"] = np.sqrt(estimates["index_mse"]["interval"]).tolist()
+    return estimates
 
 
-def summarise(outcomes: LabelledPredictions) -> Metrics:
+def summarise(predictions: LabelledPredictions) -> Metrics:
     """Each metric, None if undefined, and its 95% interval."""
-    values: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
-    intervals: dict[str, Any] = {"per_class": {label: {} for label in outcomes.classes}}
-    for key, found in _estimates(outcomes).items():
+    values: dict[str, Any] = {"per_class": {label: {} for label in predictions.classes}}
+    intervals: dict[str, Any] = {"per_class": {label: {} for label in predictions.classes}}
+    for key, estimated in _estimates(predictions).items():
         name, _, label = key.partition("/")
-        (values["per_class"][label] if label else values)[name] = found["value"]
-        (intervals["per_class"][label] if label else intervals)[name] = found["interval"]
+        (values["per_class"][label] if label else values)[name] = estimated["value"]
+        (intervals["per_class"][label] if label else intervals)[name] = estimated["interval"]
     return Metrics(
         **values,
-        images=len(outcomes.labels),
-        groups=len(np.unique(outcomes.groups)),
-        classes=list(outcomes.classes),
-        cancer=list(outcomes.cancer),
-        confusion=outcomes.confusion().tolist(),
+        images=len(predictions.labels),
+        groups=len(np.unique(predictions.groups)),
+        classes=list(predictions.classes),
+        cancer=list(predictions.cancer),
+        confusion=predictions.confusion().tolist(),
         intervals=MetricSet[Interval | None](**intervals),
     )

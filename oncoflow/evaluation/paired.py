@@ -1,4 +1,4 @@
-"""A candidate against the champion, on the same images."""
+"""The champion–challenger test: paired differences between a candidate and the champion on the same images."""
 
 import numpy as np
 from pydantic import BaseModel
@@ -9,7 +9,7 @@ _DRAWS = 4000
 
 
 class Difference(BaseModel):
-    """The candidate's figure less the champion's, between one-sided 95% bounds."""
+    """A metric of both models, and one-sided 95% bounds on the candidate's value minus the champion's."""
 
     candidate: float
     champion: float
@@ -18,40 +18,44 @@ class Difference(BaseModel):
 
 
 def differences(candidate: LabelledPredictions, champion: LabelledPredictions) -> dict[str, Difference]:
-    """In balanced accuracy and in sensitivity for cancer. Needs at least one image of a cancer.
+    """The differences in balanced accuracy and in sensitivity for cancer. Needs at least one image of a cancer.
 
-    The bounds come from a Bayesian bootstrap of whole groups, with one imagined group added on which the models
+    The bounds come from a Bayesian bootstrap of whole groups, with one pseudo-group added on which the models
     differ in the direction of the bound. Without it, two models that agree on five cancers would count as proven
     equal. With it, and no disagreement, the bound is the exact binomial one.
     """
     labels, positive = candidate.labels, candidate.cancer_classes
-    both = (candidate, champion)
+    models = (candidate, champion)
     return {
-        "balanced_accuracy": _bounded([o.predicted == labels for o in both], labels, candidate.groups),
-        "sensitivity": _bounded(
-            [positive[o.predicted][positive[labels]] for o in both],
+        "balanced_accuracy": _bounded_difference(
+            [model.predicted == labels for model in models], labels, candidate.groups
+        ),
+        "sensitivity": _bounded_difference(
+            [positive[model.predicted][positive[labels]] for model in models],
             labels[positive[labels]] * 0,
             candidate.groups[positive[labels]],
         ),
     }
 
 
-def _bounded(right: list[np.ndarray], strata: np.ndarray, groups: np.ndarray) -> Difference:
-    """For the mean, over strata, of the share of images that each model has right."""
+def _bounded_difference(correct: list[np.ndarray], strata: np.ndarray, groups: np.ndarray) -> Difference:
+    """The difference between the two models' accuracies, each averaged over strata."""
     stratum, group = (np.unique(values, return_inverse=True)[1] for values in (strata, groups))
-    sizes, ours, theirs = tables = np.zeros((3, group.max() + 1, stratum.max() + 1))
-    for table, values in zip(tables, [np.ones(len(group)), *right], strict=True):
+    sizes, candidate_correct, champion_correct = tables = np.zeros((3, group.max() + 1, stratum.max() + 1))
+    for table, values in zip(tables, [np.ones(len(group)), *correct], strict=True):
         np.add.at(table, (group, stratum), values)
-    # Groups with the same counts are alike, and the sum of their weights is one gamma draw.
-    kinds, copies = np.unique(np.hstack([sizes, ours - theirs]), axis=0, return_counts=True)
+    # Groups with the same counts are interchangeable, and the sum of their weights is one gamma draw.
+    distinct_counts, multiplicities = np.unique(
+        np.hstack([sizes, candidate_correct - champion_correct]), axis=0, return_counts=True
+    )
     rng = np.random.default_rng(0)
-    totals, gains = np.hsplit(rng.gamma(copies, size=(_DRAWS, len(copies))) @ kinds, 2)
-    usual_size = sizes.sum(0) / (sizes > 0).sum(0)
-    imagined = usual_size * rng.gamma(1 / sizes.shape[1], size=totals.shape)
-    lower, upper = (((gains + sign * imagined) / (totals + imagined)).mean(1) for sign in (-1, 1))
+    totals, gains = np.hsplit(rng.gamma(multiplicities, size=(_DRAWS, len(multiplicities))) @ distinct_counts, 2)
+    mean_size = sizes.sum(0) / (sizes > 0).sum(0)
+    pseudo_weights = mean_size * rng.gamma(1 / sizes.shape[1], size=totals.shape)
+    lower, upper = (((gains + sign * pseudo_weights) / (totals + pseudo_weights)).mean(1) for sign in (-1, 1))
     return Difference(
-        candidate=(ours.sum(0) / sizes.sum(0)).mean(),
-        champion=(theirs.sum(0) / sizes.sum(0)).mean(),
+        candidate=(candidate_correct.sum(0) / sizes.sum(0)).mean(),
+        champion=(champion_correct.sum(0) / sizes.sum(0)).mean(),
         lower=np.quantile(lower, 0.05),
         upper=np.quantile(upper, 0.95),
     )

@@ -1,4 +1,4 @@
-"""A model beside a person who read the same images."""
+"""Compares a model with a human reader of the same images."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,40 +12,46 @@ from oncoflow.evaluation.metrics import LabelledPredictions, kappa
 from oncoflow.study.analysis import Reader
 from oncoflow.study.base import label_key
 
-FIGURES = ("sensitivity", "specificity", "auc", "kappa")
+READER_METRICS = ("sensitivity", "specificity", "auc", "kappa")
 
 
-def compare_with_reader(rows: Sequence[Row], outcomes: LabelledPredictions, reader: Reader) -> ReaderComparison:
-    """Both sets of figures, their paired differences, and Cohen's kappa between model and reader.
+def compare_with_reader(rows: Sequence[Row], predictions: LabelledPredictions, reader: Reader) -> ReaderComparison:
+    """Both sets of metrics, their paired differences, and Cohen's kappa between model and reader.
 
     With a scale, both are judged on cancer against the rest. Images with no valid reading are left out, and counted.
+    The field `figures` holds the metrics.
     """
-    known = [label_key(name) for name in reader.scale or outcomes.classes]
+    valid_readings = [label_key(name) for name in reader.scale or predictions.classes]
     cells = [label_key(row.extra.get(reader.column, "")) for row in rows]
-    read = np.isin(cells, known)
-    found = {"title": reader.title, "cancer_from": reader.cancer_from, "images": int(read.sum())}
-    found["unread"] = len(rows) - int(read.sum())
-    if not read.any():
-        return ReaderComparison.model_validate(found)
-    model, readings = outcomes.only(read), np.array([known.index(cell) for cell in cells if cell in known])
+    has_reading = np.isin(cells, valid_readings)
+    fields = {"title": reader.title, "cancer_from": reader.cancer_from, "images": int(has_reading.sum())}
+    fields["unread"] = len(rows) - int(has_reading.sum())
+    if not has_reading.any():
+        return ReaderComparison.model_validate(fields)
+    model, readings = (
+        predictions.only(has_reading),
+        np.array([valid_readings.index(cell) for cell in cells if cell in valid_readings]),
+    )
     if reader.cancer_from:
         model = model.binarised()
-        suspicion = 0.5 + (readings - known.index(label_key(reader.cancer_from)) + 0.5) / (2 * len(known))
-        person = replace(model, probabilities=np.stack([1 - suspicion, suspicion], 1), calls=None)
+        suspicion = 0.5 + (readings - valid_readings.index(label_key(reader.cancer_from)) + 0.5) / (
+            2 * len(valid_readings)
+        )
+        human = replace(model, probabilities=np.stack([1 - suspicion, suspicion], 1), predicted_labels=None)
     else:
-        person = replace(model, probabilities=np.eye(len(known))[readings])
-    between = replace(model, labels=person.predicted)
+        human = replace(model, probabilities=np.eye(len(valid_readings))[readings])
+    model_vs_reader = replace(model, labels=human.predicted)
 
-    def figures(weights: np.ndarray) -> dict[str, float]:
-        own, theirs = model.metrics(weights), person.metrics(weights)
-        values = {"agreement": kappa(between.confusion(weights))}
-        for name in FIGURES:
-            values |= {f"model/{name}": own[name], f"reader/{name}": theirs[name]}
-            values[f"difference/{name}"] = own[name] - theirs[name]
+    def weighted_metrics(weights: np.ndarray) -> dict[str, float]:
+        model_metrics, reader_metrics = model.metrics(weights), human.metrics(weights)
+        values = {"agreement": kappa(model_vs_reader.confusion(weights))}
+        for name in READER_METRICS:
+            values |= {f"model/{name}": model_metrics[name], f"reader/{name}": reader_metrics[name]}
+            values[f"difference/{name}"] = model_metrics[name] - reader_metrics[name]
         return values
 
-    supports = {"agreement": between.supports["kappa"]}
-    for name in FIGURES:
-        own = model.supports[name]
-        supports |= {f"model/{name}": own, f"reader/{name}": own, f"difference/{name}": own.of_difference}
-    return ReaderComparison.model_validate(found | {"figures": estimate(figures, model.groups, supports)})
+    supports = {"agreement": model_vs_reader.supports["kappa"]}
+    for name in READER_METRICS:
+        support = model.supports[name]
+        supports |= {f"model/{name}": support, f"reader/{name}": support, f"difference/{name}": support.of_difference}
+    return ReaderComparison.model_validate(fields | {"figures": estimate(weighted_metrics, model.groups, supports)})

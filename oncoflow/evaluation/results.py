@@ -32,7 +32,11 @@ def build_result(
     training_images: int = 0,
     doubts: Sequence[str] = (),
 ) -> EvaluationResult:
-    """Measure the predictions overall, by subgroup and beside any reader. All but external ones face the minimums."""
+    """Measure the predictions overall, by subgroup and against any reader.
+
+    Every scheme but `external` is checked against the minimum metrics, which the field `floors` holds. `doubts` are
+    the reasons why the model may have been trained on these images.
+    """
     rows, settings, metrics = [image.row for image in scored], study.evaluation, summarise(predictions)
     is_gated = scheme != "external"
     return EvaluationResult(
@@ -54,13 +58,14 @@ def read_predictions(folder: Path) -> tuple[LabelledPredictions, np.ndarray]:
     with (folder / PREDICTIONS).open(newline="", encoding="utf-8") as file:
         cells = np.array(list(csv.reader(file))[1:])
     result = read_evaluation(folder)
-    written = [as_text(name) for name in result.classes]
-    labels, probabilities = np.array([written.index(label) for label in cells[:, 1]]), cells[:, 6:].astype(float)
+    class_names = [as_text(name) for name in result.classes]
+    labels, probabilities = np.array([class_names.index(label) for label in cells[:, 1]]), cells[:, 6:].astype(float)
     predictions = LabelledPredictions(result.classes, result.cancer, labels, probabilities, cells[:, 4], cells[:, 2])
     return predictions, cells[:, :4]
 
 
 def _summarise_data(table: Table, scored: Sequence[Row], training_images: int) -> DataSummary:
+    """The data's counts. `learnt` holds the number of training images, and `sides` the counts of each split."""
     usable = [row for row in table.rows if row.usable]
     splits: dict[str, list[Row]] = {}
     for row in sorted(usable, key=lambda row: row.split):

@@ -27,7 +27,7 @@ _PROBES = 8
 
 @dataclass(frozen=True)
 class ScoredImage:
-    """A row and what a bundle made of it."""
+    """A row and a bundle's prediction for it."""
 
     row: Row
     logits: np.ndarray
@@ -37,7 +37,7 @@ class ScoredImage:
 
 
 def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores | None":
-    """What will score the explanations of these rows, if the study asks for any. It loads torch."""
+    """The scorer for the explanations of these rows, if the study asks for any. It loads torch."""
     if not study.explanations.methods:
         return None
     from oncoflow.evaluation.explanations import ExplanationScores
@@ -52,23 +52,25 @@ def score_rows(
     scored = []
     for row in track(rows, "Scoring images"):
         pixels = stored_pixels(store, row.stored)
-        case = model.assess(pixels)
-        scored.append(ScoredImage(row, case.forward.logits, case.probabilities, case.status, case.signals))
+        assessment = model.assess(pixels)
+        scored.append(
+            ScoredImage(row, assessment.forward.logits, assessment.probabilities, assessment.status, assessment.signals)
+        )
         if explanations:
-            explanations.add(model, row, pixels, lesion_mask(store, row), case)
+            explanations.add(model, row, pixels, lesion_mask(store, row), assessment)
     return scored
 
 
 def write_probes(folder: Path, model: BundleModel, rows: Sequence[Row], store: Store) -> None:
-    """Keep a bundle's answers for a few small images of each class, which a staged server must repeat."""
+    """Save a bundle's predictions for a few small images of each class, which a staged server must reproduce."""
     by_size = sorted(rows, key=lambda row: (row.width * row.height, row.stored))
     by_class = [[row for row in by_size if row.label == label] for label in model.manifest.classes]
     files = [row.stored for turn in zip_longest(*by_class) for row in turn if row][:_PROBES]
-    answers = (model.prediction(model.assess(stored_pixels(store, file))) for file in files)
+    predictions = (model.prediction(model.assess(stored_pixels(store, file))) for file in files)
     tolerance = BFLOAT16_TOLERANCE if model.manifest.allows_bfloat16 else TOLERANCE
     probes = [
-        Probe(file=file, probabilities=found.probabilities, tolerance=tolerance)
-        for file, found in zip(files, answers, strict=True)
+        Probe(file=file, probabilities=prediction.probabilities, tolerance=tolerance)
+        for file, prediction in zip(files, predictions, strict=True)
     ]
     (folder / PROBES).write_bytes(to_json(probes))
 

@@ -1,4 +1,4 @@
-"""Tests for figures that were measured on the same folds.
+"""Significance tests for metrics that were measured on the same folds.
 
 The training sets of folds overlap, so their scores are not independent, and a plain t-test or ANOVA finds
 differences that are not there. Both tests here widen the variance as Nadeau and Bengio's corrected t-test does.
@@ -10,33 +10,33 @@ import numpy as np
 from scipy import stats
 
 
-def _inflation(folds: int) -> float:
-    """The variance of a mean over folds is (1 / folds + held out / trained on) times theirs, not 1 / folds times."""
+def _variance_inflation(folds: int) -> float:
+    """The variance correction: a mean over folds has (1 / folds + n_test / n_train) of a fold's, not 1 / folds."""
     return 1 + folds / (folds - 1)
 
 
 def anova(scores: np.ndarray) -> tuple[float, float] | None:
-    """F and p for any difference among arms × folds scores, with folds as blocks. None if there are too few."""
+    """F and p for any difference among variants × folds scores, with folds as blocks. None if there are too few."""
     scores = scores[:, np.isfinite(scores).all(axis=0)]
-    arms, folds = scores.shape
-    if arms < 2 or folds < 2:
+    variants, folds = scores.shape
+    if variants < 2 or folds < 2:
         return None
     centred = scores - scores.mean(axis=0)
     effects = centred.mean(axis=1, keepdims=True)
-    between = folds * np.square(effects).sum() / (arms - 1)
-    within = np.square(centred - effects).sum() / ((arms - 1) * (folds - 1))
-    statistic = float(between / (max(within, 1e-12) * _inflation(folds)))
-    return statistic, float(stats.f.sf(statistic, arms - 1, (arms - 1) * (folds - 1)))
+    between = folds * np.square(effects).sum() / (variants - 1)
+    within = np.square(centred - effects).sum() / ((variants - 1) * (folds - 1))
+    statistic = float(between / (max(within, 1e-12) * _variance_inflation(folds)))
+    return statistic, float(stats.f.sf(statistic, variants - 1, (variants - 1) * (folds - 1)))
 
 
 def paired_p(first: np.ndarray, second: np.ndarray) -> float | None:
-    """The two-sided p of the corrected paired t-test. Its t is the root of the F of two arms."""
-    found = anova(np.stack([first, second]))
-    return found[1] if found else None
+    """The two-sided p of the corrected paired t-test. Its t is the square root of the F of two variants."""
+    result = anova(np.stack([first, second]))
+    return result[1] if result else None
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:
-    """Holm's adjustment: the chance of any false finding among all the tests stays under the level chosen."""
+    """Holm's adjustment: the probability of any false positive among the tests stays under the chosen level."""
     from statsmodels.stats.multitest import multipletests
 
     tested = [p for p in values if p is not None]

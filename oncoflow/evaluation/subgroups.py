@@ -1,4 +1,4 @@
-"""Figures for parts of the held-out images: by site, age, magnification or any other column."""
+"""Metrics for subgroups of the held-out images: by site, age, magnification or any other column."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -20,28 +20,30 @@ _MISSING, _OTHER = "not given", "all others"
 
 
 def by_subgroup(
-    rows: Sequence[Row], outcomes: LabelledPredictions, columns: Mapping[str, list[float]]
+    rows: Sequence[Row], predictions: LabelledPredictions, columns: Mapping[str, list[float]]
 ) -> dict[str, dict[str, Subgroup]]:
-    """The headline figures for each value of each column, or for each band between its edges. Site is always one."""
-    found = {}
+    """The headline metrics for each value of each column, or each band between its edges. Site is always a column."""
+    subgroups = {}
     for column in dict.fromkeys(("site", *columns)):
         edges = columns.get(column)
         cells = [(row.extra | {"site": row.site, "source": row.origin}).get(column, "") for row in rows]
         names, values = _banded(cells, sorted(edges)) if edges else _commonest(cells)
         present = [name for name in (*names, _OTHER, _MISSING) if name in values]
         if len(present) > 1:
-            found[column] = {name: _figures(outcomes.only(np.array(values) == name)) for name in present}
-    return found
+            subgroups[column] = {
+                name: _measure_subgroup(predictions.only(np.array(values) == name)) for name in present
+            }
+    return subgroups
 
 
-def _figures(part: LabelledPredictions) -> Subgroup:
-    def headlines(weights: np.ndarray) -> dict[str, float]:
-        figures = part.metrics(weights)
-        return {name: figures[name] for name in HEADLINE_METRICS}
+def _measure_subgroup(predictions: LabelledPredictions) -> Subgroup:
+    def headline_metrics(weights: np.ndarray) -> dict[str, float]:
+        metrics = predictions.metrics(weights)
+        return {name: metrics[name] for name in HEADLINE_METRICS}
 
-    counts = {"images": len(part.labels), "cancers": int(part.cancer_classes[part.labels].sum())}
-    supports = {name: part.supports[name] for name in HEADLINE_METRICS}
-    return Subgroup.model_validate(counts | {"figures": estimate(headlines, part.groups, supports)})
+    counts = {"images": len(predictions.labels), "cancers": int(predictions.cancer_classes[predictions.labels].sum())}
+    supports = {name: predictions.supports[name] for name in HEADLINE_METRICS}
+    return Subgroup.model_validate(counts | {"figures": estimate(headline_metrics, predictions.groups, supports)})
 
 
 def _commonest(cells: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -16,28 +16,28 @@ CARD = "model-card.md"
 def model_card(store: Store, version: Version, *, shared: bool = False) -> str:
     """The card in Markdown. A `shared` one of private data leaves out the subgroups, which name sites."""
     registry, metrics = Registry(store, version.name), read_evaluation(store.folder(version.evaluation))
-    uses = [found.number for found in registry.versions() if found.test_set == version.test_set]
+    test_set_uses = [other.number for other in registry.versions() if other.test_set == version.test_set]
     manifest = Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", BUNDLE_MANIFEST))
     # A bundle of 0.2.0 or earlier does not credit its data itself, but the evaluations of its ancestors do.
-    earlier: list[Credit] = [
-        read_evaluation(store.folder(found.evaluation)).data for found in registry.ancestry(version.parent)
+    ancestor_credits: list[Credit] = [
+        read_evaluation(store.folder(ancestor.evaluation)).data for ancestor in registry.ancestry(version.parent)
     ]
-    if version.parent and not earlier:
-        earlier = [Credit(**manifest.provenance.get("data") or {})]
+    if version.parent and not ancestor_credits:
+        ancestor_credits = [Credit(**manifest.provenance.get("data") or {})]
     return render(
         "card.md",
         v=version,
         manifest=manifest,
-        earlier=earlier[::-1],
+        ancestor_credits=ancestor_credits[::-1],
         m=metrics,
-        decisions=[found for found in registry.decisions() if found.version == version.number],
-        uses=uses,
+        decisions=[decision for decision in registry.decisions() if decision.version == version.number],
+        test_set_uses=test_set_uses,
         titles=TITLES,
         reveal=metrics.data.public or not shared,
-        text=_as_text,
+        text=_escape_markdown,
     )
 
 
-def _as_text(value: object) -> str:
-    """Users' words, which Markdown must not read as marks."""
+def _escape_markdown(value: object) -> str:
+    """User-supplied text on one line, with Markdown's special characters escaped."""
     return re.sub(r"([\\`*_\[\]<>|&#!~])", r"\\\1", " ".join(str(value).split()))

@@ -1,4 +1,4 @@
-"""The files of a case: its figures, each slide's map and GeoJSON, and the page."""
+"""The output files of a case (one patient's slides): its measurements, each slide's map and GeoJSON, and the page."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -25,26 +25,26 @@ _EXAMPLES = 4
 
 
 def write_case(
-    folder: Path, case: dict[str, Any], parts: Sequence[SlideResult], model: BundleModel, scale: Scale
+    folder: Path, case: dict[str, Any], slide_results: Sequence[SlideResult], model: BundleModel, scale: Scale
 ) -> None:
     """Write `case.json`, `report.html`, and `slide-N.png` and `slide-N.geojson` in the order given."""
-    classes, pictures = model.manifest.classes, {}
-    for number, part in enumerate(parts, 1):
-        if part.scan:
-            drawn = maps.class_map(part.scan, classes)
-            (folder / f"slide-{number}.png").write_bytes(png(drawn))
-            (folder / f"slide-{number}.geojson").write_text(json.dumps(maps.geojson(part.scan, classes)))
-            pictures[number] = [thumbnail(picture, 900) for picture in (part.scan.thumbnail, drawn)]
+    classes, slide_images = model.manifest.classes, {}
+    for number, result in enumerate(slide_results, 1):
+        if result.scan:
+            class_map = maps.class_map(result.scan, classes)
+            (folder / f"slide-{number}.png").write_bytes(png(class_map))
+            (folder / f"slide-{number}.geojson").write_text(json.dumps(maps.geojson(result.scan, classes)))
+            slide_images[number] = [thumbnail(image, 900) for image in (result.scan.thumbnail, class_map)]
     (folder / CASE).write_text(json.dumps(case, indent=2, allow_nan=False), encoding="utf-8")
     method = methods_of(model.manifest)[0]
     page = render(
         "case.html",
         case=case,
-        pictures=pictures,
+        slide_images=slide_images,
         colours=maps.colours(classes),
-        examples=_examples(parts, model, scale, method),
+        examples=_examples(slide_results, model, scale, method),
         legend=f"{TITLES[method]}. {LEGENDS[method]}",
-        line=GOOD_RESPONSE,
+        good_response=GOOD_RESPONSE,
         table=None,
         reveal=True,
     )
@@ -52,37 +52,47 @@ def write_case(
 
 
 def _examples(
-    parts: Sequence[SlideResult], model: BundleModel, scale: Scale, method: str
+    slide_results: Sequence[SlideResult], model: BundleModel, scale: Scale, method: str
 ) -> dict[str, list[dict[str, Any]]]:
-    answered = [
-        (number, part.scan.slide, tile, tile.probabilities)
-        for number, part in enumerate(parts, 1)
-        if part.scan
-        for tile in part.scan.tiles
+    classified = [
+        (number, result.scan.slide, tile, tile.probabilities)
+        for number, result in enumerate(slide_results, 1)
+        if result.scan
+        for tile in result.scan.tiles
         if tile.probabilities is not None
     ]
-    if not answered:
+    if not classified:
         return {}
     from oncoflow.explain.explainer import Explainer
 
     manifest, explainer = model.manifest, Explainer(model)
-    sought = (manifest.tiles and manifest.tiles.viable) or manifest.cancer[0]
-    at = manifest.classes.index(sought)
+    target_class = (manifest.tiles and manifest.tiles.viable) or manifest.cancer[0]
+    target_index = manifest.classes.index(target_class)
 
-    def shown(among: list[Any], key: Callable[[np.ndarray], float]) -> list[dict[str, Any]]:
-        found = []
-        for number, slide, tile, chances in sorted(among, key=lambda item: key(item[3]))[:_EXAMPLES]:
-            picture = slide.read(tile.box, scale.mpp)
-            overlay = explainer.explain(scale.filled(picture), method).overlay
-            cut = [] if overlay is None else [overlay[: picture.shape[0], : picture.shape[1]]]
-            facts = {"slide": number, "tile": tile, "label": manifest.classes[tile.label], "chance": chances.max()}
-            found.append(
+    def first_examples(tiles: list[Any], key: Callable[[np.ndarray], float]) -> list[dict[str, Any]]:
+        examples = []
+        for number, slide, tile, probabilities in sorted(tiles, key=lambda item: key(item[3]))[:_EXAMPLES]:
+            image = slide.read(tile.box, scale.mpp)
+            overlay = explainer.explain(scale.filled(image), method).overlay
+            cropped_overlay = [] if overlay is None else [overlay[: image.shape[0], : image.shape[1]]]
+            facts = {
+                "slide": number,
+                "tile": tile,
+                "label": manifest.classes[tile.label],
+                "probability": probabilities.max(),
+            }
+            examples.append(
                 facts
-                | {"box": slide.within_bounds(tile.box), "pictures": [thumbnail(image) for image in (picture, *cut)]}
+                | {
+                    "bounds": slide.within_bounds(tile.box),
+                    "images": [thumbnail(view) for view in (image, *cropped_overlay)],
+                }
             )
-        return found
+        return examples
 
     return {
-        f"The most confident {sought} regions": shown([i for i in answered if i[2].label == at], lambda p: -p[at]),
-        "The least certain tiles": shown(answered, np.max),
+        f"The most confident {target_class} regions": first_examples(
+            [item for item in classified if item[2].label == target_index], lambda p: -p[target_index]
+        ),
+        "The least certain tiles": first_examples(classified, np.max),
     }

@@ -36,13 +36,13 @@ _STYLE: Any = {
 
 def _chart(draw: Callable[P, Figure]) -> Callable[P, str]:
     @wraps(draw)
-    def drawn(*args: P.args, **kwargs: P.kwargs) -> str:
+    def as_svg(*args: P.args, **kwargs: P.kwargs) -> str:
         buffer = io.BytesIO()
         with matplotlib.rc_context(_STYLE):
             draw(*args, **kwargs).savefig(buffer, format="svg", metadata={"Date": None})
         return data_uri(buffer.getvalue(), "svg+xml")
 
-    return drawn
+    return as_svg
 
 
 def _figure(panels: int = 1, width: float = 3.9, height: float = 3.2) -> tuple[Figure, Any]:
@@ -51,27 +51,30 @@ def _figure(panels: int = 1, width: float = 3.9, height: float = 3.2) -> tuple[F
 
 
 @_chart
-def roc(outcomes: LabelledPredictions) -> Figure:
+def roc(predictions: LabelledPredictions) -> Figure:
     """Each class against the rest."""
     from sklearn.metrics import roc_curve
 
     figure, axes = _figure()
     axes.plot([0, 1], [0, 1], ":", color="grey", label="chance")
-    for index, name in enumerate(outcomes.classes):
-        if 0 < (outcomes.labels == index).sum() < len(outcomes.labels):
-            axes.plot(*roc_curve(outcomes.labels == index, outcomes.probabilities[:, index])[:2], label=name)
+    for index, name in enumerate(predictions.classes):
+        if 0 < (predictions.labels == index).sum() < len(predictions.labels):
+            axes.plot(*roc_curve(predictions.labels == index, predictions.probabilities[:, index])[:2], label=name)
     axes.set(xlabel="False alarms (1 - specificity)", ylabel="Sensitivity", title="ROC: each class against the rest")
     axes.legend(loc="lower right")
     return figure
 
 
 @_chart
-def reliability(outcomes: LabelledPredictions) -> Figure:
-    """How often the model is right against how sure it is."""
+def reliability(predictions: LabelledPredictions) -> Figure:
+    """The reliability diagram: accuracy against confidence."""
     figure, axes = _figure()
-    confidence, right = outcomes.probabilities.max(axis=1), outcomes.predicted == outcomes.labels
+    confidence, correct = predictions.probabilities.max(axis=1), predictions.predicted == predictions.labels
     bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
-    points = [(confidence[bins == at].mean(), right[bins == at].mean(), (bins == at).sum()) for at in np.unique(bins)]
+    points = [
+        (confidence[bins == index].mean(), correct[bins == index].mean(), (bins == index).sum())
+        for index in np.unique(bins)
+    ]
     axes.plot([0, 1], [0, 1], ":", color="grey")
     axes.plot(*np.array(points).T[:2], "o-")
     for x, y, count in points:
@@ -99,15 +102,22 @@ def learning(name: str, curves: Sequence[Sequence[Epoch]]) -> Figure:
 
 
 @_chart
-def search(name: str, found: Search) -> Figure:
+def search(name: str, result: Search) -> Figure:
     """Each trial's last validation loss, and the best so far."""
     figure, axes = _figure()
     for state, marker in (("finished", "o"), ("stopped", "x")):
-        points = [(at, trial.losses[-1]) for at, trial in enumerate(found.trials, 1) if trial.state == state]
+        points = [(number, trial.losses[-1]) for number, trial in enumerate(result.trials, 1) if trial.state == state]
         if points:
             axes.plot(*zip(*points, strict=True), marker, label=state)
-    ends = [trial.losses[-1] if trial.state == "finished" else np.nan for trial in found.trials]
-    axes.step(range(1, len(ends) + 1), np.fmin.accumulate(ends), ":", where="post", color="grey", label="best so far")
+    final_losses = [trial.losses[-1] if trial.state == "finished" else np.nan for trial in result.trials]
+    axes.step(
+        range(1, len(final_losses) + 1),
+        np.fmin.accumulate(final_losses),
+        ":",
+        where="post",
+        color="grey",
+        label="best so far",
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="Trial", ylabel="Validation log loss", title=f"{name}: search")
     axes.legend()
@@ -131,7 +141,7 @@ def faithfulness(scores: Mapping[str, ExplanationMetrics]) -> Figure:
 def shap_by_class(maps: Mapping[str, Sequence[np.ndarray]]) -> Figure:
     """The mean SHAP map of each predicted class."""
     figure, panels = _figure(len(maps), width=2.7)
-    means = {name: np.mean(found, axis=0) for name, found in sorted(maps.items())}
+    means = {name: np.mean(class_maps, axis=0) for name, class_maps in sorted(maps.items())}
     limit = max(float(np.abs(mean).max()) for mean in means.values()) or 1
     for axes, (name, mean) in zip(np.atleast_1d(panels), means.items(), strict=True):
         image = axes.imshow(mean, cmap="RdBu_r", vmin=-limit, vmax=limit)
@@ -142,36 +152,39 @@ def shap_by_class(maps: Mapping[str, Sequence[np.ndarray]]) -> Figure:
 
 
 @_chart
-def features(name: str, classes: Sequence[str], found: Sequence[Importance]) -> Figure:
-    """The features that count most, and box plots of the first four by class."""
+def features(name: str, classes: Sequence[str], importances: Sequence[Importance]) -> Figure:
+    """The most important features, and box plots of the first four by class."""
     figure = Figure(figsize=(9, 4.4), layout="constrained")
     panels = figure.subplot_mosaic("a01;a23", width_ratios=(1.3, 1, 1))
-    panels["a"].barh([item.name for item in reversed(found)], [item.share for item in reversed(found)])
+    panels["a"].barh([item.name for item in reversed(importances)], [item.share for item in reversed(importances)])
     panels["a"].set(xlabel="Share of the classifier's importance", title=f"{name}: features")
-    for at in range(4):
-        if at >= len(found):
-            panels[str(at)].set_axis_off()
+    for index in range(4):
+        if index >= len(importances):
+            panels[str(index)].set_axis_off()
             continue
-        keys, spreads = ("whislo", "q1", "med", "q3", "whishi"), zip(classes, found[at].percentiles, strict=True)
+        keys, spreads = (
+            ("whislo", "q1", "med", "q3", "whishi"),
+            zip(classes, importances[index].percentiles, strict=True),
+        )
         boxes = [{"label": label, **dict(zip(keys, spread, strict=True))} for label, spread in spreads if spread]
-        panels[str(at)].bxp(boxes, showfliers=False, widths=0.5)
-        panels[str(at)].set_title(found[at].name)
-        panels[str(at)].tick_params(axis="x", labelsize=7)
+        panels[str(index)].bxp(boxes, showfliers=False, widths=0.5)
+        panels[str(index)].set_title(importances[index].name)
+        panels[str(index)].tick_params(axis="x", labelsize=7)
     return figure
 
 
 @_chart
-def arms(comparison: Mapping[str, Any]) -> Figure:
-    """Each arm's figure with its interval, over its score in each fold."""
-    found = comparison["arms"]
-    figure = Figure(figsize=(7.5, 1 + 0.35 * len(found)), layout="constrained")
+def variants(comparison: Mapping[str, Any]) -> Figure:
+    """Each variant's metric with its interval, above its score in each fold."""
+    results = comparison["arms"]
+    figure = Figure(figsize=(7.5, 1 + 0.35 * len(results)), layout="constrained")
     axes = figure.subplots()
-    for at, arm in enumerate(found.values()):
-        folds = [score for score in arm["by_fold"] if score is not None]
-        axes.plot(folds, [at + 0.2] * len(folds), "|", color="grey")
-        if arm["value"] is not None:
-            axes.plot(arm["interval"], [at, at], "-", [arm["value"]], [at], "o", color=_COLOURS[0])
-    axes.set(yticks=range(len(found)), yticklabels=list(found), ylim=(len(found) - 0.4, -0.6))
+    for index, variant in enumerate(results.values()):
+        folds = [score for score in variant["by_fold"] if score is not None]
+        axes.plot(folds, [index + 0.2] * len(folds), "|", color="grey")
+        if variant["value"] is not None:
+            axes.plot(variant["interval"], [index, index], "-", [variant["value"]], [index], "o", color=_COLOURS[0])
+    axes.set(yticks=range(len(results)), yticklabels=list(results), ylim=(len(results) - 0.4, -0.6))
     axes.set_xlabel(f"{metric_title(comparison['metric'])}, with its 95% interval; each grey mark is one fold")
     return figure
 
@@ -180,8 +193,8 @@ def arms(comparison: Mapping[str, Any]) -> Figure:
 def counts(by_class: Mapping[str, int], missing: Mapping[str, int]) -> Figure:
     """How many images each class has, and how many lack each value."""
     figure, panels = _figure(2, height=2.2)
-    for axes, found, title in zip(panels, (by_class, missing), ("Images by class", "Images with no…"), strict=True):
-        axes.bar_label(axes.barh(list(found), list(found.values())), padding=2)
+    for axes, totals, title in zip(panels, (by_class, missing), ("Images by class", "Images with no…"), strict=True):
+        axes.bar_label(axes.barh(list(totals), list(totals.values())), padding=2)
         axes.set(title=title, xticks=[], xmargin=0.15, yinverted=True)
         axes.spines["bottom"].set_visible(False)
     return figure
@@ -191,14 +204,14 @@ def counts(by_class: Mapping[str, int], missing: Mapping[str, int]) -> Figure:
 def sizes(by_class: Mapping[str, Sequence[tuple[int, int]]]) -> Figure:
     """The width and height of the images of each class."""
     figure, axes = _figure(width=5)
-    for name, found in by_class.items():
+    for name, class_sizes in by_class.items():
         axes.plot(
-            *zip(*sorted(set(found)), strict=True),
+            *zip(*sorted(set(class_sizes)), strict=True),
             "o",
             markersize=4,
             alpha=0.5,
             label=name,
-            rasterized=len(found) > 999,
+            rasterized=len(class_sizes) > 999,
         )
     axes.set(xlabel="Width in pixels", ylabel="Height in pixels")
     axes.legend()

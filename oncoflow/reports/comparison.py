@@ -1,4 +1,4 @@
-"""The pages that set evaluations side by side: a comparison of arms, and the leakage gap."""
+"""The pages that set evaluations side by side: a comparison of variants, and the leakage gap."""
 
 import json
 import shutil
@@ -23,35 +23,47 @@ LEAKAGE_REPORT = "leakage.html"
 
 
 def write_comparison(
-    folder: Path, study: Study, arms: Sequence[Variant], evaluations: Mapping[str, Sequence[Path]], with_test: bool
+    folder: Path, study: Study, variants: Sequence[Variant], evaluations: Mapping[str, Sequence[Path]], with_test: bool
 ) -> dict[str, Any]:
-    """Write the page, its figures, and the predictions of each arm under each seed. Returns the figures."""
-    read = {name: [read_predictions(found) for found in each] for name, each in evaluations.items()}
-    rows = read[arms[0].name][0][1]
-    if any(not np.array_equal(own, rows) for each in read.values() for _, own in each):
+    """Write the page, its metrics, and the predictions of each variant under each seed. Returns the metrics."""
+    loaded = {name: [read_predictions(path) for path in by_seed] for name, by_seed in evaluations.items()}
+    rows = loaded[variants[0].name][0][1]
+    if any(not np.array_equal(run_rows, rows) for by_seed in loaded.values() for _, run_rows in by_seed):
         raise OncoflowError("The data changed while the comparison ran. Run it again once the data is at rest.")
-    runs = {name: [outcomes for outcomes, _ in each] for name, each in read.items()}
-    found = compare(arms, runs, rows[:, -1], study.compare.metric)
-    found["includes_test_groups"] = with_test or read_evaluation(evaluations[arms[0].name][0]).scheme == "patients"
+    runs = {name: [predictions for predictions, _ in by_seed] for name, by_seed in loaded.items()}
+    results = compare(variants, runs, rows[:, -1], study.compare.metric)
+    results["includes_test_groups"] = (
+        with_test or read_evaluation(evaluations[variants[0].name][0]).scheme == "patients"
+    )
     (folder / "predictions").mkdir()
-    for arm in arms:
-        for variant, evaluation in zip(arm.studies, evaluations[arm.name], strict=True):
-            shutil.copyfile(evaluation / PREDICTIONS, folder / "predictions" / f"{arm.name}-seed-{variant.seed}.csv")
-    _write(folder / "comparison.json", folder / REPORT, "comparison.html", found, study, chart=charts.arms(found))
-    return found
+    for variant in variants:
+        for seeded_study, evaluation in zip(variant.studies, evaluations[variant.name], strict=True):
+            shutil.copyfile(
+                evaluation / PREDICTIONS, folder / "predictions" / f"{variant.name}-seed-{seeded_study.seed}.csv"
+            )
+    _write(
+        folder / "comparison.json", folder / REPORT, "comparison.html", results, study, chart=charts.variants(results)
+    )
+    return results
 
 
 def write_leakage(folder: Path, study: Study, grouped: Path, leaky: Path) -> dict[str, Any]:
-    """Write the page and the figures of one recipe under both kinds of split. Returns the figures."""
-    found = {
+    """Write the page and the metrics of one study under a grouped and a random split. Returns the metrics."""
+    results = {
         name: {"images": metrics.images, "groups": metrics.groups, "scheme": metrics.scheme}
-        | {figure: {"value": metrics[figure], "interval": metrics.intervals[figure]} for figure in HEADLINE_METRICS}
+        | {metric: {"value": metrics[metric], "interval": metrics.intervals[metric]} for metric in HEADLINE_METRICS}
         for name, metrics in (("grouped", read_evaluation(grouped)), ("random_leaky", read_evaluation(leaky)))
     }
-    _write(folder / "leakage.json", folder / LEAKAGE_REPORT, "leakage.html", found, study, figures=HEADLINE_METRICS)
-    return found
+    _write(
+        folder / "leakage.json", folder / LEAKAGE_REPORT, "leakage.html", results, study, metric_names=HEADLINE_METRICS
+    )
+    return results
 
 
-def _write(numbers: Path, page: Path, template: str, found: dict[str, Any], study: Study, **more: Any) -> None:
-    numbers.write_text(json.dumps(found, indent=2, allow_nan=False), encoding="utf-8")
-    page.write_text(render(template, found=found, study=study, table=None, reveal=True, **more), encoding="utf-8")
+def _write(
+    json_path: Path, page_path: Path, template: str, results: dict[str, Any], study: Study, **values: Any
+) -> None:
+    json_path.write_text(json.dumps(results, indent=2, allow_nan=False), encoding="utf-8")
+    page_path.write_text(
+        render(template, results=results, study=study, table=None, reveal=True, **values), encoding="utf-8"
+    )

@@ -24,15 +24,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class EvaluationReport:
-    """All that the report shows. Across folds, `manifest` is the last round's.
+    """All that the report shows. Across folds, `manifest` is the last outer fold's.
 
-    The model learnt from the rows in `training_rows` and, if it is a recalibration, from the `earlier` cohort.
+    The model was trained on `training_rows` and, if it is a recalibration, on the `earlier` cohort.
     """
 
     manifest: Manifest
     table: Table
     scored: list[ScoredImage]
-    outcomes: LabelledPredictions
+    predictions: LabelledPredictions
     metrics: EvaluationResult
     explanations: "ExplanationScores | None" = None
     selection: "Selection | None" = None
@@ -49,7 +49,9 @@ def write_evaluation(folder: Path, evaluation: EvaluationReport) -> None:
     scored = sorted(evaluation.scored, key=lambda item: item.row.path)
     write_images(folder, table)
     write_predictions(
-        folder, evaluation.outcomes.classes, ((item.row, item.status, item.probabilities.tolist()) for item in scored)
+        folder,
+        evaluation.predictions.classes,
+        ((item.row, item.status, item.probabilities.tolist()) for item in scored),
     )
     metrics.save(folder)
     write_pages(
@@ -59,9 +61,9 @@ def write_evaluation(folder: Path, evaluation: EvaluationReport) -> None:
         manifest=manifest,
         table=table,
         m=metrics,
-        excluded=Counter(found.reason for found in table.left_out).most_common(),
-        roc=charts.roc(evaluation.outcomes),
-        reliability=charts.reliability(evaluation.outcomes),
+        excluded=Counter(entry.reason for entry in table.left_out).most_common(),
+        roc=charts.roc(evaluation.predictions),
+        reliability=charts.reliability(evaluation.predictions),
         titles=TITLES,
         unreadable=[row for row in table.rows if not row.pixel_digest][:100],
         **_training(evaluation.selection, manifest.classes),
@@ -76,16 +78,18 @@ def _training(selection: "Selection | None", classes: list[str]) -> dict[str, An
     members = selection.last.members
     return {
         "outer_folds": selection.outer_folds,
-        "learning": [charts.learning(name, found.curves) for name, found in trainings.items() if any(found.curves)],
+        "learning": [
+            charts.learning(name, training.curves) for name, training in trainings.items() if any(training.curves)
+        ],
         "features": [
-            charts.features(name, classes, found.importances)
-            for name, found in trainings.items()
-            if found.importances and name in members
+            charts.features(name, classes, training.importances)
+            for name, training in trainings.items()
+            if training.importances and name in members
         ],
         "searches": {
-            name: (found.search, charts.search(name, found.search))
-            for name, found in trainings.items()
-            if found.search.trials
+            name: (training.search, charts.search(name, training.search))
+            for name, training in trainings.items()
+            if training.search.trials
         },
     }
 

@@ -20,18 +20,18 @@ def lineage_page(store: Store, name: str, *ends: str) -> str:
     depths: dict[str, int] = {}
     levels: dict[int, list[str]] = defaultdict(list)
     for end in ends:
-        above = len(levels) - 1
+        start_depth = len(levels) - 1
         for address, step in ancestry(store, end).items():
             steps[address] = step
-            depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=above)
+            depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=start_depth)
             levels[depths[address]].append(address)
     width = _WIDTH * max(3, *map(len, levels.values()))
-    places = {
-        address: (width / 2 + _WIDTH * (at - (len(level) - 1) / 2), _HEIGHT * (depth + 0.5))
+    positions = {
+        address: (width / 2 + _WIDTH * (index - (len(level) - 1) / 2), _HEIGHT * (depth + 0.5))
         for depth, level in levels.items()
-        for at, address in enumerate(level)
+        for index, address in enumerate(level)
     }
     size = (width, _HEIGHT * len(levels))
     return render(
-        "lineage.html", name=name, steps=steps, places=places, depths=depths, size=size, table=None, reveal=True
+        "lineage.html", name=name, steps=steps, positions=positions, depths=depths, size=size, table=None, reveal=True
     )

@@ -20,16 +20,16 @@ def _decimal(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
 
-def _span(interval: Sequence[float] | None, as_percent: bool = True) -> str:
+def _interval(interval: Sequence[float] | None, as_percent: bool = True) -> str:
     return "" if interval is None else " to ".join(map(_percent if as_percent else _decimal, interval))
 
 
-def _chance(p: float | None) -> str:
+def _p_value(p: float | None) -> str:
     return "< 0.001" if p is not None and p < 0.001 else _decimal(p)
 
 
-def _figure(estimate: Mapping[str, Any]) -> Markup:
-    return Markup("{}<small>{}</small>").format(_decimal(estimate["value"]), _span(estimate["interval"], False))
+def _estimate(estimate: Mapping[str, Any]) -> Markup:
+    return Markup("{}<small>{}</small>").format(_decimal(estimate["value"]), _interval(estimate["interval"], False))
 
 
 _templates = Environment(
@@ -39,22 +39,22 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"percent": _percent, "decimal": _decimal, "span": _span, "number": "{:,}".format}
+_templates.filters |= {"percent": _percent, "decimal": _decimal, "span": _interval, "number": "{:,}".format}
 _templates.filters |= {
-    "figure": _figure,
+    "estimate": _estimate,
     "named": metric_title,
-    "chance": _chance,
+    "p_value": _p_value,
     "moment": "{:%Y-%m-%d %H:%M} UTC".format,
 }
 _templates.globals |= {"headlines": HEADLINE_METRICS, "notice": NOTICE, "version": __version__}
 
 
 def render(template: str, **values: Any) -> str:
-    """A filled template."""
+    """The template, rendered with these values."""
     return _templates.get_template(template).render(values)
 
 
 def write_pages(folder: Path, template: str, public: bool, **values: Any) -> None:
-    """Write a page in full, and again for sharing: without pictures, names or sites unless the data is public."""
+    """Write a page in full, and again for sharing: without images, names or sites unless the data is public."""
     for name, reveal in ((REPORT, True), (SHARED_REPORT, public)):
         (folder / name).write_text(render(template, reveal=reveal, **values), encoding="utf-8")
