@@ -1,4 +1,4 @@
-"""The images and patients that a model learnt from, and which of some new images they overlap with."""
+"""The images and patients that a model was trained on (its cohort), and their overlap with new images."""
 
 import csv
 from collections import defaultdict
@@ -18,16 +18,19 @@ from oncoflow.store import Store
 from oncoflow.study.base import normalise_text
 
 TRAINING_HASHES = "seen.txt"
-"""In a bundle of 0.2.0 or earlier, the start of each picture's digest and each patient's pseudonym."""
+"""In a bundle of 0.2.0 or earlier, the file of training-set hashes: image digest prefixes and patient pseudonyms."""
 
-_IMAGE = "The model has learnt from this image or from a near-duplicate."
-_PATIENT = "The model has learnt from this patient. If the id means someone else here, set data.namespace."
-_GROUP = "The model has learnt from another image of its group."
+_IMAGE_REASON = "The model was trained on this image or from a near-duplicate."
+_PATIENT_REASON = "The model was trained on this patient. If the id means someone else here, set data.namespace."
+_GROUP_REASON = "The model was trained on another image of its group."
 
 
 @dataclass
 class Overlap:
-    """Why each usable row that is not new to a model is not, by path, and what could not be checked."""
+    """The overlap of a table with a cohort.
+
+    `reasons` maps the path of each usable row that overlaps to the reason. `doubts` warns of what could not be checked.
+    """
 
     reasons: dict[str, str] = field(default_factory=dict)
     doubts: list[str] = field(default_factory=list)
@@ -45,14 +48,16 @@ def extended_cohort(cohort: Cohort, table: Table, rows: Sequence[Row]) -> Cohort
 
 def find_cohort(store: Store, name: str, digest: str) -> Cohort:
     """The cohort of a bundle, as this store recorded it."""
-    version = next((found for found in Registry(store, name).versions() if found.digest == digest), None)
+    version = next((registered for registered in Registry(store, name).versions() if registered.digest == digest), None)
     if version is None:
-        return Cohort(gap="This store does not know which images the model learnt from. Give the store that made it.")
+        return Cohort(
+            gap="This store does not know which images the model was trained on. Give the store that made it."
+        )
     return cohort_of(store, version)
 
 
 def cohort_of(store: Store, version: Version) -> Cohort:
-    """The cohort of a registered version. That of one from 0.2.0 or earlier is put together from its other records."""
+    """The cohort of a registered version. For a version from 0.2.0 or earlier, it is rebuilt from other records."""
     if recorded := store.read_from(version.evaluation, COHORT):
         return Cohort.model_validate_json(recorded)
     cohort = find_cohort(store, version.name, version.parent) if version.parent else Cohort()
@@ -73,44 +78,48 @@ def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: 
     """Compare a grouped table with a cohort. Given a `split`, only its images are searched for near-duplicates."""
     overlap, usable = Overlap(doubts=[cohort.gap] if cohort.gap else []), [row for row in table.rows if row.usable]
     by_stored = {member.stored: member for member in cohort.members}
-    known = load_fingerprints(store, by_stored.keys(), cohort.ingested)
-    if lost := len(by_stored) - len(known):
-        overlap.doubts.append(f"The store has lost {lost:,} of the images that the model learnt from.")
-    names = list(known)
-    searched = [at for at, row in enumerate(table.rows) if row.usable and split in ("", row.split)]
-    searched = [at for at in searched if table.rows[at].stored not in by_stored]
-    copies = [(row, by_stored[row.stored]) for row in usable if row.stored in by_stored] + [
-        (table.rows[searched[copy.first]], by_stored[names[copy.second]])
-        for copy in find_near_duplicates([fingerprints[at] for at in searched], list(known.values()))
+    cohort_fingerprints = load_fingerprints(store, by_stored.keys(), cohort.ingested)
+    if lost_count := len(by_stored) - len(cohort_fingerprints):
+        overlap.doubts.append(f"The store has lost {lost_count:,} of the images that the model was trained on.")
+    cohort_names = list(cohort_fingerprints)
+    searched = [index for index, row in enumerate(table.rows) if row.usable and split in ("", row.split)]
+    searched = [index for index in searched if table.rows[index].stored not in by_stored]
+    duplicates = [(row, by_stored[row.stored]) for row in usable if row.stored in by_stored] + [
+        (table.rows[searched[pair.first]], by_stored[cohort_names[pair.second]])
+        for pair in find_near_duplicates(
+            [fingerprints[index] for index in searched], list(cohort_fingerprints.values())
+        )
     ]
-    overlap.reasons = {row.path: _IMAGE for row, _ in copies}
-    # One image under both spellings of a number shows that the two lists count the same patients.
-    is_same_numbering = any(row.number and row.number == member.number for row, member in copies)
-    by_tie, older, respelt = defaultdict(list), set(cohort.ties), set()
+    overlap.reasons = {row.path: _IMAGE_REASON for row, _ in duplicates}
+    # If a duplicate has the same patient number in both datasets, they number their patients in the same way.
+    is_same_numbering = any(row.number and row.number == member.number for row, member in duplicates)
+    members_by_key, legacy_hashes, ambiguous_ids = defaultdict(list), set(cohort.ties), set()
     for member in cohort.members:
-        for tie in {*member.ties, member.number} - {""}:
-            by_tie[tie].append(member)
+        for key in {*member.ties, member.number} - {""}:
+            members_by_key[key].append(member)
     for row in usable:
-        if row.pixel_digest[:16] in older:
-            overlap.reasons[row.path] = _IMAGE
-        shared = [member for tie in {*group_keys(row), row.number} for member in by_tie.get(tie, [])]
-        verdicts = {is_same_numbering or _is_same_patient(row, table.namespace_of(row), member) for member in shared}
-        if True in verdicts or not older.isdisjoint(group_keys(row)):
-            overlap.reasons.setdefault(row.path, _PATIENT)
-        elif None in verdicts:
-            respelt.add(row.number)
-    if respelt:
+        if row.pixel_digest[:16] in legacy_hashes:
+            overlap.reasons[row.path] = _IMAGE_REASON
+        related = [member for key in {*group_keys(row), row.number} for member in members_by_key.get(key, [])]
+        same_patient = {
+            is_same_numbering or _is_same_patient(row, table.namespace_of(row), member) for member in related
+        }
+        if True in same_patient or not legacy_hashes.isdisjoint(group_keys(row)):
+            overlap.reasons.setdefault(row.path, _PATIENT_REASON)
+        elif None in same_patient:
+            ambiguous_ids.add(row.number)
+    if ambiguous_ids:
         overlap.doubts.append(
-            f"{len(respelt):,} patient id(s) differ only in leading zeros from ids that the model learnt from. If "
-            "they mean other people, say so with --set data.namespace=HOSPITAL."
+            f"{len(ambiguous_ids):,} patient id(s) differ only in leading zeros from ids that the model was trained "
+            "on. If they mean other people, say so with --set data.namespace=HOSPITAL."
         )
     groups = {row.group for row in usable if row.path in overlap.reasons}
-    overlap.reasons = {row.path: overlap.reasons.get(row.path, _GROUP) for row in usable if row.group in groups}
+    overlap.reasons = {row.path: overlap.reasons.get(row.path, _GROUP_REASON) for row in usable if row.group in groups}
     return overlap
 
 
 def _is_same_patient(row: Row, namespace: str, member: CohortImage) -> bool | None:
-    """Whether two images that share an id are one person's. None if that cannot be told."""
+    """Whether two images that share an id belong to the same patient, or None if that cannot be determined."""
     if not (row.number and row.number == member.number):
         return True
     if namespace != member.namespace:

@@ -1,7 +1,7 @@
-"""What each step of a run took and made.
+"""The inputs and outputs of each step of a run.
 
-A record is addressed by its digest and cites those of its inputs, so the last one vouches for the whole run. Its
-address travels in the metadata of the step's artifacts, so a step that KFP reuses keeps its place in the graph.
+A record is addressed by its digest and cites the digests of its inputs, so the last record verifies the whole run. The
+address is passed in the metadata of the step's artifacts, so a step that KFP caches stays in the lineage graph.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ class StepInput(BaseModel):
 
 
 class StepOutput(BaseModel):
-    """An output of a step: its type in the Kubeflow UI, and its facts."""
+    """An output of a step: its artifact type in the Kubeflow UI, and its metadata (`facts`)."""
 
     type: str
     facts: dict[str, Any]
@@ -60,15 +60,15 @@ def read_step(store: Store, address: str) -> StepRecord:
 
 
 def ancestry(store: Store, last: str) -> dict[str, StepRecord]:
-    """A step and all that it came from, by address. Each comes after its inputs."""
-    found: dict[str, StepRecord] = {}
+    """A step and all of its upstream steps, by address. Each comes after its inputs."""
+    steps: dict[str, StepRecord] = {}
 
     def visit(address: str) -> None:
-        if address not in found:
+        if address not in steps:
             step = read_step(store, address)
             for source in step.inputs:
                 visit(source.step)
-            found[address] = step
+            steps[address] = step
 
     visit(last)
-    return found
+    return steps

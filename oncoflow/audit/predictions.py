@@ -1,7 +1,7 @@
-"""The prediction log. An answer is in the store, and so outlives its process, before anyone sees it.
+"""The prediction log. A prediction is stored durably before it is returned to the caller.
 
-Each process writes its own stream, a hash-chained log, so replicas never wait for one another. Answers
-that arrive during a write share the next one. An id names its place, so finding it needs no index.
+Each process writes its own stream, a hash-chained log, so replicas never wait for one another. Predictions that arrive
+during a write are batched into the next one. An id encodes its position in the log, so no index is needed.
 """
 
 import heapq
@@ -28,13 +28,13 @@ STAGING = "oncoflow-staging"
 """The caller's name when a staging step checks a new version."""
 
 _STREAM_ENTRIES, _STREAM_SECONDS = 10_000, 86_400
-_SECONDS_BEFORE_WITNESS = 1
+_ANCHOR_DELAY_SECONDS = 1
 
 Verb = Literal["predict", "explain", "slide"]
 
 
 class Caller(BaseModel):
-    """Who asked: the name that they or their gateway gave, and their network address."""
+    """Who made a request: the name that they or their gateway gave, and their network address."""
 
     name: str = ""
     address: str = ""
@@ -58,16 +58,16 @@ class LoggedPrediction(BaseModel):
 
 
 class NotRecorded(OncoflowError):
-    """An answer could not be recorded, so it must not be given."""
+    """A prediction could not be recorded, so it must not be returned."""
 
 
 class PredictionLog:
-    """Writes one model's answers, from any number of threads."""
+    """Writes one model's predictions, from any number of threads."""
 
     def __init__(self, store: Store, name: str, digest: str) -> None:
         self._store, self._name, self._digest, self._key = store, name, digest, image_key(store)
         self._waiting: list[tuple[list[LoggedPrediction], Future[None]]] = []
-        self._waiting_lock, self._writing = threading.Lock(), threading.Lock()
+        self._waiting_lock, self._write_lock = threading.Lock(), threading.Lock()
         self._stream, self._count = "", 0
         self._last: LogEntry | None = None
         self._timer: threading.Timer | None = None
@@ -79,53 +79,60 @@ class PredictionLog:
         self._anchor()
 
     def hash_of(self, file: bytes | None) -> str:
-        """What the log keeps of an image file."""
+        """The keyed hash that the log stores in place of an image file."""
         return self._key.of_file(file) if file else ""
 
-    def record(self, answers: Sequence[tuple[Prediction, str]], caller: Caller, verb: Verb) -> None:
-        """Store answers, each with its file's hash, durably. Gives each its id, or raises `NotRecorded`."""
+    def record(self, predictions: Sequence[tuple[Prediction, str]], caller: Caller, verb: Verb) -> None:
+        """Durably store predictions, each with its file's hash, and set their ids. Raises `NotRecorded` on failure."""
         common = {"time": datetime.now(UTC), "caller": caller, "verb": verb, "model": self._digest}
-        lines = [LoggedPrediction.model_validate(vars(answer) | common | {"image": image}) for answer, image in answers]
+        lines = [
+            LoggedPrediction.model_validate(vars(prediction) | common | {"image": image_hash})
+            for prediction, image_hash in predictions
+        ]
         written: Future[None] = Future()
         with self._waiting_lock:
             self._waiting.append((lines, written))
-        with self._writing:
+        with self._write_lock:
             with self._waiting_lock:
                 batch, self._waiting = self._waiting, []
             if batch:
                 self._write(batch)
         written.result()
-        for (answer, _), line in zip(answers, lines, strict=True):
-            answer.id = line.id
+        for (prediction, _), line in zip(predictions, lines, strict=True):
+            prediction.id = line.id
 
     def _write(self, batch: list[tuple[list[LoggedPrediction], Future[None]]]) -> None:
         try:
             with user_errors():
                 self._append([line for lines, _ in batch for line in lines])
         except BaseException as error:
-            self._count = _STREAM_ENTRIES  # The entry may or may not be there, so this stream ends.
+            self._count = _STREAM_ENTRIES  # The entry may or may not have been written, so start a new stream.
             for _, written in batch:
-                said = f"The answer could not be recorded, so none is given. {error}"
-                written.set_exception(NotRecorded(said) if isinstance(error, OncoflowError) else error)
+                message = f"The answer could not be recorded, so none is given. {error}"
+                written.set_exception(NotRecorded(message) if isinstance(error, OncoflowError) else error)
         else:
             for _, written in batch:
                 written.set_result(None)
 
     def _append(self, lines: list[LoggedPrediction]) -> None:
-        if not self._stream or self._count >= _STREAM_ENTRIES or time.time() > _start(self._stream) + _STREAM_SECONDS:
+        if (
+            not self._stream
+            or self._count >= _STREAM_ENTRIES
+            or time.time() > _start_time(self._stream) + _STREAM_SECONDS
+        ):
             if self._last:
                 self._store.anchor(self._last)
             self._stream, self._count, self._last = f"{int(time.time()):08x}{secrets.token_hex(4)}", 0, None
-        for at, line in enumerate(lines):
-            line.id = f"{self._name}-{self._stream}-{self._count + 1}-{at}-{secrets.token_hex(2)}"
+        for index, line in enumerate(lines):
+            line.id = f"{self._name}-{self._stream}-{self._count + 1}-{index}-{secrets.token_hex(2)}"
         key = entry_key(f"predictions/{self._name}/{self._stream}", self._count + 1)
         body = "\n".join(line.model_dump_json() for line in lines).encode()
         entry = LogEntry(key, body, self._last.digest if self._last else "")
         if not self._store.add(entry):
             raise OncoflowError("Something else wrote to this process's stream.")
         self._count, self._last = self._count + 1, entry
-        if self._timer is None:  # Off the path of the request, which has no need to wait for it.
-            self._timer = threading.Timer(_SECONDS_BEFORE_WITNESS, self._anchor)
+        if self._timer is None:  # The log anchor is written in the background, so the request does not wait for it.
+            self._timer = threading.Timer(_ANCHOR_DELAY_SECONDS, self._anchor)
             self._timer.daemon = True
             self._timer.start()
 
@@ -136,7 +143,7 @@ class PredictionLog:
 
 
 def image_key(store: Store) -> Pseudonyms:
-    """The key of the log's image hashes. It is not that of the patients' pseudonyms, which servers never need."""
+    """The key of the log's image hashes. It is separate from the patient pseudonym key, which servers never need."""
     return Pseudonyms(store, "log")
 
 
@@ -150,7 +157,7 @@ def find_prediction(store: Store, identifier: str) -> tuple[LoggedPrediction, Lo
 
 
 def newest_first(store: Store, name: str, since: datetime) -> Iterator[LoggedPrediction]:
-    """A study's answers from all replicas, back to a time. It reads no further than it is asked to."""
+    """A study's predictions from all replicas since a given time, newest first. Entries are read lazily."""
 
     def backwards(log: str) -> Iterator[LoggedPrediction]:
         for number in range(len(store.names(log)), 0, -1):
@@ -160,13 +167,17 @@ def newest_first(store: Store, name: str, since: datetime) -> Iterator[LoggedPre
                     return
                 yield line
 
-    streams = [s for s in store.names(f"predictions/{name}") if _start(s) + _STREAM_SECONDS >= since.timestamp()]
+    streams = [
+        stream
+        for stream in store.names(f"predictions/{name}")
+        if _start_time(stream) + _STREAM_SECONDS >= since.timestamp()
+    ]
     return heapq.merge(
-        *(backwards(f"predictions/{name}/{s}") for s in streams), key=lambda line: line.time, reverse=True
+        *(backwards(f"predictions/{name}/{stream}") for stream in streams), key=lambda line: line.time, reverse=True
     )
 
 
-def _start(stream: str) -> int:
+def _start_time(stream: str) -> int:
     return int(stream[:8], 16)
 
 

@@ -1,4 +1,4 @@
-"""From a prediction, a version or a run, back to the data."""
+"""Traces a prediction, a version or a run back to its training data."""
 
 import csv
 from dataclasses import dataclass
@@ -14,8 +14,11 @@ from oncoflow.store import Store
 
 @dataclass(frozen=True)
 class Trace:
-    """`versions` holds the model and, if it is a recalibration, those that it came from. It is empty for a
-    prediction by a bundle that this store never registered."""
+    """A model's provenance.
+
+    `versions` holds the model and, if it is a recalibration, its ancestors. It is empty for a prediction by a bundle
+    that this store never registered.
+    """
 
     prediction: LoggedPrediction | None
     versions: list[Version]
@@ -24,22 +27,22 @@ class Trace:
 
     @property
     def in_force(self) -> Decision | None:
-        """The decision by which the model was champion: when it gave the prediction, or else now."""
-        earlier = _before(self.prediction, self.decisions) if self.prediction else self.decisions
+        """The decision that made the model champion, as of the prediction or, without one, at present."""
+        earlier = _decisions_before(self.prediction, self.decisions) if self.prediction else self.decisions
         last = next(reversed(active_promotions(earlier)), None)
         return last if last and self.versions and last.digest == self.versions[0].digest else None
 
 
-def _before(prediction: LoggedPrediction, decisions: list[Decision]) -> list[Decision]:
-    """The decisions that came before a prediction, by the log's order. Those of 0.2.0 and earlier have only a time."""
+def _decisions_before(prediction: LoggedPrediction, decisions: list[Decision]) -> list[Decision]:
+    """The decisions that preceded a prediction, by log position. Those of 0.2.0 and earlier are compared by time."""
     match = ID.fullmatch(prediction.id)
     assert match
-    stream, number, length, count = match[2], int(match[3]), 0, 0
-    for at, decision in enumerate(decisions, 1):
+    stream, entry_number, stream_length, count = match[2], int(match[3]), 0, 0
+    for position, decision in enumerate(decisions, 1):
         if decision.predictions is None:
-            count = at if count == at - 1 and decision.time <= prediction.time else count
-        elif (length := decision.predictions.get(stream, length)) < number:
-            count = at
+            count = position if count == position - 1 and decision.time <= prediction.time else count
+        elif (stream_length := decision.predictions.get(stream, stream_length)) < entry_number:
+            count = position
     return decisions[:count]
 
 
@@ -47,15 +50,15 @@ def trace(store: Store, identifier: str) -> Trace:
     """Follow a prediction's id, a run's id, a study's name or `name@version`."""
     identifier, prediction, lineage = identifier.strip(), None, ""
     if match := ID.fullmatch(identifier.lower()):
-        if (found := find_prediction(store, identifier)) is None:
+        if (logged := find_prediction(store, identifier)) is None:
             raise OncoflowError(f"The store {store.address} has no prediction with this id. Check the id, and --store.")
-        prediction = found[0]
+        prediction = logged[0]
         name, digest = match[1], prediction.model
     elif (outcome := runs.find_outcome(store, identifier)) and outcome.decision:
         name, digest, lineage = outcome.study, outcome.decision.digest, outcome.lineage
     elif identifier.partition("@")[0] in store.names("models"):
-        named = find_version(identifier, store)
-        name, digest = named.name, named.digest
+        version = find_version(identifier, store)
+        name, digest = version.name, version.digest
     else:
         raise OncoflowError(
             f"The store {store.address} has no such prediction, finished run or model. Check the id, and --store."
@@ -63,8 +66,8 @@ def trace(store: Store, identifier: str) -> Trace:
     registry = Registry(store, name)
     versions = registry.ancestry(digest)
     if versions and not lineage:
-        ended = runs.find_outcome(store, versions[-1].run)
-        lineage = ended.lineage if ended else versions[-1].lineage
+        training_outcome = runs.find_outcome(store, versions[-1].run)
+        lineage = training_outcome.lineage if training_outcome else versions[-1].lineage
     return Trace(prediction, versions, registry.decisions(), lineage)
 
 

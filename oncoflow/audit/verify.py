@@ -1,4 +1,4 @@
-"""Checks every digest and chain in a store. Only `work/`, which holds what can be made again, is left out."""
+"""Checks every digest and hash chain in a store. Only `work/`, whose contents can be recomputed, is skipped."""
 
 import hashlib
 import re
@@ -32,73 +32,75 @@ class Verification:
         self._store = store
         self.counts: Counter[str] = Counter()
         self.findings: list[str] = []
-        self._each("images", store.names("images"), self._image)
-        self._each("bundles", store.names("bundles"), self._bundle)
+        self._check_each("images", store.names("images"), self._check_image)
+        self._check_each("bundles", store.names("bundles"), self._check_bundle)
         for area in ("evaluations", "weights", "cases"):
-            self._each(area, store.names(area), partial(self._folder, area))
-        self._each("lineage records", store.names("lineage"), self._step)
-        self._each("keys", sorted({name.partition(".")[0] for name in store.names("secrets")}), self._key)
-        self._each("logs", [log for area in _LOGS for log in self._logs(area)], self._log)
-        self._each("studies", store.names("models"), self._references)
+            self._check_each(area, store.names(area), partial(self._check_folder, area))
+        self._check_each("lineage records", store.names("lineage"), self._check_step)
+        self._check_each("keys", sorted({name.partition(".")[0] for name in store.names("secrets")}), self._check_key)
+        self._check_each("logs", [log for area in _LOGS for log in self._logs(area)], self._check_log)
+        self._check_each("studies", store.names("models"), self._check_references)
         self.findings = list(dict.fromkeys(self.findings))
 
-    def _each(self, kind: str, names: list[str], check: Callable[[str], Iterator[str]]) -> None:
+    def _check_each(self, kind: str, names: list[str], check: Callable[[str], Iterator[str]]) -> None:
         def findings(name: str) -> list[str]:
-            found: list[str] = []
+            problems: list[str] = []
             try:
-                found.extend(check(name))
+                problems.extend(check(name))
             except StoreDamaged as damage:
-                found.append(damage.finding)
-            return found
+                problems.append(damage.finding)
+            return problems
 
         self.counts[kind] = len(names)
-        for found in track(thread_map(findings, names, _READERS), f"Checking {kind}", len(names)):
-            self.findings += found
+        for item_findings in track(thread_map(findings, names, _READERS), f"Checking {kind}", len(names)):
+            self.findings += item_findings
 
-    def _image(self, name: str) -> Iterator[str]:
-        """An image is named by its file's digest or, if only its pixels were kept, by theirs."""
+    def _check_image(self, name: str) -> Iterator[str]:
+        """An image is named by the digest of its file or, if only its pixels were stored, by that of its pixels."""
         data = self._store.read(f"images/{name}") or b""
         with suppress(UnreadableImage):
             if hashlib.sha256(data).hexdigest() == name or (is_whole_png(data) and decode(data).digest == name):
                 return
         yield f"images/{name} has changed."
 
-    def _bundle(self, name: str) -> Iterator[str]:
-        if (found := self._store.digests(key := f"bundles/{name}")) is None:
-            return  # An upload that was cut short. If a version cites it, `_references` says so.
-        if found.pop(BUNDLE_MANIFEST, None) != name:
+    def _check_bundle(self, name: str) -> Iterator[str]:
+        if (actual := self._store.digests(key := f"bundles/{name}")) is None:
+            return  # The upload was interrupted. If a version cites it, `_check_references` reports that.
+        if actual.pop(BUNDLE_MANIFEST, None) != name:
             yield f"{key}/{BUNDLE_MANIFEST} has changed or is missing."
         else:
             yield from _differences(
-                key, Manifest.model_validate_json(self._store.read_from(key, BUNDLE_MANIFEST)).files, found
+                key, Manifest.model_validate_json(self._store.read_from(key, BUNDLE_MANIFEST)).files, actual
             )
 
-    def _folder(self, area: str, name: str) -> Iterator[str]:
-        if (found := self._store.digests(key := f"{area}/{name}")) is None:
+    def _check_folder(self, area: str, name: str) -> Iterator[str]:
+        if (actual := self._store.digests(key := f"{area}/{name}")) is None:
             return
-        seal = self._store.read_from(key, CHECKSUM_MANIFEST)
-        if seal != checksum_manifest(found):
-            found.pop(CHECKSUM_MANIFEST, None)
-            listed = dict(re.findall(r'"([^"]+)":"([0-9a-f]{64})"', seal.decode(errors="replace")))
-            yield from list(_differences(key, listed, found)) or [f"{key}/{CHECKSUM_MANIFEST} has changed."]
+        manifest = self._store.read_from(key, CHECKSUM_MANIFEST)
+        if manifest != checksum_manifest(actual):
+            actual.pop(CHECKSUM_MANIFEST, None)
+            expected = dict(re.findall(r'"([^"]+)":"([0-9a-f]{64})"', manifest.decode(errors="replace")))
+            yield from list(_differences(key, expected, actual)) or [f"{key}/{CHECKSUM_MANIFEST} has changed."]
 
-    def _step(self, address: str) -> Iterator[str]:
+    def _check_step(self, address: str) -> Iterator[str]:
         for source in read_step(self._store, address).inputs:
             if self._store.read(f"lineage/{source.step}") is None:
                 yield f"lineage/{source.step} is missing."
 
-    def _key(self, name: str) -> Iterator[str]:
+    def _check_key(self, name: str) -> Iterator[str]:
         if not key_is_intact(self._store, name):
             yield f"secrets/{name}.key or its check has changed."
 
     def _logs(self, area: str) -> list[str]:
-        """Those that have entries, and those that only their witnesses still tell of."""
+        """The logs in an area, including those of which only log anchors (under `witnesses/`) remain."""
         names = self._store.names
         roots = (area, f"witnesses/{area}")
-        return sorted({f"{area}/{a}/{b}" for root in roots for a in names(root) for b in names(f"{root}/{a}")})
+        return sorted(
+            {f"{area}/{owner}/{log}" for root in roots for owner in names(root) for log in names(f"{root}/{owner}")}
+        )
 
-    def _log(self, log: str) -> Iterator[str]:
-        anchors = self._store.anchors(log)  # First, since a running server may add to both.
+    def _check_log(self, log: str) -> Iterator[str]:
+        anchors = self._store.anchors(log)  # Read before the entries, since a running server may add to both.
         names = self._store.names(log)
         numbers = {int(match[1]) for name in names if (match := re.fullmatch(r"(\d{6})\.jsonl", name))}
         if len(numbers) < len(names):
@@ -119,11 +121,11 @@ class Verification:
             if entry.previous != digests.get(number - 1, entry.previous):
                 yield f"{entry_key(log, max(number - 1, 1))} was replaced: the next entry follows another."
             digests[number] = entry.digest
-        for number, start in anchors:
-            if not digests.get(number, start).startswith(start):
+        for number, digest_prefix in anchors:
+            if not digests.get(number, digest_prefix).startswith(digest_prefix):
                 yield f"{entry_key(log, number)} was replaced."
 
-    def _references(self, name: str) -> Iterator[str]:
+    def _check_references(self, name: str) -> Iterator[str]:
         store, registry = self._store, Registry(self._store, name)
         decisions, versions, images = registry.decisions(), registry.versions(), set(store.names("images"))
         for version in versions:
@@ -137,7 +139,7 @@ class Verification:
                 evaluation := store.find_folder(version.evaluation)
             ):
                 rows = training_images(evaluation)
-                cited = {found for row in rows for found in (row.get("stored", row["sha256"]), *row["masks"].split())}
+                cited = {image for row in rows for image in (row.get("stored", row["sha256"]), *row["masks"].split())}
                 yield from (f"images/{lost} is missing." for lost in sorted(cited - images))
             outcome = runs.find_outcome(store, version.run)
             for address in filter(None, (version.lineage, outcome.lineage if outcome else "")):
@@ -147,8 +149,8 @@ class Verification:
                 yield f"models/{name}/versions lacks version {decision.version}, which a decision cites."
 
 
-def _differences(key: str, listed: dict[str, str], found: dict[str, str]) -> Iterator[str]:
-    for name in sorted(listed.keys() | found.keys()):
-        if listed.get(name) != found.get(name):
-            problem = "is missing" if name not in found else "has changed" if name in listed else "was added"
+def _differences(key: str, expected: dict[str, str], actual: dict[str, str]) -> Iterator[str]:
+    for name in sorted(expected.keys() | actual.keys()):
+        if expected.get(name) != actual.get(name):
+            problem = "is missing" if name not in actual else "has changed" if name in expected else "was added"
             yield f"{key}/{name} {problem}."

@@ -21,7 +21,7 @@ def find_version(reference: str, store: Store) -> Version:
 
 
 def rejection_notice(store: Store, name: str, digest: str) -> str:
-    """What to tell whoever uses a bundle that the gate rejected, or else an empty string."""
+    """A warning for users of a bundle that the gate rejected, or an empty string for any other bundle."""
     decision = Registry(store, name).last_decision(digest)
     if decision is None or decision.outcome != "rejected":
         return ""

@@ -1,4 +1,4 @@
-"""How far each stream of the prediction log has come. It orders decisions and predictions without a clock."""
+"""The length of each stream of the prediction log, which orders decisions and predictions without a clock."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ _READERS = 8
 
 
 def advanced_streams(store: Store, name: str, known: Mapping[str, int]) -> dict[str, int]:
-    """The number of entries in each of a study's streams that has more than the `known` number."""
+    """The number of entries in each of a study's streams that has grown beyond its `known` length."""
 
     def length(stream: str) -> int:
         def is_absent(number: int) -> bool:

@@ -18,8 +18,8 @@ class RegistryRecord(BaseModel):
 class Version(RegistryRecord):
     """A registered bundle, its evaluation, and the study that made it.
 
-    Versions with the same `test_set` were tested on the same side of the same split. `lineage` is the address of the
-    evaluation's step. A recalibration has neither, and has the digest of its `parent`.
+    Versions with the same `test_set` were tested on the same test split. `lineage` is the address of the evaluation
+    step's lineage record. A recalibration has neither, and has the digest of its `parent`.
     """
 
     name: str
@@ -46,7 +46,7 @@ class Decision(RegistryRecord):
     `promoted` and `restored` make it the champion in place of `replaces`; `reverted` undoes a promotion that
     did not go live. `passed` waits for a person's approval, and `held` for a person's judgement. `deployment`
     holds the study's `cluster` section if the decision was made on one. A change of champion has `predictions`: the
-    length, at that moment, of each stream of the prediction log that had grown since the change before.
+    length, at that moment, of each stream of the prediction log that had grown since the previous change.
     """
 
     outcome: Literal["promoted", "restored", "reverted", "passed", "rejected", "held"]
@@ -62,14 +62,14 @@ class Decision(RegistryRecord):
 
 
 def active_promotions(decisions: list[Decision]) -> list[Decision]:
-    """The promotions that have not been undone, oldest first. The last made the champion."""
-    found: list[Decision] = []
+    """The promotions that have not been undone, oldest first. The last one is that of the champion."""
+    promotions: list[Decision] = []
     for decision in decisions:
-        own = [at for at, promotion in enumerate(found) if promotion.version == decision.version]
+        indices = [index for index, promotion in enumerate(promotions) if promotion.version == decision.version]
         if decision.outcome == "promoted":
-            found.append(decision)
-        elif decision.outcome == "restored" and own:
-            found[own[-1] :] = [decision]
-        elif decision.outcome == "reverted" and own:
-            del found[own[-1]]
-    return found
+            promotions.append(decision)
+        elif decision.outcome == "restored" and indices:
+            promotions[indices[-1] :] = [decision]
+        elif decision.outcome == "reverted" and indices:
+            del promotions[indices[-1]]
+    return promotions

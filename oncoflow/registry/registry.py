@@ -16,7 +16,7 @@ from oncoflow.store import Store
 from oncoflow.store.chain import CHECKSUM_MANIFEST
 
 _MIN_DIGEST_DIGITS = 8
-_CHANGES = ("promoted", "restored")
+_PROMOTING_OUTCOMES = ("promoted", "restored")
 
 
 class Registry:
@@ -39,7 +39,7 @@ class Registry:
         return self.store.entry(self._decisions, count + 1) is not None
 
     def ancestry(self, digest: str) -> list[Version]:
-        """The version with a digest and, if it is a recalibration, those that it came from. Empty if there is none."""
+        """The version with a digest and, if it is a recalibration, its ancestors. Empty if there is no such version."""
         by_digest, versions = {version.digest: version for version in self.versions()}, []
         while version := by_digest.pop(digest, None):
             versions.append(version)
@@ -48,7 +48,7 @@ class Registry:
 
     def last_decision(self, digest: str) -> Decision | None:
         """The newest decision on the version with a digest."""
-        return next((found for found in reversed(self.decisions()) if found.digest == digest), None)
+        return next((decision for decision in reversed(self.decisions()) if decision.digest == digest), None)
 
     def champion(self) -> Version | None:
         """The version that was promoted last."""
@@ -56,7 +56,7 @@ class Registry:
         return self.versions()[promotion.version - 1] if promotion else None
 
     def promotion(self) -> Decision | None:
-        """The decision that made the champion."""
+        """The decision that promoted the champion."""
         return next(reversed(active_promotions(self.decisions())), None)
 
     def find(self, version: str | None) -> Version:
@@ -74,32 +74,33 @@ class Registry:
                 f"No version of {self.name} has been promoted; `oncoflow models {self.name}` says why. "
                 f"To use one anyway, name it, as in {versions[-1].reference}."
             )
-        for found in versions:
-            if version == str(found.number) or (
-                len(version) >= _MIN_DIGEST_DIGITS and found.digest.startswith(version)
+        for registered in versions:
+            if version == str(registered.number) or (
+                len(version) >= _MIN_DIGEST_DIGITS and registered.digest.startswith(version)
             ):
-                return found
+                return registered
         raise OncoflowError(f"There is no {self.name}@{version}. `oncoflow models {self.name}` lists the versions.")
 
     def register(self, bundle: Path, evaluation: str, settings: dict[str, Any], **origin: str) -> Version:
-        """Keep a bundle for good, and give it the next number. A bundle that is already here keeps its own."""
+        """Store a bundle permanently as the next version. A bundle that is already registered keeps its number."""
         _, digest = read_bundle(bundle)
         self.store.build(f"bundles/{digest}", partial(copy_folder, bundle, copy=link_or_copy))
-        seal = hashlib.sha256(self.store.read_from(evaluation, CHECKSUM_MANIFEST)).hexdigest()
-        fields = {"name": self.name, "digest": digest, "evaluation": evaluation, "evaluation_digest": seal}
+        evaluation_digest = hashlib.sha256(self.store.read_from(evaluation, CHECKSUM_MANIFEST)).hexdigest()
+        fields = {"name": self.name, "digest": digest, "evaluation": evaluation, "evaluation_digest": evaluation_digest}
         fields |= {"code_version": code_version(), **origin}
         while True:
             versions = self.versions()
-            if known := next((version for version in versions if version.digest == digest), None):
-                return known
+            if existing := next((version for version in versions if version.digest == digest), None):
+                return existing
             version = Version.model_validate(fields | {"number": len(versions) + 1, "settings": settings})
             if self.store.append(self._versions, len(versions), version.model_dump_json().encode()):
                 return version
 
     def decide(self, decision: Decision) -> Decision:
-        """Record a decision, unless it repeats what stands. Returns what stands.
+        """Record a decision, unless it repeats the latest one. Returns the decision as it is recorded.
 
-        A promotion holds only against the champion that it was weighed against.
+        A promotion is valid only against the champion that it was compared with. If another version has become the
+        champion meanwhile, it is recorded as `held`.
         """
         while True:
             decisions = self.decisions()
@@ -108,20 +109,22 @@ class Registry:
                 return repeated
             entry = decision.model_copy(update={"time": datetime.now(UTC)})
             if (
-                decision.outcome in _CHANGES
+                decision.outcome in _PROMOTING_OUTCOMES
                 and champion
                 and champion.version not in (decision.replaces, decision.version)
             ):
                 reason = f"{self.name}@{champion.version} became the champion meanwhile."
                 entry = entry.model_copy(update={"outcome": "held", "reason": reason})
-            if entry.outcome in (*_CHANGES, "reverted"):
-                known = {stream: count for found in decisions for stream, count in (found.predictions or {}).items()}
-                entry.predictions = advanced_streams(self.store, self.name, known)
+            if entry.outcome in (*_PROMOTING_OUTCOMES, "reverted"):
+                known_lengths = {
+                    stream: count for earlier in decisions for stream, count in (earlier.predictions or {}).items()
+                }
+                entry.predictions = advanced_streams(self.store, self.name, known_lengths)
             if self.store.append(self._decisions, len(decisions), entry.model_dump_json().encode()):
                 return entry
 
     def unless_repeated(self, decision: Decision) -> Decision:
-        """A decision or, if it says nothing new, the recorded one that it repeats."""
+        """The recorded decision that `decision` repeats or, if there is none, `decision` itself."""
         return _repeated(self.decisions(), decision) or decision
 
     def revert(self, promotion: Decision, reason: str) -> None:
@@ -131,10 +134,12 @@ class Registry:
 
 
 def _repeated(decisions: list[Decision], decision: Decision) -> Decision | None:
-    changes = decision.outcome in _CHANGES
+    is_promotion = decision.outcome in _PROMOTING_OUTCOMES
     earlier = (
-        active_promotions(decisions) if changes else [found for found in decisions if found.digest == decision.digest]
+        active_promotions(decisions)
+        if is_promotion
+        else [recorded for recorded in decisions if recorded.digest == decision.digest]
     )
-    ignored = {"time", "run", "predictions", *(["replaces"] if changes else [])}
-    same = earlier and earlier[-1].model_dump(exclude=ignored) == decision.model_dump(exclude=ignored)
-    return earlier[-1] if same else None
+    ignored = {"time", "run", "predictions", *(["replaces"] if is_promotion else [])}
+    is_repeat = earlier and earlier[-1].model_dump(exclude=ignored) == decision.model_dump(exclude=ignored)
+    return earlier[-1] if is_repeat else None

@@ -1,4 +1,4 @@
-"""What every store can do. Nothing in a store is ever overwritten."""
+"""The interface of every store. Nothing in a store is ever overwritten."""
 
 import re
 import secrets
@@ -20,7 +20,7 @@ class Store(ABC):
 
     address: str
     local: Path
-    """The folder on this machine in which fetched and newly built folders lie."""
+    """The local folder that holds fetched and newly built folders."""
 
     @abstractmethod
     def read(self, key: str) -> bytes | None:
@@ -28,7 +28,7 @@ class Store(ABC):
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
-        """Write an object whole and durably, unless it exists. True if this call wrote it."""
+        """Write an object atomically and durably, unless it exists. True if this call wrote it."""
 
     @abstractmethod
     def names(self, prefix: str) -> list[str]:
@@ -40,26 +40,26 @@ class Store(ABC):
 
     @abstractmethod
     def publish(self, key: str, built: Path) -> None:
-        """Make a folder appear whole under `key`, unless one is there. May move `built` away."""
+        """Publish a folder atomically under `key`, unless one is there. `built` may be moved."""
 
     @abstractmethod
     def read_from(self, key: str, name: str) -> bytes:
-        """One file of a published folder, from the store itself and not from a copy. Empty if it is absent."""
+        """One file of a published folder, read from the store and not from a local cache. Empty if it is absent."""
 
     @abstractmethod
     def digests(self, key: str) -> dict[str, str] | None:
-        """The SHA-256 of each file of a published folder, likewise, or None if there is no such folder."""
+        """The SHA-256 of each file of a published folder, bypassing any local cache. None if the folder is absent."""
 
     @abstractmethod
     def discard(self, key: str) -> None:
-        """Remove all that lies under `work/<key>`. Nothing outside `work/` can be removed."""
+        """Remove everything under `work/<key>`. Nothing outside `work/` can be removed."""
 
     @abstractmethod
     def check(self) -> None:
         """Fail if two writers could both create one object here, which would lose records."""
 
     def cache_id(self) -> str:
-        """A random id that lasts as long as `work/`. In a cache key, it ends the reuse of what was deleted."""
+        """A random id that lasts as long as `work/`. Cache keys include it, so deleting `work/` invalidates them."""
         if self.read(_CACHE_ID) is None:
             self.check()  # This is the store's first run, or its first since `work/` was deleted.
             self.create(_CACHE_ID, secrets.token_hex(16).encode())
@@ -67,13 +67,13 @@ class Store(ABC):
 
     def folder(self, key: str) -> Path:
         """A folder that an earlier step published."""
-        found = self.find_folder(key)
-        if found is None:
+        path = self.find_folder(key)
+        if path is None:
             raise OncoflowError(
                 f"The store {self.address} has lost {key}. Restore it, or delete the store's whole "
                 "work/ folder and run again."
             )
-        return found
+        return path
 
     def build(self, key: str, builder: Callable[[Path], object]) -> Path:
         """The folder under `key`. If it is absent, `builder` first fills an empty one."""
@@ -82,7 +82,7 @@ class Store(ABC):
                 built = scratch / "built"
                 built.mkdir()
                 builder(built)
-                if not key.startswith(("work/", "bundles/")):  # A bundle's manifest is its seal.
+                if not key.startswith(("work/", "bundles/")):  # A bundle's manifest already lists its checksums.
                     (built / CHECKSUM_MANIFEST).write_bytes(checksum_manifest(folder_digests(built)))
                 self.publish(key, built)
         return self.folder(key)
@@ -95,8 +95,8 @@ class Store(ABC):
     def entries(self, log: str) -> list[bytes]:
         """The body of every entry of a log, oldest first, once the chain has been checked."""
         bodies, previous = [], ""
-        anchors = max((number for number, _ in self.anchors(log)), default=0)
-        for number in range(1, max(anchors, len(self.names(log))) + 1):
+        last_anchored = max((number for number, _ in self.anchors(log)), default=0)
+        for number in range(1, max(last_anchored, len(self.names(log))) + 1):
             entry = self.entry(log, number)
             if entry is None or entry.previous != previous:
                 raise StoreDamaged(
@@ -108,28 +108,34 @@ class Store(ABC):
 
     def append(self, log: str, after: int, body: bytes) -> bool:
         """Add an entry to a log that holds `after` entries. False if another writer came first."""
-        before = self.entry(log, after) if after else None
-        entry = LogEntry(entry_key(log, after + 1), body, before.digest if before else "")
+        previous = self.entry(log, after) if after else None
+        entry = LogEntry(entry_key(log, after + 1), body, previous.digest if previous else "")
         if added := self.add(entry):
             self.anchor(entry)
         return added
 
     def extend(self, log: str, body: bytes) -> None:
-        """Add an entry to a log, after whatever others add meanwhile."""
+        """Add an entry to the end of a log, retrying if other writers append first."""
         after = len(self.names(log))
         while not self.append(log, after, body):
             after += 1
 
     def add(self, entry: LogEntry) -> bool:
-        """Write an entry unless another has its place. A write whose reply was lost and that was sent again counts."""
+        """Write an entry. False if a different entry has its key.
+
+        An identical entry counts as success, since a write may be retried after its response was lost.
+        """
         return self.create(entry.key, entry.to_bytes()) or self.read(entry.key) == entry.to_bytes()
 
     def anchor(self, entry: LogEntry) -> None:
-        """Note elsewhere that an entry exists, since a chain cannot show that its end was cut off."""
-        with suppress(OncoflowError, OSError):  # The entry stands either way.
+        """Write a log anchor: a marker under `witnesses/` that an entry exists.
+
+        A hash chain alone cannot reveal that its last entries were deleted.
+        """
+        with suppress(OncoflowError, OSError):  # The entry is valid without its anchor.
             self.create(f"witnesses/{entry.key.removesuffix('.jsonl')}-{entry.digest[:16]}", b"")
 
     def anchors(self, log: str) -> list[tuple[int, str]]:
-        """The number and the start of the digest of each entry that has a witness."""
+        """The number and the digest prefix of each entry that has a log anchor."""
         matches = (re.fullmatch(r"(\d{6})-([0-9a-f]+)", name) for name in self.names(f"witnesses/{log}"))
         return [(int(match[1]), match[2]) for match in matches if match]

@@ -1,4 +1,4 @@
-"""One S3 bucket and prefix, with errors that name their remedy."""
+"""One S3 bucket and prefix, with error messages that say how to fix the problem."""
 
 import base64
 import hashlib
@@ -16,7 +16,7 @@ from oncoflow.store.connection import Connection
 
 
 class Denied(OncoflowError):
-    """The credentials may not do what was asked."""
+    """The credentials do not permit the request."""
 
 
 class Bucket:
@@ -28,61 +28,61 @@ class Bucket:
         self.name, _, prefix = address.removeprefix("s3://").partition("/")
         self.prefix = prefix.strip("/")
         self._http = connection.http
-        with self._explained():
+        with self._translate_errors():
             self._client = Minio(**connection.client_options)
 
     def read(self, key: str) -> bytes | None:
         """An object's bytes, or None if it is absent."""
-        with self._explained(), self._absent_is_fine():
-            return self._client.get_object(self.name, self._full(key)).data
+        with self._translate_errors(), self._suppress_missing_key():
+            return self._client.get_object(self.name, self._full_key(key)).data
         return None
 
     def download(self, key: str, target: Path) -> bool:
         """Copy an object to a file. False if it is absent."""
-        with self._explained(), self._absent_is_fine():
-            self._client.fget_object(self.name, self._full(key), str(target))
+        with self._translate_errors(), self._suppress_missing_key():
+            self._client.fget_object(self.name, self._full_key(key), str(target))
             return True
         return False
 
     def upload(self, key: str, source: Path) -> None:
         """Copy a file to an object."""
-        with self._explained():
-            self._client.fput_object(self.name, self._full(key), str(source))
+        with self._translate_errors():
+            self._client.fput_object(self.name, self._full_key(key), str(source))
 
     def create(self, key: str, data: bytes) -> bool:
         """Write an object unless it exists. `put_object` cannot send the condition; a signed PUT can."""
         # A bucket with Object Lock refuses a write that has no checksum.
         checksum = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
-        with self._explained():
-            url = self._client.presigned_put_object(self.name, self._full(key))
+        with self._translate_errors():
+            url = self._client.presigned_put_object(self.name, self._full_key(key))
             reply = self._http.request("PUT", url, body=data, headers={"If-None-Match": "*", "Content-MD5": checksum})
         if reply.status not in (200, 412):
-            raise self._refused("AccessDenied" if reply.status == 403 else f"HTTP {reply.status}")
+            raise self._refusal_error("AccessDenied" if reply.status == 403 else f"HTTP {reply.status}")
         return reply.status == 200
 
     def remove(self, key: str) -> None:
         """Delete an object."""
-        with self._explained():
-            self._client.remove_object(self.name, self._full(key))
+        with self._translate_errors():
+            self._client.remove_object(self.name, self._full_key(key))
 
     def objects(self, prefix: str = "", *, recursive: bool) -> dict[str, Object]:
         """The objects under a prefix, by their names relative to it."""
-        full = f"{self._full(prefix)}/".lstrip("/")
-        with self._explained():
-            listed = self._client.list_objects(self.name, full, recursive=recursive)
-            return {str(item.object_name).removeprefix(full): item for item in listed}
+        full_prefix = f"{self._full_key(prefix)}/".lstrip("/")
+        with self._translate_errors():
+            listed = self._client.list_objects(self.name, full_prefix, recursive=recursive)
+            return {str(item.object_name).removeprefix(full_prefix): item for item in listed}
 
-    def _full(self, key: str) -> str:
+    def _full_key(self, key: str) -> str:
         return f"{self.prefix}/{key}".strip("/")
 
-    def _refused(self, cause: str | None) -> OncoflowError:
+    def _refusal_error(self, cause: str | None) -> OncoflowError:
         return (Denied if cause == "AccessDenied" else OncoflowError)(
             f"S3 refused a request for {self.address} ({cause}). Check that the bucket exists, and "
             "that the role or the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY may use it."
         )
 
     @contextmanager
-    def _absent_is_fine(self) -> Iterator[None]:
+    def _suppress_missing_key(self) -> Iterator[None]:
         try:
             yield
         except S3Error as error:
@@ -90,14 +90,14 @@ class Bucket:
                 raise
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         # The client's own messages quote object names, which can identify patients.
         try:
             yield
         except S3Error as error:
-            raise self._refused(error.code) from None
+            raise self._refusal_error(error.code) from None
         except ValueError:
-            raise self._refused("not a valid bucket or object name") from None
+            raise self._refusal_error("not a valid bucket or object name") from None
         except (MinioException, HTTPError) as error:
             reason = getattr(error, "reason", None)
             if isinstance(reason, SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(reason):

@@ -1,4 +1,4 @@
-"""The seals that make a change to a stored record visible."""
+"""Hash-chained log entries and checksum manifests, which make a change to a stored record detectable."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ class LogEntry:
 
     @property
     def digest(self) -> str:
-        """It covers the key, so an entry is valid only at its own place in its own log."""
+        """The entry's SHA-256. It covers the key, so an entry is valid only at its position in its log."""
         return hashlib.sha256(f"{self.key}\n{self.previous}\n".encode() + self.body).hexdigest()
 
     def to_bytes(self) -> bytes:
@@ -38,21 +38,21 @@ class LogEntry:
 
     @classmethod
     def from_bytes(cls, key: str, stored: bytes) -> Self:
-        """The entry in stored bytes, if every one of them is as it was written."""
-        body, _, last = stored[:-1].rpartition(b"\n")
-        entry = cls(key, body, last.removeprefix(b'{"previous":"').partition(b'"')[0].decode(errors="replace"))
+        """Parse a stored entry. Raises `StoreDamaged` if any byte differs from what was written."""
+        body, _, last_line = stored[:-1].rpartition(b"\n")
+        entry = cls(key, body, last_line.removeprefix(b'{"previous":"').partition(b'"')[0].decode(errors="replace"))
         if entry.to_bytes() != stored:
             raise StoreDamaged(key, "has changed, or was moved here from another place")
         return entry
 
 
 def entry_key(log: str, number: int) -> str:
-    """Where a log's entry lies. The first has the number 1."""
+    """The store key of a log's entry. Entries are numbered from 1."""
     return f"{log}/{number:06d}.jsonl"
 
 
 def checksum_manifest(digests: Mapping[str, str]) -> bytes:
-    """The list of a folder's files and their SHA-256, in the one spelling that counts."""
+    """The list of a folder's files and their SHA-256, as canonical JSON."""
     return json.dumps(
-        {n: found for n, found in sorted(digests.items()) if n != CHECKSUM_MANIFEST}, separators=(",", ":")
+        {name: digest for name, digest in sorted(digests.items()) if name != CHECKSUM_MANIFEST}, separators=(",", ":")
     ).encode()

@@ -1,6 +1,6 @@
 """The endpoint, credentials and HTTP client for S3, as the environment names them.
 
-There is no default endpoint and no credential chain: patient data goes only where it was sent.
+There is no default endpoint and no credential chain: patient data goes only to an explicitly configured service.
 """
 
 import os
@@ -80,8 +80,8 @@ class Connection:
 
 def sts_endpoint(endpoint: str, region: str | None) -> str:
     """Where a token is exchanged for keys. AWS has a host for that; MinIO and Ceph use the S3 endpoint."""
-    if given := os.environ.get("AWS_ENDPOINT_URL_STS"):
-        return given
+    if configured := os.environ.get("AWS_ENDPOINT_URL_STS"):
+        return configured
     if str(urlsplit(endpoint).hostname).endswith(".amazonaws.com"):
         return f"https://sts.{region}.amazonaws.com/" if region else "https://sts.amazonaws.com/"
     return endpoint
@@ -96,7 +96,7 @@ class _Role(WebIdentityProvider):
             jwt_provider_func=lambda: {"access_token": token.read_text().strip()},
             sts_endpoint=sts,
             duration_seconds=3600,
-            # The webhook that mounts the token needs a role's name, but a MinIO that goes by a claim refuses one.
+            # The webhook that mounts the token needs a role name, but MinIO with claim-based policies refuses one.
             role_arn=role if role.startswith("arn:") else None,
             role_session_name="oncoflow",
             http_client=http,

@@ -1,4 +1,4 @@
-"""Patient identifiers to keyed pseudonyms."""
+"""Maps patient identifiers to keyed pseudonyms."""
 
 import hmac
 import os
@@ -9,7 +9,7 @@ from oncoflow.store import Store
 
 KEY_VARIABLE = "ONCOFLOW_PSEUDONYM_KEY"
 
-# What anonymisers and typists put where there is no id. Taken as one, it would make everyone one patient.
+# Values that anonymisers and typists enter for a missing id. Treated as ids, they would merge unrelated patients.
 _PLACEHOLDERS = frozenset(
     {"", "-", "?", "na", "n/a", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "nan", "none", "null", "unknown",
      "not available", "anon", "anonymous", "anonymized", "anonymised", "removed"}
@@ -20,17 +20,17 @@ class Pseudonyms:
     """HMAC-SHA-256 under a named key: the one in the environment or, failing that, the store's own random one."""
 
     def __init__(self, store: Store, name: str = "pseudonym") -> None:
-        given = os.environ.get(KEY_VARIABLE, "") if name == "pseudonym" else ""
-        if given and len(given) < 16:
+        environment_key = os.environ.get(KEY_VARIABLE, "") if name == "pseudonym" else ""
+        if environment_key and len(environment_key) < 16:
             raise OncoflowError(f"{KEY_VARIABLE} is too short to be secret. Use at least 16 random characters.")
         key, check = f"secrets/{name}.key", f"secrets/{name}.check"
-        if not given and store.read(check) is None:
+        if not environment_key and store.read(check) is None:
             store.create(key, secrets.token_hex(32).encode())
-        self._key = given.encode() or store.read(key) or b""
+        self._key = environment_key.encode() or store.read(key) or b""
         if store.read(check) is None:
-            store.create(check, _check(self._key))
-        # Under another key, a known patient would look new and could change sides.
-        if store.read(check) != _check(self._key):
+            store.create(check, _check_value(self._key))
+        # Under another key, a known patient would look new and could move to another split.
+        if store.read(check) != _check_value(self._key):
             remedy = KEY_VARIABLE if name == "pseudonym" else key
             raise OncoflowError(f"This store was first used with another {name} key. Restore {remedy}.")
 
@@ -48,7 +48,7 @@ class Pseudonyms:
 
 
 def canonical_id(identifier: str) -> str:
-    """An id less its letter case, spacing and leading zeros, or an empty string if it is a placeholder."""
+    """An id with letter case, spacing and leading zeros normalised away, or an empty string for a placeholder."""
     text = " ".join(identifier.casefold().split())
     if text in _PLACEHOLDERS:
         return ""
@@ -57,10 +57,10 @@ def canonical_id(identifier: str) -> str:
 
 
 def key_is_intact(store: Store, name: str) -> bool:
-    """Whether a key in the store fits its check. One that is kept in the environment is checked at each use."""
+    """Whether a stored key matches its check value. A key from the environment is checked at each use instead."""
     key, check = store.read(f"secrets/{name}.key"), store.read(f"secrets/{name}.check")
-    return check in (None, _check(key)) if key else name == "pseudonym"
+    return check in (None, _check_value(key)) if key else name == "pseudonym"
 
 
-def _check(key: bytes) -> bytes:
+def _check_value(key: bytes) -> bytes:
     return hmac.digest(key, b"check", "sha256").hex().encode()

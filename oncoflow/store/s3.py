@@ -28,7 +28,7 @@ class _Index(BaseModel):
 
 
 class S3Store(Store):
-    """S3 has no folders. Each upload gets its own prefix, and an index written last names the one that counts."""
+    """S3 has no folders, so each upload gets its own prefix, and an index written last names the valid upload."""
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -48,17 +48,17 @@ class S3Store(Store):
         if (index := self._index(key)) is None:
             return None
         upload = index.upload
-        copy = self.local / "folders" / upload
-        if not copy.is_dir():
-            with scratch_in(copy.parent) as scratch:
+        cached = self.local / "folders" / upload
+        if not cached.is_dir():
+            with scratch_in(cached.parent) as scratch:
                 for name, expected in index.files.items():
                     file = (scratch / upload / name).resolve()
                     inside = file.is_relative_to(scratch.resolve())
                     fetched = inside and self._bucket.download(f"{key}/{upload}/{name}", file)
                     if not fetched or file_digest(file) != expected:
                         raise StoreDamaged(f"{key}/{name}", "has changed or is missing")
-                move_folder(scratch / upload, copy)
-        return copy
+                move_folder(scratch / upload, cached)
+        return cached
 
     def discard(self, key: str) -> None:
         prefix = f"work/{key}".rstrip("/")
@@ -78,7 +78,7 @@ class S3Store(Store):
             )
 
     def _race(self, key: str) -> bool:
-        """Whether, of two writers at once and one after them, only the one whose bytes were kept was told so."""
+        """Race two writers, then try a late third. True if only the one whose bytes were stored reported success."""
         start = threading.Barrier(2)
 
         def write(body: bytes) -> bool:
@@ -98,10 +98,10 @@ class S3Store(Store):
         if (index := self._index(key)) is None:
             return None
         names = self._bucket.objects(prefix := f"{key}/{index.upload}", recursive=True)
-        found = {name: hashlib.sha256(self.read(f"{prefix}/{name}") or b"").hexdigest() for name in names}
-        if differing := sorted(name for name, _ in set(found.items()) ^ set(index.files.items())):
+        actual = {name: hashlib.sha256(self.read(f"{prefix}/{name}") or b"").hexdigest() for name in names}
+        if differing := sorted(name for name, _ in set(actual.items()) ^ set(index.files.items())):
             raise StoreDamaged(f"{key}/{differing[0]}", f"differs from what {_INDEX} says of it")
-        return found
+        return actual
 
     def publish(self, key: str, built: Path) -> None:
         index = _Index(upload=uuid.uuid4().hex, files=folder_digests(built))
@@ -111,8 +111,8 @@ class S3Store(Store):
             move_folder(built, self.local / "folders" / index.upload)
 
     def _index(self, key: str) -> _Index | None:
-        found = self.read(f"{key}/{_INDEX}")
+        data = self.read(f"{key}/{_INDEX}")
         try:
-            return None if found is None else _Index.model_validate_json(found)
+            return None if data is None else _Index.model_validate_json(data)
         except ValidationError:
             raise StoreDamaged(f"{key}/{_INDEX}", "has changed") from None

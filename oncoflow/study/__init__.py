@@ -1,1 +1,1 @@
-"""A study is one YAML file that defines a run. It is validated whole, before any work."""
+"""A study is one YAML file that defines a run. It is validated in full before any work starts."""

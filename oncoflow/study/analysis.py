@@ -20,7 +20,7 @@ class Reader(Section):
     cancer_from: str | None = None
 
     @model_validator(mode="after")
-    def _divides_its_scale(self) -> Self:
+    def _check_cancer_threshold(self) -> Self:
         grades = [label_key(grade) for grade in self.scale]
         if (grades or self.cancer_from) and label_key(self.cancer_from or "") not in grades[1:]:
             raise ValueError("cancer_from must be a grade of the scale, other than its first")
@@ -28,7 +28,7 @@ class Reader(Section):
 
 
 class Analysis(Section):
-    """What an evaluation reports besides the overall figures."""
+    """What an evaluation reports besides the overall metrics."""
 
     subgroups: Annotated[dict[str, list[float]], BeforeValidator(without_nulls)] = {}
     reader: Reader | None = None
@@ -36,7 +36,7 @@ class Analysis(Section):
 
 
 class Compare(Section):
-    """What `oncoflow compare` sets beside the study: its candidates, further ones, and ablations."""
+    """What `oncoflow compare` runs besides the study: its candidates, extra candidates, and ablations."""
 
     metric: Literal["accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc", "log_loss"] = (
         "balanced_accuracy"

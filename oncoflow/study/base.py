@@ -12,13 +12,13 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-def _is_name(value: str) -> str:
+def _check_name(value: str) -> str:
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?", value):
         raise ValueError("use at most 30 lowercase letters, digits and hyphens, starting with a letter")
     return value
 
 
-def _has_a_group(value: str) -> str:
+def _check_one_capture_group(value: str) -> str:
     try:
         groups = re.compile(value).groups
     except (re.error, OverflowError, RecursionError) as error:
@@ -34,15 +34,15 @@ def normalise_text(text: str) -> str:
 
 
 def label_key(text: str) -> str:
-    """Like `plain`, but `HER2+` and `HER2-`, or `1` and `-1`, stay apart."""
+    """Like `normalise_text`, but `HER2+` and `HER2-`, or `1` and `-1`, stay distinct."""
     return " ".join(re.sub(r"(?<=\w)[-_](?=\w)", " ", text.casefold()).split())
 
 
 def without_nulls(value: object) -> object:
-    """A mapping less its null entries, which is how a study or `--set` removes an inherited one."""
-    return {key: found for key, found in value.items() if found is not None} if isinstance(value, dict) else value
+    """A mapping without its null entries. A study or `--set` removes an inherited entry by setting it to null."""
+    return {key: item for key, item in value.items() if item is not None} if isinstance(value, dict) else value
 
 
-Name = Annotated[str, AfterValidator(_is_name)]
-CapturePattern = Annotated[str, AfterValidator(_has_a_group)]
+Name = Annotated[str, AfterValidator(_check_name)]
+CapturePattern = Annotated[str, AfterValidator(_check_one_capture_group)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

@@ -1,4 +1,4 @@
-"""The `cluster` section of a study: images, resources and serving. A run on one machine ignores it."""
+"""The `cluster` section of a study: container images, resources and serving. A local run ignores it."""
 
 from typing import Annotated, Literal, Self
 
@@ -12,7 +12,7 @@ ImageName = Annotated[str, Field(pattern=r"^[a-z0-9][\w.:/@-]*$")]
 
 
 class Resources(Section):
-    """What one container is given. It may use `cpu` cores, and reserves as many unless `cpu_request` is lower."""
+    """The resources of one container. `cpu` is its limit, and also its request unless `cpu_request` is lower."""
 
     cpu: PositiveFloat = 2
     cpu_request: PositiveFloat | None = None
@@ -38,7 +38,7 @@ class Toleration(Section):
 
 
 class StepSettings(Resources):
-    """What a pipeline step is given, and how long and how often it may try."""
+    """The resources, timeout, retries and node placement of a pipeline step."""
 
     gpus: NonNegativeInt = 0
     shared_memory: MemoryQuantity = "1Gi"
@@ -93,7 +93,7 @@ class Steps(Section):
 
 
 class Images(Section):
-    """Images by name. One that is not given is what `make images` builds from this copy of oncoflow."""
+    """Container images. Each defaults to the image that `make images` builds from this copy of oncoflow."""
 
     components: ImageName | None = None
     predictor: ImageName | None = None
@@ -113,7 +113,7 @@ class Serving(Section):
     explainer: Resources = Resources(cpu=1)
 
     @model_validator(mode="after")
-    def _fits_its_mode(self) -> Self:
+    def _check_replicas_and_mode(self) -> Self:
         if self.min_replicas > self.max_replicas:
             raise ValueError("min_replicas must not be above max_replicas")
         if self.mode == "standard" and (self.canary_percent < 100 or self.min_replicas == 0):

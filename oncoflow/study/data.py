@@ -26,7 +26,7 @@ class Sheet(Section):
 
 
 class Layout(Section):
-    """Where a set keeps its labels, and what its file names say."""
+    """Where a dataset keeps its labels, and what its file names encode."""
 
     sheets: list[Sheet] = []
     patient_pattern: CapturePattern | None = None
@@ -43,7 +43,7 @@ class Download(Section):
 
 
 class KnownDataset(Section):
-    """A published dataset: its credit, how to recognise, check and read a copy, and where to get one."""
+    """A published dataset: its attribution, how to recognise, check and read a copy, and where to get one."""
 
     title: str
     homepage: str
@@ -87,11 +87,11 @@ class Data(Section):
     @property
     def locations(self) -> list[str]:
         """The paths or addresses that the user gave for the data."""
-        return [place for place in (self.source, self.tcia and self.tcia.sheet) if place]
+        return [location for location in (self.source, self.tcia and self.tcia.sheet) if location]
 
 
 class Split(Section):
-    """How groups are shared between training, validation and test."""
+    """How groups are divided between the training, validation and test splits."""
 
     test: Annotated[float, Field(gt=0, le=0.5)] = 0.2
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.16
@@ -100,7 +100,7 @@ class Split(Section):
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
 
     @model_validator(mode="after")
-    def _leaves_training_data(self) -> Self:
+    def _check_training_fraction(self) -> Self:
         if self.test + self.validation > 0.8:
             raise ValueError("test and validation together may take at most 0.8")
         return self

@@ -1,4 +1,4 @@
-"""What a model is shown: preprocessing, oversampling and augmentation."""
+"""The settings of a model's input: preprocessing, oversampling and augmentation."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,7 +13,7 @@ Filter = Literal["median", "gaussian", "sharpen", "equalise", Edges]
 
 
 class Preprocess(Section):
-    """How a picture becomes a model's input: crop, resize, the filters in order, harmonise, pad."""
+    """How an image becomes a model's input: crop, resize, the filters in order, harmonise, pad."""
 
     size: Size = 224
     grey: bool = False
@@ -26,7 +26,7 @@ class Preprocess(Section):
 
 
 class Tiles(Section):
-    """How much tissue each of a histology study's images shows, and which classes percent necrosis is made of."""
+    """The size and scale of a histology study's tiles, and the classes from which percent necrosis is computed."""
 
     pixels: PositiveInt
     microns_per_pixel: PositiveFloat
@@ -34,7 +34,7 @@ class Tiles(Section):
     viable: str | None = None
 
     @model_validator(mode="after")
-    def _has_both_or_neither(self) -> Self:
+    def _check_necrosis_classes(self) -> Self:
         if (self.necrotic is None) != (self.viable is None) or (self.viable and self.viable == self.necrotic):
             raise ValueError("name two different classes as necrotic and viable, or neither")
         return self
@@ -49,12 +49,12 @@ class Oversample(Section):
 
     @property
     def synthesises(self) -> bool:
-        """Whether new rows are made between feature vectors."""
+        """Whether synthetic rows are interpolated between feature vectors."""
         return self.method in ("smote", "adasyn")
 
 
 class Augment(Section):
-    """Random changes to training pictures. Each pair is the lowest and the highest factor."""
+    """Random changes to training images. Each pair is the lowest and the highest factor."""
 
     flip: Fraction = 0.5
     flip_vertical: Fraction = 0

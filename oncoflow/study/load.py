@@ -1,4 +1,4 @@
-"""A study's name or file, and the command line's changes, to a validated study."""
+"""Loads a study by name or from a file, applies command-line overrides, and validates it."""
 
 import copy
 import difflib
@@ -15,7 +15,7 @@ from oncoflow.study.schema import Study
 from oncoflow.study.text import MAX_BYTES, parse_yaml
 
 _MAX_EXTENDS = 8
-_METHOD = ("preprocess", "oversample", "candidates", "winner", "tuning")
+_METHOD_SECTIONS = ("preprocess", "oversample", "candidates", "winner", "tuning")
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -25,7 +25,7 @@ def shipped_studies() -> dict[str, Path]:
 
 
 def load_study(study: str | dict[str, Any], *, data: str | None = None, overrides: Sequence[str] = ()) -> Study:
-    """Read a study, apply `--data` and each `--set key.path=value`, and validate the result whole."""
+    """Read a study, apply `--data` and each `--set key.path=value`, and validate the result."""
     if isinstance(study, str):
         fields = _read(study, Path.cwd(), _MAX_EXTENDS)
     else:
@@ -39,7 +39,9 @@ def load_study(study: str | dict[str, Any], *, data: str | None = None, override
         for key in reversed(path.strip().split(".")):
             value = {key: value}
         overlay = _merged(overlay, value)
-    fields = _overridden(_with_method(fields, overlay, Path.cwd(), _MAX_EXTENDS), _anchored(overlay, Path.cwd()))
+    fields = _overridden(
+        _with_method(fields, overlay, Path.cwd(), _MAX_EXTENDS), _with_absolute_paths(overlay, Path.cwd())
+    )
     try:
         return Study.model_validate(fields)
     except ValidationError as error:
@@ -47,7 +49,7 @@ def load_study(study: str | dict[str, Any], *, data: str | None = None, override
         raise OncoflowError(f"The study needs correcting:\n{problems}") from None
 
 
-def _read(study: str, base: Path, hops: int) -> dict[str, Any]:
+def _read(study: str, base: Path, depth_left: int) -> dict[str, Any]:
     shipped = shipped_studies()
     path = shipped.get(study) or _absolute(study, base)
     if not path.is_file():
@@ -56,41 +58,41 @@ def _read(study: str, base: Path, hops: int) -> dict[str, Any]:
         fields = parse_yaml(file.read(MAX_BYTES + 1), study)
     if not isinstance(fields, dict):
         raise OncoflowError(f"{study} is not a study. It should hold keys such as name, classes and candidates.")
-    return _expanded(fields, path.parent, hops)
+    return _expanded(fields, path.parent, depth_left)
 
 
-def _expanded(fields: dict[str, Any], base: Path, hops: int) -> dict[str, Any]:
+def _expanded(fields: dict[str, Any], base: Path, depth_left: int) -> dict[str, Any]:
     """A study's fields with absolute paths, merged into those of the studies that it extends."""
-    fields = _anchored(fields, base)
-    inherited = _with_method(_other(fields, "extends", base, hops) or {}, fields, base, hops)
-    own = fields.get("candidates")
-    if isinstance(own, dict) and own.keys() != {"*"}:  # A study's candidates are not additions to its parent's.
+    fields = _with_absolute_paths(fields, base)
+    inherited = _with_method(_pop_referenced_study(fields, "extends", base, depth_left) or {}, fields, base, depth_left)
+    candidates = fields.get("candidates")
+    if isinstance(candidates, dict) and candidates.keys() != {"*"}:  # They replace the parent's candidates.
         inherited = {key: value for key, value in inherited.items() if key not in ("candidates", "winner")}
     return _overridden(inherited, fields)
 
 
-def _other(fields: dict[str, Any], key: str, base: Path, hops: int) -> dict[str, Any] | None:
+def _pop_referenced_study(fields: dict[str, Any], key: str, base: Path, depth_left: int) -> dict[str, Any] | None:
     """Take a key out of `fields`, and read the study that it names."""
     study = fields.pop(key, None)
-    if study is not None and (not isinstance(study, str) or hops == 0):
+    if study is not None and (not isinstance(study, str) or depth_left == 0):
         raise OncoflowError(f"{key} must name one other study, and must not lead in a circle.")
-    return None if study is None else _read(study, base, hops - 1)
+    return None if study is None else _read(study, base, depth_left - 1)
 
 
-def _with_method(fields: dict[str, Any], overlay: dict[str, Any], base: Path, hops: int) -> dict[str, Any]:
-    """`fields`, with its way of making models replaced by that of the study that the overlay's `method` names."""
-    if (other := _other(overlay, "method", base, hops)) is None:
+def _with_method(fields: dict[str, Any], overlay: dict[str, Any], base: Path, depth_left: int) -> dict[str, Any]:
+    """`fields`, with its modelling sections replaced by those of the study that the overlay's `method` names."""
+    if (other := _pop_referenced_study(overlay, "method", base, depth_left)) is None:
         return fields
-    kept = {key: value for key, value in fields.items() if key not in _METHOD}
-    return kept | {key: other[key] for key in _METHOD if key in other}
+    retained = {key: value for key, value in fields.items() if key not in _METHOD_SECTIONS}
+    return retained | {key: other[key] for key in _METHOD_SECTIONS if key in other}
 
 
 def _overridden(fields: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
     data = overlay.get("data")
     if isinstance(data, dict) and (data.get("source") or data.get("tcia")):
-        # What a study says of its own source does not hold for another one.
-        own = {"source": None, "public": False, "sha256": None, "phantoms": None}
-        fields = _merged(fields, {"data": own | ({"tcia": None} if data.get("source") else {})})
+        # The settings that describe a study's data source do not apply to a new source.
+        source_defaults = {"source": None, "public": False, "sha256": None, "phantoms": None}
+        fields = _merged(fields, {"data": source_defaults | ({"tcia": None} if data.get("source") else {})})
     return _merged(fields, overlay)
 
 
@@ -98,15 +100,15 @@ def _merged(base: Any, overlay: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(overlay, dict)):
         return overlay
     recipes = [key for key, value in base.items() if isinstance(value, dict) and "family" in value]
-    if recipes and "*" in overlay:  # Among candidates, it stands for each that trains.
+    if recipes and "*" in overlay:  # Under `candidates`, "*" means every candidate that is not an ensemble.
         base = base | {key: _merged(base[key], overlay["*"]) for key in recipes}
         overlay = {key: value for key, value in overlay.items() if key != "*"}
     return base | {key: _merged(base.get(key), value) for key, value in overlay.items()}
 
 
-def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
-    """Make local paths absolute: a file's against its folder, the command line's against the current one."""
-    for section, key in _places_of_paths(fields):
+def _with_absolute_paths(fields: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Make local paths absolute. `base` is the study file's folder or, for the command line, the working folder."""
+    for section, key in _path_fields(fields):
         value = section.get(key)
         if isinstance(value, str) and value and "://" not in value:
             section[key] = str(_absolute(value, base).resolve())
@@ -115,14 +117,14 @@ def _anchored(fields: dict[str, Any], base: Path) -> dict[str, Any]:
 
 def _absolute(path: str, base: Path) -> Path:
     try:
-        (found := base / Path(path).expanduser()).exists()
-        str(found.resolve()).encode()
+        (absolute := base / Path(path).expanduser()).exists()
+        str(absolute.resolve()).encode()
     except (OSError, RuntimeError, ValueError):
         raise OncoflowError(f"{path[:80]!r} is not a path that can be opened. Check its spelling.") from None
-    return found
+    return absolute
 
 
-def _places_of_paths(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+def _path_fields(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     data, compare = fields.get("data"), fields.get("compare")
     if isinstance(data, dict):
         yield data, "source"
@@ -130,9 +132,9 @@ def _places_of_paths(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], s
             yield data["tcia"], "sheet"
     for section in (fields, compare):
         if isinstance(section, dict) and isinstance(candidates := section.get("candidates"), dict):
-            recipes = [found for found in candidates.values() if isinstance(found, dict)]
+            recipes = [recipe for recipe in candidates.values() if isinstance(recipe, dict)]
             networks = (*recipes, *(recipe.get("close_up") for recipe in recipes))
-            yield from ((found, "weights") for found in networks if isinstance(found, dict))
+            yield from ((network, "weights") for network in networks if isinstance(network, dict))
 
 
 def _explain(problem: ErrorDetails) -> str:
@@ -144,11 +146,11 @@ def _explain(problem: ErrorDetails) -> str:
             key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
         }
         key = str(problem["loc"][-1])
-        close = difflib.get_close_matches(key.lower(), known - {key}, n=1)
-        remedy = f"Did you mean {close[0]}?" if close and key not in known else "Remove or move it."
+        suggestions = difflib.get_close_matches(key.lower(), known - {key}, n=1)
+        remedy = f"Did you mean {suggestions[0]}?" if suggestions and key not in known else "Remove or move it."
         return f"{where}: unknown key. {remedy}"
     if problem["type"] == "missing":
         return f"{where}: missing. Add it."
     message = problem["msg"].removeprefix("Value error, ")
-    found = f" (found {problem['input']!r})" if isinstance(problem["input"], str) else ""
-    return f"{where}: {message}{found}." if where else f"{message}."
+    input_note = f" (found {problem['input']!r})" if isinstance(problem["input"], str) else ""
+    return f"{where}: {message}{input_note}." if where else f"{message}."

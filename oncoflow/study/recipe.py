@@ -37,7 +37,7 @@ class Recipe(Section):
         return self.model_validate(self.model_dump() | dict(values) | {"search": {}})
 
     def is_whole(self, setting: str) -> bool:
-        """Whether a setting takes whole numbers only."""
+        """Whether a setting takes integers only."""
         schema = self.model_json_schema()["properties"][setting]
         return any(option.get("type") == "integer" for option in schema.get("anyOf", [schema]))
 
@@ -53,12 +53,12 @@ class Recipe(Section):
         return variants
 
     def backbones(self) -> list["BackboneSettings"]:
-        """Every network that this recipe or its search can start from."""
-        found = (part for corner in self.corners() for part in (corner, getattr(corner, "close_up", None)))
-        return [part for part in found if isinstance(part, BackboneSettings)]
+        """Every backbone that this recipe or its search can use."""
+        parts = (part for corner in self.corners() for part in (corner, getattr(corner, "close_up", None)))
+        return [part for part in parts if isinstance(part, BackboneSettings)]
 
     @model_validator(mode="after")
-    def _search_fits(self) -> Self:
+    def _check_search_space(self) -> Self:
         settings = sorted(type(self).model_fields.keys() - {"family", "oversample", "search", "close_up", "bfloat16"})
         for setting in self.search:
             if setting not in settings:
@@ -77,7 +77,7 @@ class BackboneSettings(Section):
     blocks: list[Annotated[int, Field(ge=0)]] = []
 
     @model_validator(mode="after")
-    def _names_its_weights(self) -> Self:
+    def _check_weights_tag(self) -> Self:
         if self.pretrained and not self.weights and "." not in self.backbone:
             raise ValueError("give backbone with the tag of its weights, as in resnet50.a1_in1k")
         return self
@@ -88,7 +88,7 @@ class BackboneRecipe(BackboneSettings, Recipe):
 
 
 class RoiBackbone(BackboneSettings):
-    """A second frozen backbone, which is shown only the square around what the first head finds."""
+    """A second frozen backbone, whose input is the square ROI crop around the lesion that the first head localises."""
 
     size: Size = 160
 
@@ -111,7 +111,11 @@ class GradientRecipe(BackboneRecipe):
 
 
 class FrozenHead(GradientRecipe):
-    """Small heads on the cached feature maps of a frozen backbone, one for each inner fold."""
+    """Small heads on the cached feature maps of a frozen backbone, one for each inner fold.
+
+    `close_up` holds the settings of an optional second backbone for the ROI crop, and `tuned_blocks` is the number of
+    trainable blocks.
+    """
 
     family: Literal["frozen-head"]
     learning_rate: PositiveFloat = 3e-3
@@ -124,14 +128,14 @@ class FrozenHead(GradientRecipe):
     augment: Augment = Augment(flip=1)
 
     @model_validator(mode="after")
-    def _tuned_blocks_have_an_input(self) -> Self:
+    def _check_tuned_blocks(self) -> Self:
         if self.tuned_blocks and not (self.blocks and self.blocks == sorted(self.blocks)):
             raise ValueError("tuned_blocks follow the last of blocks, so list blocks, in rising order")
         return self
 
 
 class FineTune(GradientRecipe):
-    """A network, of which the last `trainable` share of layers learns, trained once on the training rows."""
+    """A network that is trained once on the training rows. The last `trainable` fraction of its layers is unfrozen."""
 
     family: Literal["fine-tune"]
     batch_size: Annotated[int, Field(ge=2)] = 16
@@ -175,14 +179,14 @@ class Ensemble(Section):
     ensemble: Annotated[list[Name], Field(min_length=2)]
 
 
-def _kind(value: object) -> str:
+def _family_tag(value: object) -> str:
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
     return "<ensemble>" if "ensemble" in fields else f"<{fields.get('family')}>"
 
 
-def _chosen(message: str) -> Discriminator:
+def _family_discriminator(message: str) -> Discriminator:
     families = "set family to frozen-head, fine-tune, deep-features or hand-made"
-    return Discriminator(_kind, custom_error_type="family", custom_error_message=families + message)
+    return Discriminator(_family_tag, custom_error_type="family", custom_error_message=families + message)
 
 
 _Families = (
@@ -192,5 +196,7 @@ _Families = (
     | Annotated[HandMade, Tag("<hand-made>")]
 )
 
-AnyRecipe = Annotated[_Families, _chosen("")]
-Candidate = Annotated[_Families | Annotated[Ensemble, Tag("<ensemble>")], _chosen(", or list an ensemble")]
+AnyRecipe = Annotated[_Families, _family_discriminator("")]
+Candidate = Annotated[
+    _Families | Annotated[Ensemble, Tag("<ensemble>")], _family_discriminator(", or list an ensemble")
+]

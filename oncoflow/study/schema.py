@@ -28,7 +28,11 @@ class Tuning(Section):
     min_gain: NonNegativeFloat = 0.001
 
     def start(self, dimensions: int) -> int:
-        """How many points are drawn at random. With no more points than dimensions, a model only tries corners."""
+        """The number of initial random trials.
+
+        It exceeds the number of dimensions, since with fewer points the surrogate model only proposes corners of the
+        search space.
+        """
         return max(self.random_trials, dimensions + 1)
 
 
@@ -48,7 +52,10 @@ class Explanations(Section):
 
 
 class Gate(Section):
-    """What a model must reach on held-out groups to go live, and whether a person must approve it on a cluster."""
+    """What a model must reach on held-out groups to go live, and whether a person must approve it on a cluster.
+
+    `floors` holds the minimum metrics.
+    """
 
     floors: dict[GateMetric, Fraction] = {"balanced_accuracy": 0.7, "sensitivity": 0.7}
     margin: Fraction = 0.05
@@ -64,7 +71,7 @@ class Monitor(Section):
 
 
 class Study(Section):
-    """Everything that defines a run."""
+    """Everything that defines a run. `answers` holds the thresholds that decide a prediction's status."""
 
     name: Name
     description: str = ""
@@ -92,10 +99,10 @@ class Study(Section):
     @property
     def recipes(self) -> dict[str, AnyRecipe]:
         """The candidates that need training: all but the ensembles."""
-        return {name: found for name, found in self.candidates.items() if not isinstance(found, Ensemble)}
+        return {name: candidate for name, candidate in self.candidates.items() if not isinstance(candidate, Ensemble)}
 
     def with_locations(self, change: Callable[[str], str]) -> Self:
-        """This study with a change made to each path or address of its data."""
+        """This study with `change` applied to each path or address of its data."""
         data, monitor = self.data, self.monitor
         tcia = data.tcia and data.tcia.model_copy(update={"sheet": change(data.tcia.sheet)})
         data = data.model_copy(update={"source": data.source and change(data.source), "tcia": tcia})
@@ -104,12 +111,12 @@ class Study(Section):
 
     def members(self, candidate: str) -> list[str]:
         """The recipes that a candidate is made of."""
-        found = self.candidates[candidate]
-        return found.ensemble if isinstance(found, Ensemble) else [candidate]
+        settings = self.candidates[candidate]
+        return settings.ensemble if isinstance(settings, Ensemble) else [candidate]
 
     @property
     def bundled_tiles(self) -> Tiles | None:
-        """The `tiles` section, less its two classes if a class mapping has merged either away."""
+        """The `tiles` section, without its two classes if a class mapping has merged either into another."""
         if self.tiles and not {self.tiles.necrotic, self.tiles.viable} <= set(self.classes):
             return self.tiles.model_copy(update={"necrotic": None, "viable": None})
         return self.tiles
@@ -121,16 +128,18 @@ class Study(Section):
     @model_validator(mode="before")
     @classmethod
     def _follow_labels(cls, fields: Any) -> Any:
-        """Mapping a former class elsewhere takes along every label that was mapped to it."""
+        """If a label maps to a former class that is itself remapped, follow the second mapping too."""
         try:
             labels, classes = fields["data"]["labels"], fields["classes"]
-            followed = {label: to if to in classes else labels.get(to, to) for label, to in labels.items()}
+            resolved = {
+                label: target if target in classes else labels.get(target, target) for label, target in labels.items()
+            }
         except (AttributeError, KeyError, TypeError):
             return fields
-        return fields | {"data": fields["data"] | {"labels": followed}}
+        return fields | {"data": fields["data"] | {"labels": resolved}}
 
     @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
+    def _check_consistency(self) -> Self:
         classes = ", ".join(self.classes)
         if len({label_key(name) for name in self.classes}) < len(self.classes):
             raise ValueError("classes: two of the names are the same")
@@ -156,7 +165,7 @@ class Study(Section):
         return self
 
     @model_validator(mode="after")
-    def _recipes_fit(self) -> Self:
+    def _check_recipes(self) -> Self:
         for name, recipe in self.recipes.items():
             oversample = self.oversample_of(recipe)
             if any((getattr(corner, "size", None) or 0) > self.preprocess.size for corner in recipe.corners()):
@@ -166,12 +175,12 @@ class Study(Section):
                     f"candidates.{name}: {oversample.method} mixes feature vectors, which only the deep-features and "
                     "hand-made families have. Give this candidate another oversample.method"
                 )
-            if oversample.method == "augment" and any(getattr(c, "views", 2) < 2 for c in recipe.corners()):
+            if oversample.method == "augment" and any(getattr(corner, "views", 2) < 2 for corner in recipe.corners()):
                 raise ValueError(f"candidates.{name}.views: oversampling by augment needs 2 or more")
         return self
 
     @model_validator(mode="after")
-    def _columns_exist(self) -> Self:
+    def _check_columns(self) -> Self:
         layouts = [self.data.layout, *(known.layout for known in self.data.known)]
         extra = {name for layout in layouts for sheet in layout.sheets for name in sheet.extra}
         reader = self.evaluation.reader

@@ -10,14 +10,14 @@ Value = int | float | str
 
 
 class Range(Section):
-    """Numbers from `min` to `max`, both included. Whole numbers only if the setting is one."""
+    """Numbers from `min` to `max`, both included. They are integers if the setting is an integer."""
 
     min: float
     max: float
     scale: Literal["linear", "log"] = "linear"
 
     @model_validator(mode="after")
-    def _is_a_range(self) -> Self:
+    def _check_bounds(self) -> Self:
         if self.min >= self.max:
             raise ValueError("min must be below max")
         if self.scale == "log" and self.min <= 0:

@@ -1,4 +1,4 @@
-"""YAML text to plain values, within limits, with nothing dropped or reinterpreted in silence."""
+"""Parses YAML within size limits, without silently dropping or reinterpreting any value."""
 
 import re
 from typing import Any
@@ -15,9 +15,9 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 
 def parse_yaml(text: bytes | str, origin: str) -> Any:
-    """Mappings, lists, None and strings.
+    """Parse YAML into mappings, lists, None and strings.
 
-    Scalars stay strings for the schema to convert: YAML's own guesses would turn a class named
+    Scalars stay strings for the schema to convert: YAML's implicit typing would turn a class named
     `no` into False and leave `1e-4` as text.
     """
     if len(text) > MAX_BYTES:

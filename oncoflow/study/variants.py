@@ -7,8 +7,8 @@ from oncoflow.errors import OncoflowError
 from oncoflow.study.load import load_study
 from oncoflow.study.schema import Study
 
-_WHOLE = "study"
-_SHARED = {"name", "classes", "cancer", "data", "split"}
+_BASE_VARIANT = "study"
+_SHARED_FIELDS = {"name", "classes", "cancer", "data", "split"}
 
 
 @dataclass(frozen=True)
@@ -24,37 +24,48 @@ class Variant:
 def variants_of(study: Study) -> list[Variant]:
     """The study as it is, each candidate alone, and each ablation. All are validated before any runs."""
     settings = study.compare
-    names = [_WHOLE, *study.candidates, *settings.candidates, *settings.ablations]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise OncoflowError(f"The comparison would have two arms named {twice[0]}. Rename one.")
-    whole = study.model_dump(mode="json", exclude={"compare", "evaluation"})
-    whole["explanations"]["methods"] = []
+    names = [_BASE_VARIANT, *study.candidates, *settings.candidates, *settings.ablations]
+    if duplicates := [name for name in names if names.count(name) > 1]:
+        raise OncoflowError(f"The comparison would have two variants named {duplicates[0]}. Rename one.")
+    base_fields = study.model_dump(mode="json", exclude={"compare", "evaluation"})
+    base_fields["explanations"]["methods"] = []
 
-    def arm(name: str, kind: Any, fields: dict[str, Any], changes: list[str]) -> Variant:
+    def build_variant(name: str, kind: Any, fields: dict[str, Any], changes: list[str]) -> Variant:
         try:
-            first = load_study(whole | fields, overrides=changes)
+            loaded = load_study(base_fields | fields, overrides=changes)
         except OncoflowError as error:
-            raise OncoflowError(f"In the comparison's arm {name}: {error}") from None
-        if first.model_dump(include=_SHARED) != study.model_dump(include=_SHARED):
+            raise OncoflowError(f"In the comparison's variant {name}: {error}") from None
+        if loaded.model_dump(include=_SHARED_FIELDS) != study.model_dump(include=_SHARED_FIELDS):
             raise OncoflowError(
-                f"compare.ablations.{name} changes the name, classes, data or split. Arms must share them."
+                f"compare.ablations.{name} changes the name, classes, data or split. Variants must share them."
             )
         return Variant(
-            name, kind, [first.model_copy(update={"seed": first.seed + k}) for k in range(settings.seeds)], changes
+            name,
+            kind,
+            [loaded.model_copy(update={"seed": loaded.seed + offset}) for offset in range(settings.seeds)],
+            changes,
         )
 
-    def alone(name: str) -> Variant:
-        pool = study.candidates | settings.candidates
-        needed = [*getattr(pool[name], "ensemble", ()), name]
-        return arm(name, "candidate", {"candidates": {n: pool[n].model_dump() for n in needed}, "winner": name}, [])
+    def candidate_variant(name: str) -> Variant:
+        candidates = study.candidates | settings.candidates
+        needed = [*getattr(candidates[name], "ensemble", ()), name]
+        return build_variant(
+            name,
+            "candidate",
+            {"candidates": {member: candidates[member].model_dump() for member in needed}, "winner": name},
+            [],
+        )
 
-    own = (
+    study_candidates = (
         list(study.candidates)
         if settings.each_candidate and len(study.candidates) + len(settings.candidates) > 1
         else []
     )
-    arms = [arm(_WHOLE, "study", {}, []), *map(alone, [*own, *settings.candidates])]
-    arms += [arm(name, "ablation", {}, changes) for name, changes in settings.ablations.items()]
-    if len(arms) == 1 and settings.seeds == 1:
+    variants = [
+        build_variant(_BASE_VARIANT, "study", {}, []),
+        *map(candidate_variant, [*study_candidates, *settings.candidates]),
+    ]
+    variants += [build_variant(name, "ablation", {}, changes) for name, changes in settings.ablations.items()]
+    if len(variants) == 1 and settings.seeds == 1:
         raise OncoflowError("There is nothing to compare. Add a candidate, or set compare.ablations or compare.seeds.")
-    return arms
+    return variants

@@ -22,7 +22,7 @@ data:
         aryashah2k/breast-ultrasound-images-dataset and pass its zip with --data.
 
 # Scanners differ most in how brightness falls with depth, and in their frames. Stretching a frame to a square would
-# hide whether a lesion is taller than it is wide. The close-up is cut from this size.
+# hide whether a lesion is taller than it is wide. The ROI is cropped from an image of this size.
 preprocess: {size: 384, grey: true, harmonise: true, pad: true}
 oversample: {method: random, ratio: 0.4}
 
@@ -33,7 +33,8 @@ candidates:
     size: 224
     blocks: [5, 8]
     tuned_blocks: 1
-    # BUSI's cancers are large. In a close-up all lesions have one size, and an unlike backbone makes unlike mistakes.
+    # BUSI's cancers are large. An ROI crop gives all lesions the same size, and a different backbone makes different
+    # errors.
     close_up: {backbone: densenet121.ra_in1k, blocks: [3]}
     epochs: 8
     batch_size: 16
@@ -52,6 +53,6 @@ compare:
     not-harmonised: [preprocess.harmonise=false]
 
 gate:
-  # The test set holds about 42 cancers, so its sensitivity swings by 0.15 with the draw. These floors lie
-  # about three standard errors below the inner folds' figures: they stop a broken model, not an unlucky one.
+  # The test set holds about 42 cancers, so its sensitivity varies by 0.15 between splits. These minimum metrics lie
+  # about three standard errors below the inner folds' metrics, so they reject a broken model but not an unlucky one.
   floors: {balanced_accuracy: 0.7, sensitivity: 0.6, auc: 0.8}

@@ -32,7 +32,7 @@ candidates:
 
 tuning: {trials: 5}
 
-# Phantoms harm nobody, so on a cluster the demo goes live by itself.
+# The data is synthetic, so on a cluster the demo goes live without approval.
 gate: {approval: false}
 
 # The demo's steps are short, so they reserve little. With Kubeflow itself they fit one node of four cores and 16 GB.

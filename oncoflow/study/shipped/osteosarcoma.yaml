@@ -43,7 +43,7 @@ candidates:
     batch_size: 16
     learning_rate: 3e-4
     dropout: 0.4
-    # Tissue has no up, and each patient's slides take the stain a little differently.
+    # Tissue has no fixed orientation, and each patient's slides take the stain a little differently.
     views: 4
     augment: {flip: 0.5, flip_vertical: 0.5, brightness: [0.85, 1.15], saturation: [0.6, 1.4], hue: 0.05}
   convnext:

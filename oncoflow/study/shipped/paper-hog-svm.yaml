@@ -3,7 +3,7 @@ name: paper-hog-svm
 description: Hand-made features of bone X-rays into a linear SVM and a forest, each with and without HOG.
 
 # The paper's own images are not published. It gives no working size, and no kernel for sharpening.
-# Its edges only find the box; the features come from the filtered grey image inside it.
+# Edge detection only finds the crop's bounding box; the features come from the filtered grey image inside it.
 preprocess: {size: 256, grey: true, filters: [median, sharpen], crop: contour, contour_edges: canny}
 oversample: {method: none}
 

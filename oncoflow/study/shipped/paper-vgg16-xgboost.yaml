@@ -6,7 +6,7 @@ preprocess: {size: 224}
 oversample: {method: none}
 
 # The paper does not say which training data gave which result, so validation chooses. It names no layer and no
-# settings for XGBoost: these are the last maps, averaged, and the defaults of XGBoost's own classifier.
+# settings for XGBoost: these are the last feature maps, averaged, and the defaults of XGBoost's own classifier.
 candidates:
   plain: &boosted
     family: deep-features
@@ -23,7 +23,7 @@ candidates:
   smote: {<<: *boosted, oversample: {method: smote}}
   adasyn: {<<: *boosted, oversample: {method: adasyn}}
 
-# `oncoflow compare` sets these networks beside it, with an ANOVA.
+# `oncoflow compare` compares these networks with the study, with an ANOVA.
 compare:
   metric: accuracy
   candidates:
