@@ -35,7 +35,7 @@ def folder_digests(folder: Path) -> dict[str, str]:
 
 @cache
 def code_digest(*patterns: str) -> str:
-    """A digest of the library's source files (all, or those that match) and of what they build on."""
+    """A digest of the library's source files (all, or those that match) and of its dependencies' versions."""
     root = Path(str(resources.files("oncoflow")))
     files: dict[str, str] = {}
     for pattern in patterns or ("**/*.py", "reports/templates/*"):
@@ -47,4 +47,4 @@ def code_digest(*patterns: str) -> str:
 
 
 def _version(distribution: str) -> str | None:
-    return next((found.version for found in metadata.distributions(name=distribution)), None)
+    return next((installed.version for installed in metadata.distributions(name=distribution)), None)

@@ -17,7 +17,7 @@ class OncoflowError(Exception):
 
 
 class Unavailable(OncoflowError):
-    """A service does not answer or is overloaded, so the same request may succeed later."""
+    """A service does not respond or is overloaded, so the same request may succeed later."""
 
 
 @contextmanager
@@ -27,8 +27,8 @@ def user_errors() -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise OncoflowError(
-            f"This needs the package {str(error.name).partition('.')[0]}, which is not installed. The light install can "
-            "only predict: run `make install` for everything else."
+            f"This needs the package {str(error.name).partition('.')[0]}, which is not installed. The light install "
+            "can only predict: run `make install` for everything else."
         ) from None
     except OSError as error:
         if not error.strerror or isinstance(error, BrokenPipeError):

@@ -1,4 +1,4 @@
-"""Writes that either finish or leave nothing behind."""
+"""Atomic file and folder writes, which either finish or leave nothing behind."""
 
 import fcntl
 import os
@@ -19,17 +19,17 @@ _PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
 
 @contextmanager
 def partial_in(parent: Path) -> Iterator[Path]:
-    """A free name in a folder, for a file or folder that is removed afterwards.
+    """An unused path in a folder, for a temporary file or folder that is removed afterwards.
 
-    Writers share a lock on the folder. One that finds itself alone first removes what crashed writers left.
+    Writers share a lock on the folder. If no other writer holds it, what crashed writers left is removed first.
     """
     parent.mkdir(parents=True, exist_ok=True)
     descriptor, path = os.open(parent, os.O_RDONLY), parent / f".partial-{secrets.token_hex(16)}"
     try:
         with suppress(OSError):  # Another writer is at work, or the file system has no locks.
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            for left in [found for found in parent.iterdir() if _PARTIAL.fullmatch(found.name)]:
-                _remove(left)
+            for leftover in [entry for entry in parent.iterdir() if _PARTIAL.fullmatch(entry.name)]:
+                _remove(leftover)
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_SH)
         yield path
@@ -83,8 +83,8 @@ def move_folder(built: Path, target: Path) -> None:
 def copy_folder(source: Path, target: Path, copy: Callable[[Path, Path], object] = shutil.copyfile) -> None:
     """Copy a folder's files. Unlike `shutil.copytree`, it stops at the first failure and keeps its cause."""
     for path in (path for path in source.rglob("*") if path.is_file()):
-        (place := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-        copy(path, place)
+        (destination := target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        copy(path, destination)
 
 
 def cache_folder() -> Path:

@@ -1,4 +1,4 @@
-"""Progress events. The library emits them; whoever runs it decides how they are shown."""
+"""Progress events. The library emits them, and the caller decides how they are shown."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -43,14 +43,14 @@ def track(
     emit = _listener.get()
     if total is None and isinstance(items, Sized):
         total = len(items)
-    done, last = 0, time.monotonic()
+    done, last_emitted = 0, time.monotonic()
     emit(Event(title, 0, total))
     try:
         for item in items:
             yield item
             done += size(item)
-            if time.monotonic() - last > _SECONDS_BETWEEN_EVENTS and done != total:
+            if time.monotonic() - last_emitted > _SECONDS_BETWEEN_EVENTS and done != total:
                 emit(Event(title, done, total))
-                last = time.monotonic()
+                last_emitted = time.monotonic()
     finally:
         emit(Event(title, done, done))

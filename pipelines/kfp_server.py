@@ -27,7 +27,10 @@ class AlreadyExists(OncoflowError):
 
 
 class Server:
-    """It uses KFP's generated client, because `kfp.Client` also reads ambient settings and credentials."""
+    """A KFP API client.
+
+    It uses KFP's generated client, because `kfp.Client` also reads settings and credentials from its environment.
+    """
 
     def __init__(self, host: str, namespace: str) -> None:
         if urlsplit(host).scheme not in ("http", "https"):
@@ -38,7 +41,7 @@ class Server:
         settings.retries = urllib3.Retry(2, backoff_factor=0.3, redirect=False)
         if _token():
             settings.api_key, settings.api_key_prefix = {"authorization": _token()}, {"authorization": "Bearer"}
-            settings.refresh_api_key_hook = lambda found: found.api_key.update(authorization=_token())
+            settings.refresh_api_key_hook = lambda configuration: configuration.api_key.update(authorization=_token())
         client = api.ApiClient(settings)
         self.runs, self.schedules = api.RunServiceApi(client), api.RecurringRunServiceApi(client)
         self.pipelines, self.uploads = api.PipelineServiceApi(client), api.PipelineUploadServiceApi(client)
@@ -47,16 +50,16 @@ class Server:
         try:
             health = dict(json.loads(reply.data))
         except (ValueError, TypeError):
-            raise self._refused(401, "it answered with a page, such as a login form") from None
+            raise self._error_for(401, "it answered with a page, such as a login form") from None
         if health.get("apiServerReady") is False:
-            raise self._refused(503, "its UI cannot reach its API server")
-        # The UI's server passes API calls on, and adds fields of its own to this one.
+            raise self._error_for(503, "its UI cannot reach its API server")
+        # The UI's server proxies API calls, and adds its own fields to the health reply.
         self.has_ui = "apiServerReady" in health
         # A standalone server refuses a namespace, and a multi-user one needs it.
         self.scope = {"namespace": namespace} if health.get("multi_user") else {}
 
     def call(self, method: Callable[..., Any], **arguments: Any) -> Any:
-        """One request, by a method of the generated client."""
+        """Make one request with a method of the generated client."""
         try:
             return method(**arguments, _request_timeout=_TIMEOUT_SECONDS)
         except urllib3.exceptions.HTTPError:
@@ -66,32 +69,35 @@ class Server:
         except api.ApiException as error:
             try:
                 body = json.loads(error.body)
-                said = (body.get("message") or body["error_message"])[:600].rstrip(".")
+                reason = (body.get("message") or body["error_message"])[:600].rstrip(".")
             except (ValueError, KeyError, TypeError, AttributeError):
-                said = f"HTTP {error.status}"
-            raise self._refused(error.status, said) from None
+                reason = f"HTTP {error.status}"
+            raise self._error_for(error.status, reason) from None
 
     def listed(self, method: Callable[..., Any], field: str, **arguments: Any) -> Iterator[Any]:
         """The items in one field of a list call's replies, from all its pages."""
-        token = ""
+        page_token = ""
         while True:
-            reply = self.call(method, page_token=token, page_size=100, **arguments)
+            reply = self.call(method, page_token=page_token, page_size=100, **arguments)
             yield from getattr(reply, field) or []
-            if not (token := reply.next_page_token):
+            if not (page_token := reply.next_page_token):
                 return
 
-    def _refused(self, status: int, said: str) -> OncoflowError:
-        kind, remedy = OncoflowError, "Check --host: behind Kubeflow's gateway it ends in /pipeline."
+    def _error_for(self, status: int, reason: str) -> OncoflowError:
+        error_type, remedy = OncoflowError, "Check --host: behind Kubeflow's gateway it ends in /pipeline."
         if status in (302, 303, 401, 403):
-            kind, remedy = (
+            error_type, remedy = (
                 Unauthorised,
                 f"Set {TOKEN_VARIABLE} to a valid token, and cluster.namespace to your profile.",
             )
         elif status in (400, 409, 500):
-            kind, remedy = AlreadyExists if status == 409 else OncoflowError, "`oncoflow doctor` checks the cluster."
+            error_type, remedy = (
+                AlreadyExists if status == 409 else OncoflowError,
+                "`oncoflow doctor` checks the cluster.",
+            )
         elif status in (0, 502, 503, 504):
-            kind, remedy = Unavailable, "Try again later."
-        return kind(f"Kubeflow Pipelines refused a request ({said}). {remedy}")
+            error_type, remedy = Unavailable, "Try again later."
+        return error_type(f"Kubeflow Pipelines refused a request ({reason}). {remedy}")
 
 
 def named(name: str) -> str:
@@ -100,6 +106,6 @@ def named(name: str) -> str:
 
 
 def _token() -> str:
-    """A projected token is renewed on disk, so it is read for each request."""
+    """The bearer token. A projected service account token is renewed on disk, so it is read for each request."""
     file = os.environ.get(TOKEN_FILE_VARIABLE)
     return (os.environ.get(TOKEN_VARIABLE) or (Path(file).read_text() if file else "")).strip()

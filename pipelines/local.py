@@ -1,4 +1,4 @@
-"""Runs the pipeline on this machine with `kfp.local`."""
+"""Runs the pipeline locally with `kfp.local`."""
 
 import builtins
 import errno
@@ -37,9 +37,9 @@ STEP_ENVIRONMENT = {
     EVENTS_VARIABLE: "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "PYTHONUTF8": "1",
-    # A file in the user's folder must not stand in for a module.
+    # A file in the user's folder must not shadow a module.
     "PYTHONSAFEPATH": "1",
-    # glibc would return each large tensor to the kernel and fault it in again, a tenth of training's time.
+    # glibc would return each large tensor to the kernel and fault it in again, which costs a tenth of training time.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
 }
@@ -47,7 +47,7 @@ _FULL_DISK_BYTES = 4 * 2**20
 
 
 class Watcher(Protocol):
-    """Whoever shows a run to its user."""
+    """Shows a run's progress to the user."""
 
     def started(self, step: str) -> None: ...
     def progressed(self, event: Event) -> None: ...
@@ -69,16 +69,16 @@ def run_locally(study: Study, store: Store, watcher: Watcher, mode: Mode = Mode.
 
 
 def new_run(name: str) -> str:
-    """An id for a run on this machine."""
+    """An id for a local run."""
     return f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
 
 
 def run_pipeline(pipeline: Any, run: str, store: Store, watcher: Watcher) -> dict[str, Any]:
-    """Run a pipeline, and return its outputs. A failed step's own message becomes ours."""
+    """Run a pipeline and return its outputs. If a step fails, its error is raised again here."""
     root = store.local / "work" / "pipelines"
     root.mkdir(parents=True, exist_ok=True)
     log = root / f"{run}.log"
-    with log.open("w", buffering=1, encoding="utf-8") as file, _contained(_Output(file, watcher)) as output:
+    with log.open("w", buffering=1, encoding="utf-8") as file, _isolated_runner(_RunnerOutput(file, watcher)) as output:
         local.init(local.SubprocessRunner(use_venv=False), pipeline_root=safe_path(root), enable_caching=True)
         os.environ[RUN_VARIABLE] = run
         try:
@@ -97,7 +97,10 @@ def run_pipeline(pipeline: Any, run: str, store: Store, watcher: Watcher) -> dic
 
 
 def safe_path(path: Path | str) -> str:
-    """The runner puts the interpreter's path in place of `python3` in every argument, so such a path goes by a link."""
+    """The path, or a symbolic link to it if it contains `python3`.
+
+    KFP's local runner replaces `python3` with the interpreter's path in every argument.
+    """
     if "python3" not in str(path) or "://" in str(path):
         return str(path)
     link = cache_folder() / "links" / f"{digest(Path(path).absolute())[:24]}{Path(path).suffix}"
@@ -111,8 +114,8 @@ def safe_path(path: Path | str) -> str:
     return str(link)
 
 
-class _Output(io.TextIOBase):
-    """Stands for standard output: the steps' events go to the watcher, and everything else to the log."""
+class _RunnerOutput(io.TextIOBase):
+    """Replaces standard output. The steps' events go to the watcher, and everything else to the log."""
 
     def __init__(self, log: TextIO, watcher: Watcher) -> None:
         self._log, self._watcher = log, watcher
@@ -147,11 +150,11 @@ class _Output(io.TextIOBase):
 
 
 @contextmanager
-def _contained(output: _Output) -> Iterator[_Output]:
-    """Catch what the runner prints, and undo what it changes in this process."""
+def _isolated_runner(output: _RunnerOutput) -> Iterator[_RunnerOutput]:
+    """Capture what the runner prints, and undo what it changes in this process."""
     original_print, environment = builtins.print, dict(os.environ)
     os.environ |= STEP_ENVIRONMENT
-    logger, handler = logging.getLogger(), logging.StreamHandler(output)  # The runner tells of cache hits there.
+    logger, handler = logging.getLogger(), logging.StreamHandler(output)  # The runner logs its cache hits.
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

@@ -51,11 +51,11 @@ class Placer:
 
     def __call__(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
         """Apply a task's policy."""
-        kind, is_cached = POLICIES[task.component_spec.name]
+        resources_key, is_cached = POLICIES[task.component_spec.name]
         task.set_caching_options(is_cached)
         if (cluster := self._cluster) is None:
             return task
-        step = getattr(cluster.steps, kind)
+        step = getattr(cluster.steps, resources_key)
         task.set_container_image(str(cluster.images.components))
         task.set_cpu_request(f"{step.reserved_cpu:g}").set_cpu_limit(f"{step.cpu:g}")
         task.set_memory_request(step.memory).set_memory_limit(step.memory)
@@ -78,21 +78,21 @@ class Placer:
         kubernetes.use_config_map_as_volume(task, pods.CA_CONFIG_MAP, str(PRIVATE_CA.parent), optional=True)
         for label, value in pods.LABELS.items():
             kubernetes.add_pod_label(task, label, value)
-        _give_environment(task, kind)
+        _set_environment(task, resources_key)
         for variable, value in (pods.variables(step) | {RETRIES_VARIABLE: str(step.retries)}).items():
             task.set_env_variable(variable, value)
         return task
 
 
-def _give_environment(task: dsl.PipelineTask, kind: str) -> None:
+def _set_environment(task: dsl.PipelineTask, resources_key: str) -> None:
     required = {ENDPOINT: PREFIX + ENDPOINT}
     optional = {key: PREFIX + key for key in pods.OPTIONAL_STORE_KEYS} | {KEY_VARIABLE: KEY_VARIABLE}
-    if kind == "release":
+    if resources_key == "release":
         required[pods.TOKEN_KEY] = pods.TOKEN_KEY
         optional[model_registry.TOKEN_KEY] = model_registry.TOKEN_KEY
     kubernetes.use_secret_as_env(task, pods.SECRET, required)
     kubernetes.use_secret_as_env(task, pods.SECRET, optional, optional=True)
-    # In the environment, not in parameters, which are part of KFP's cache key.
+    # These go in the environment, because parameters are part of KFP's cache key.
     kubernetes.use_field_path_as_env(task, NAMESPACE_VARIABLE, "metadata.namespace")
     kubernetes.use_field_path_as_env(task, RUN_VARIABLE, "metadata.labels['pipeline/runid']")
     kubernetes.use_field_path_as_env(task, WORKFLOW_VARIABLE, "metadata.labels['workflows.argoproj.io/workflow']")

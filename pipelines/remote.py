@@ -21,7 +21,7 @@ ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 CANCELLED = "The run was cancelled."
 
 _POLL_SECONDS = 2
-_PATIENCE_SECONDS = 300
+_MAX_OUTAGE_SECONDS = 300
 
 
 class Kubeflow:
@@ -34,7 +34,7 @@ class Kubeflow:
     def submit(self, pipeline: Any, title: str = "", parameters: Mapping[str, str] = {}) -> str:
         """Start a run, and return its id."""
         name = f"{title or pipeline.name.removeprefix('oncoflow-')}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
-        run = api.V2beta1Run(display_name=name, **self._job(pipeline, parameters))
+        run = api.V2beta1Run(display_name=name, **self._run_fields(pipeline, parameters))
         return self.server.call(self.server.runs.run_service_create_run, run=run).run_id
 
     def link(self, run: str) -> str:
@@ -44,49 +44,53 @@ class Kubeflow:
         return f"/#/runs/details/{run} in the UI (kubectl port-forward --namespace kubeflow svc/ml-pipeline-ui 8080:80)"
 
     def follow(self, run: str, meanwhile: Callable[[], None]) -> str:
-        """Wait until a run ends, and call `meanwhile` now and then. Returns what went wrong, or an empty string."""
+        """Wait until a run ends, calling `meanwhile` at each poll. Returns what went wrong, or an empty string."""
         while True:
-            found = self._read(run)
+            details = self._get_run(run)
             meanwhile()
-            if found.state == "SUCCEEDED":
+            if details.state == "SUCCEEDED":
                 return ""
-            if found.state in ENDED:
-                if {"CANCELING", "CANCELED"} & {item.state for item in found.state_history or []}:
+            if details.state in ENDED:
+                if {"CANCELING", "CANCELED"} & {status.state for status in details.state_history or []}:
                     return CANCELLED
-                said = f" ({found.error.message})" if found.error and found.error.message else ""
-                return f"The run {found.state.lower()}{said}."
+                reason = f" ({details.error.message})" if details.error and details.error.message else ""
+                return f"The run {details.state.lower()}{reason}."
             time.sleep(_POLL_SECONDS)
 
     def schedule(self, pipeline: Any, cron: str) -> str:
         """Create a recurring run that never overlaps itself, stop any earlier one of its name, and return its id."""
-        earlier = [found for found in self.schedules() if found.display_name == pipeline.name]
-        wanted = api.V2beta1RecurringRun(
+        earlier = [existing for existing in self.schedules() if existing.display_name == pipeline.name]
+        recurring_run = api.V2beta1RecurringRun(
             display_name=pipeline.name,
             trigger=api.V2beta1Trigger(cron_schedule=api.V2beta1CronSchedule(cron=cron)),
             mode="ENABLE",
             max_concurrency="1",
             no_catchup=True,
-            **self._job(pipeline, {}),
+            **self._run_fields(pipeline, {}),
         )
-        made = self.server.call(self.server.schedules.recurring_run_service_create_recurring_run, recurring_run=wanted)
-        for found in earlier:
-            self.stop(found.recurring_run_id)
-        return made.recurring_run_id
+        created = self.server.call(
+            self.server.schedules.recurring_run_service_create_recurring_run, recurring_run=recurring_run
+        )
+        for existing in earlier:
+            self.stop(existing.recurring_run_id)
+        return created.recurring_run_id
 
     def schedules(self) -> list[Any]:
-        """oncoflow's recurring runs that are switched on."""
+        """oncoflow's enabled recurring runs."""
         server = self.server
-        found = server.listed(
+        recurring_runs = server.listed(
             server.schedules.recurring_run_service_list_recurring_runs, "recurring_runs", **server.scope
         )
-        return [item for item in found if item.display_name.startswith("oncoflow-") and item.status == "ENABLED"]
+        return [
+            item for item in recurring_runs if item.display_name.startswith("oncoflow-") and item.status == "ENABLED"
+        ]
 
     def stop(self, schedule: str) -> None:
-        """Switch a recurring run off. Its past runs stay."""
+        """Disable a recurring run. Its past runs stay."""
         self.server.call(self.server.schedules.recurring_run_service_disable_recurring_run, recurring_run_id=schedule)
 
-    def _read(self, run: str) -> Any:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+    def _get_run(self, run: str) -> Any:
+        deadline = time.monotonic() + _MAX_OUTAGE_SECONDS
         while True:
             try:
                 return self.server.call(self.server.runs.run_service_get_run, run_id=run)
@@ -95,7 +99,7 @@ class Kubeflow:
                     raise OncoflowError(f"{error} The run itself goes on: {self.link(run)}") from None
                 time.sleep(_POLL_SECONDS)
 
-    def _job(self, pipeline: Any, parameters: Mapping[str, str]) -> dict[str, Any]:
+    def _run_fields(self, pipeline: Any, parameters: Mapping[str, str]) -> dict[str, Any]:
         # The UI shows and compares only the parameters that a run was given, not their defaults.
         defaults = {name: spec.default for name, spec in pipeline.component_spec.inputs.items() if spec.optional}
         return {
@@ -107,48 +111,48 @@ class Kubeflow:
 
     def _experiment(self) -> str:
         server, name = self.server, f"oncoflow-{self._study}"
-        wanted = api.V2beta1Experiment(display_name=name, **server.scope)
-        return _found_or_made(
+        experiment = api.V2beta1Experiment(display_name=name, **server.scope)
+        return _get_or_create(
             lambda: server.listed(
                 server.experiments.experiment_service_list_experiments,
                 "experiments",
                 filter=named(name),
                 **server.scope,
             ),
-            lambda: server.call(server.experiments.experiment_service_create_experiment, experiment=wanted),
+            lambda: server.call(server.experiments.experiment_service_create_experiment, experiment=experiment),
         ).experiment_id
 
     def _upload(self, pipeline: Any) -> Any:
-        """The pipeline as a version that is named after its code and its content, so the same one is uploaded once."""
+        """Upload a pipeline version. It is named after its code and content, so the same one is uploaded only once."""
         server, service = self.server, self.server.pipelines
-        wanted = api.V2beta1Pipeline(
+        new_pipeline = api.V2beta1Pipeline(
             name=pipeline.name, display_name=pipeline.name, description=pipeline.description, **server.scope
         )
-        parent = _found_or_made(
+        pipeline_id = _get_or_create(
             lambda: server.listed(
                 service.pipeline_service_list_pipelines, "pipelines", filter=named(pipeline.name), **server.scope
             ),
-            lambda: server.call(service.pipeline_service_create_pipeline, pipeline=wanted),
+            lambda: server.call(service.pipeline_service_create_pipeline, pipeline=new_pipeline),
         ).pipeline_id
         with tempfile.TemporaryDirectory() as folder:
             write_yaml(pipeline, path := Path(folder, "pipeline.yaml"))
             name = f"{pipeline.name}-{code_version()}-{file_digest(path)[:8]}"
-            version = _found_or_made(
+            version = _get_or_create(
                 lambda: server.listed(
                     service.pipeline_service_list_pipeline_versions,
                     "pipeline_versions",
-                    pipeline_id=parent,
+                    pipeline_id=pipeline_id,
                     filter=named(name),
                 ),
                 lambda: server.call(
-                    server.uploads.upload_pipeline_version, uploadfile=str(path), name=name, pipelineid=parent
+                    server.uploads.upload_pipeline_version, uploadfile=str(path), name=name, pipelineid=pipeline_id
                 ),
             )
-        return api.V2beta1PipelineVersionReference(parent, version.pipeline_version_id)
+        return api.V2beta1PipelineVersionReference(pipeline_id, version.pipeline_version_id)
 
 
-def _found_or_made(find: Callable[[], Iterable[Any]], make: Callable[[], Any]) -> Any:
-    """An object of the server, which another client may be making at the same moment."""
+def _get_or_create(find: Callable[[], Iterable[Any]], create: Callable[[], Any]) -> Any:
+    """Get or create an object on the server. Another client may be creating it at the same moment."""
     with suppress(AlreadyExists):
-        return next(iter(find()), None) or make()
-    return next(iter(find()), None) or make()
+        return next(iter(find()), None) or create()
+    return next(iter(find()), None) or create()

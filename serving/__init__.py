@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-# Importing kserve parses the command line, which is ours, and exits if it does not like it.
+# Importing kserve parses the command line and exits on arguments that it rejects, so they are hidden from it.
 _arguments, sys.argv = sys.argv, sys.argv[:1]
 try:
     importlib.import_module("kserve")

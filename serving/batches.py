@@ -1,4 +1,4 @@
-"""One bad image does not fail its batch; a request with nothing but bad images is a bad request."""
+"""Batch handling. One unreadable image does not fail its batch, but a request fails if all of its images do."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -13,19 +13,19 @@ T = TypeVar("T")
 
 
 def answer_each(
-    files: Sequence[bytes | None], answer: Callable[[np.ndarray], T], refuse: Callable[[str], T]
+    files: Sequence[bytes | None], process: Callable[[np.ndarray], T], refuse: Callable[[str], T]
 ) -> list[T]:
-    """Decode and answer one file at a time, so that a batch never holds more than one picture."""
-    answers, faults = [], []
+    """Decode and process one file at a time, so that only one decoded image is in memory."""
+    results, faults = [], []
     for data in files:
         try:
             if data is None:
                 raise UnreadableImage("The image is not valid base64. Encode the whole file, with no prefix.")
-            answers.append(answer(decode(data).pixels))
+            results.append(process(decode(data).pixels))
         except UnreadableImage as error:
-            answers.append(refuse(str(error)))
+            results.append(refuse(str(error)))
             if error.is_fault:
                 faults.append(error)
     if len(faults) == len(files):
         raise RequestError(413 if isinstance(faults[0], ImageTooLarge) else 400, str(faults[0]))
-    return answers
+    return results

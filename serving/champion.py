@@ -1,4 +1,4 @@
-"""An application that always answers with a study's champion."""
+"""An ASGI application that always serves a study's champion."""
 
 import logging
 import threading
@@ -22,27 +22,27 @@ _SECONDS_BETWEEN_CHECKS = 0.25
 
 
 @dataclass
-class _Served:
+class _LoadedModel:
     digest: str
     app: ASGIApp
     resources: ExitStack = field(repr=False)
-    requests: int = 0
+    in_flight: int = 0
 
 
 class ChampionFollower:
-    """Looks for a new decision before it answers, at most four times a second, and loads any new champion first.
+    """Checks the registry before a request, at most four times a second, and loads any new champion first.
 
-    Requests that have begun end on the model that they began with.
+    A request in progress finishes on the model that it began with.
     """
 
     def __init__(self, store: Store, name: str, serve: Callable[[Path], AbstractContextManager[ASGIApp]]) -> None:
         self._registry, self._serve, self._lock = Registry(store, name), serve, threading.Lock()
-        self._decisions, self._next_check = 0, 0.0
-        self._current: _Served | None = None
-        self._retired: list[_Served] = []
+        self._decision_count, self._next_check = 0, 0.0
+        self._current: _LoadedModel | None = None
+        self._retired: list[_LoadedModel] = []
 
     def __enter__(self) -> Self:
-        self._follow()
+        self._refresh()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -51,33 +51,33 @@ class ChampionFollower:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if time.monotonic() >= self._next_check:
-            await to_thread.run_sync(self._try_to_follow)
+            await to_thread.run_sync(self._try_to_refresh)
         if (served := self._current) is None:
             rejection = RequestError(503, "The study's champion cannot be loaded. The server's log says why.")
             await error_reply(rejection)(scope, receive, send)
             return
-        served.requests += 1
+        served.in_flight += 1
         try:
             await served.app(scope, receive, send)
         finally:
-            served.requests -= 1
-            for idle in [old for old in self._retired if not old.requests]:
+            served.in_flight -= 1
+            for idle in [old for old in self._retired if not old.in_flight]:
                 self._retired.remove(idle)
                 threading.Thread(target=idle.resources.close).start()
 
-    def _try_to_follow(self) -> None:
-        """While the store is down the model stays, and gives no answer that it cannot record."""
+    def _try_to_refresh(self) -> None:
+        """Refresh if a check is due. If the store is down the model stays, but returns no unrecorded prediction."""
         with self._lock:
             try:
                 if time.monotonic() >= self._next_check:
-                    self._follow()
+                    self._refresh()
             except OncoflowError as error:
                 logging.getLogger("oncoflow.serving").error("%s", error)
             self._next_check = max(self._next_check, time.monotonic() + _SECONDS_BETWEEN_CHECKS)
 
-    def _follow(self) -> None:
+    def _refresh(self) -> None:
         with user_errors():
-            if self._current and not self._registry.has_more_decisions(self._decisions):
+            if self._current and not self._registry.has_more_decisions(self._decision_count):
                 return
             count, digest = len(self._registry.decisions()), self._registry.find(None).digest
             if self._current and self._current.digest != digest:
@@ -85,5 +85,5 @@ class ChampionFollower:
                 self._current = None
             if self._current is None:
                 resources, bundle = ExitStack(), self._registry.store.folder(f"bundles/{digest}")
-                self._current = _Served(digest, resources.enter_context(self._serve(bundle.absolute())), resources)
-            self._decisions = count
+                self._current = _LoadedModel(digest, resources.enter_context(self._serve(bundle.absolute())), resources)
+            self._decision_count = count

@@ -1,4 +1,4 @@
-"""Serves the clinician's page, which loads nothing from anywhere else."""
+"""Serves the clinician's page, which loads no external resources."""
 
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ PATHS = tuple(_FILES)
 
 
 def add_page(app: FastAPI, model: BundleModel, limits: Limits) -> None:
-    """Add the page's files, and `/model`, from which it learns what is served."""
+    """Add routes for the page's files, and `/model`, which tells the page what model is served."""
     texts = {
         path: (Path(__file__).parent / "page" / name).read_text(encoding="utf-8").replace("{{ notice }}", NOTICE)
         for path, (name, _) in _FILES.items()

@@ -1,4 +1,4 @@
-"""Puts the served model and its last monitoring result among the metrics, where Prometheus finds them."""
+"""Exports the served model's identity and its latest monitoring result as Prometheus metrics."""
 
 import threading
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from oncoflow.errors import OncoflowError
 from oncoflow.monitoring.result import MonitorResult, latest
 from oncoflow.store import Store
 
-_SECONDS_BETWEEN_LOOKS = 60
+_POLL_SECONDS = 60
 
 
 class ModelCollector:
@@ -21,27 +21,27 @@ class ModelCollector:
 
     def __init__(self, store: Store, name: str, digest: str) -> None:
         self._store, self._name, self._digest = store, name, digest
-        self._found: MonitorResult | None = None
+        self._result: MonitorResult | None = None
         self._replaced = threading.Event()
 
     def start(self) -> None:
         """Report on this model, in place of any that the process served before."""
-        if earlier := ModelCollector._active:
-            earlier._replaced.set()
-            REGISTRY.unregister(earlier)
+        if previous := ModelCollector._active:
+            previous._replaced.set()
+            REGISTRY.unregister(previous)
         ModelCollector._active = self
         REGISTRY.register(self)
-        threading.Thread(target=self._follow, daemon=True).start()
+        threading.Thread(target=self._poll, daemon=True).start()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """The gauges of the model and of the result that was read last."""
         model = GaugeMetricFamily("oncoflow_model", "1 for the bundle that is served.", labels=["name", "digest"])
         model.add_metric([self._name, self._digest], 1)
         yield model
-        yield from self._found.collect() if self._found else ()
+        yield from self._result.collect() if self._result else ()
 
-    def _follow(self) -> None:
+    def _poll(self) -> None:
         while not self._replaced.is_set():
             with suppress(OncoflowError, OSError):  # The result's own timestamp shows that it is stale.
-                self._found = latest(self._store, self._name, self._digest)
-            self._replaced.wait(_SECONDS_BETWEEN_LOOKS)
+                self._result = latest(self._store, self._name, self._digest)
+            self._replaced.wait(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""The explainer sidecar: a second process that loads the bundle itself and answers on loopback."""
+"""The explainer sidecar: a second process that loads the bundle itself and listens on loopback."""
 
 import asyncio
 import base64
@@ -63,40 +63,40 @@ class ExplainerModel(kserve.Model):
             raise RequestError(400, str(error)) from None
         pixels_left = self._limits.explain_pixels
 
-        def answer(pixels: np.ndarray) -> tuple[Prediction, dict[str, Any]]:
+        def explain_image(pixels: np.ndarray) -> tuple[Prediction, dict[str, Any]]:
             nonlocal pixels_left
             if (count := pixels.shape[0] * pixels.shape[1]) > pixels_left:
                 raise ImageTooLarge(
                     f"One request can explain {self._limits.explain_pixels:,} pixels in all. Send less at a time."
                 )
             pixels_left -= count
-            found = self._explainer.explain(pixels, method, request.target)
-            return found.prediction, _reply(found, request) | (
-                {"image_png": _encoded(pixels)} if request.image_png else {}
+            attribution = self._explainer.explain(pixels, method, request.target)
+            return attribution.prediction, _reply(attribution, request) | (
+                {"image_png": _base64_png(pixels)} if request.image_png else {}
             )
 
         def refuse(reason: str) -> tuple[Prediction, dict[str, Any]]:
             refusal = self._model.refuse(reason)
             return refusal, _reply(Attribution(refusal), request)
 
-        answers = answer_each(files, answer, refuse)
-        record(self._log, [prediction for prediction, _ in answers], files, headers, "explain")
-        return {"explanations": [prediction.model_dump() | more for prediction, more in answers]}
+        results = answer_each(files, explain_image, refuse)
+        record(self._log, [prediction for prediction, _ in results], files, headers, "explain")
+        return {"explanations": [prediction.model_dump() | explanation for prediction, explanation in results]}
 
 
-def _reply(found: Attribution, request: ExplainRequest) -> dict[str, Any]:
-    values = found.map if request.map else None
+def _reply(attribution: Attribution, request: ExplainRequest) -> dict[str, Any]:
+    values = attribution.map if request.map else None
     if values is not None and (peak := float(np.abs(values).max())):
         values = values.astype(np.float64).round(_MAP_DIGITS - int(np.ceil(np.log10(peak))))
     return {
         "method": request.method,
-        "class": found.target,
-        "overlay_png": None if found.overlay is None else _encoded(found.overlay),
+        "class": attribution.target,
+        "overlay_png": None if attribution.overlay is None else _base64_png(attribution.overlay),
         "map": values,
     }
 
 
-def _encoded(pixels: np.ndarray) -> str:
+def _base64_png(pixels: np.ndarray) -> str:
     return base64.b64encode(png(pixels)).decode()
 
 
@@ -114,7 +114,7 @@ def explainer_app(model: BundleModel, log: PredictionLog, token: str | None, lim
 
 
 def main(bundle: str, store: str, descriptor: str) -> None:
-    """Serve on a listening socket from the parent, until a stop signal or the parent's end."""
+    """Serve on a listening socket inherited from the parent, until a stop signal or until the parent exits."""
     threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the log is closed.
     try:

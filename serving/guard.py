@@ -1,4 +1,4 @@
-"""What every request passes first: the token, the size and queue limits, and a wall against error text."""
+"""Middleware for every request. It checks the token and the size and queue limits, and hides exception text."""
 
 import asyncio
 import hmac
@@ -19,7 +19,7 @@ from oncoflow.serving.protocol import JSON_LENGTH_HEADER, QUERY_HEADER, RequestE
 from oncoflow.serving.recording import IDENTITY_HEADER, identity
 
 _VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain"}
-_HEADERS = {
+_SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'",
@@ -30,14 +30,14 @@ log = logging.getLogger("oncoflow.serving")
 
 def error_reply(rejection: RequestError) -> JSONResponse:
     """A rejection in the form of KServe's own errors."""
-    extra = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
-    return JSONResponse({"error": str(rejection)}, rejection.status, extra.get(rejection.status))
+    headers_by_status = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
+    return JSONResponse({"error": str(rejection)}, rejection.status, headers_by_status.get(rejection.status))
 
 
 class Guard:
-    """ASGI middleware. With a token, only the paths in `open_paths` answer without it.
+    """ASGI middleware. If there is a token, only the paths in `open_paths` can be reached without it.
 
-    The `outermost` guard, which callers reach, says who they are. The sidecar's takes its word.
+    The `outermost` guard, which callers reach directly, sets the identity header. The sidecar's guard trusts it.
     """
 
     def __init__(
@@ -52,38 +52,41 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         verb = next(
-            (verb for end, verb in _VERBS.items() if scope["path"].endswith(end) and scope["method"] == "POST"), None
+            (verb for suffix, verb in _VERBS.items() if scope["path"].endswith(suffix) and scope["method"] == "POST"),
+            None,
         )
 
-        async def send_marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 if verb == "explain" and message["status"] == 200:
                     # KServe copies the request's headers, the token among them, into this reply.
                     length = [pair for pair in message["headers"] if pair[0] == b"content-length"]
                     message["headers"] = [*length, (b"content-type", b"application/json")]
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
                 metrics.REQUESTS.labels(verb or "other", message["status"]).inc()
             await send(message)
 
         try:
             self._check_caller(scope)
             if verb is None:
-                return await self._app(scope, receive, send_marked)
-            await self._admit(verb, scope, receive, send_marked)
+                return await self._app(scope, receive, send_with_headers)
+            await self._admit(verb, scope, receive, send_with_headers)
         except RequestError as rejection:
-            await error_reply(rejection)(scope, receive, send_marked)
+            await error_reply(rejection)(scope, receive, send_with_headers)
         except Exception as error:
-            # An exception's text can quote the request. Its type and place cannot.
+            # An exception's text can quote the request. Its type and traceback cannot.
             log.error("%s at\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-            await error_reply(RequestError(500, "The server failed. Its log says where."))(scope, receive, send_marked)
+            await error_reply(RequestError(500, "The server failed. Its log says where."))(
+                scope, receive, send_with_headers
+            )
 
     def _check_caller(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
         if self._token:
             scheme, _, bearer = headers.get("authorization", "").partition(" ")
-            given = headers.get(TOKEN_HEADER, bearer if scheme.lower() == "bearer" else "")
-            known = hmac.compare_digest(given.encode(), self._token.encode())
-            if not known and not (scope["method"] == "GET" and scope["path"] in self._open_paths):
+            supplied_token = headers.get(TOKEN_HEADER, bearer if scheme.lower() == "bearer" else "")
+            is_authorised = hmac.compare_digest(supplied_token.encode(), self._token.encode())
+            if not is_authorised and not (scope["method"] == "GET" and scope["path"] in self._open_paths):
                 raise RequestError(
                     401,
                     f"This server needs its token, as the header Authorization: Bearer TOKEN or {TOKEN_HEADER}: TOKEN.",
@@ -104,7 +107,7 @@ class Guard:
         self._in_flight[verb] += 1
         try:
             with metrics.IN_FLIGHT.labels(verb).track_inprogress(), metrics.SECONDS.labels(verb).time():
-                pending: list[Message] = [{"type": "http.request", "body": await self._read(receive)}]
+                pending: list[Message] = [{"type": "http.request", "body": await self._read_body(receive)}]
                 if scope["path"].endswith("/infer"):
                     check_json_size(pending[0]["body"][: _json_length(scope)])
 
@@ -112,14 +115,14 @@ class Guard:
                     return pending.pop() if pending else await receive()
 
                 if self._outermost:
-                    # KServe shows a model the headers of a request but not its query.
+                    # KServe passes a request's headers to the model, but not its query string.
                     MutableHeaders(scope=scope)[QUERY_HEADER] = quote(scope["query_string"], safe="=&%+")
                     MutableHeaders(scope=scope)[IDENTITY_HEADER] = identity(scope)
                 await self._app(scope, replay, send)
         finally:
             self._in_flight[verb] -= 1
 
-    async def _read(self, receive: Receive) -> bytes:
+    async def _read_body(self, receive: Receive) -> bytes:
         body = bytearray()
         try:
             async with asyncio.timeout(self._limits.upload_seconds):
@@ -140,7 +143,7 @@ class Guard:
 
 
 def _json_length(scope: Scope) -> int | None:
-    """How much of a V2 body is JSON. The rest is binary tensors."""
+    """The number of bytes of JSON in a V2 body. The rest is binary tensors."""
     length = Headers(scope=scope).get(JSON_LENGTH_HEADER)
     if length is not None and not (length.isdecimal() and len(length) < 12):
         raise RequestError(400, "The header Inference-Header-Content-Length must be a number of bytes.")

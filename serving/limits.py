@@ -1,4 +1,4 @@
-"""What a server accepts. Past any of these it answers 413 or 429 at once."""
+"""A server's request limits. A request over a size or queue limit gets a 413 or 429 at once."""
 
 import os
 from dataclasses import dataclass, fields
@@ -8,7 +8,7 @@ from oncoflow.errors import OncoflowError
 
 @dataclass(frozen=True)
 class Limits:
-    """Each can be changed with an environment variable, such as ONCOFLOW_MAX_BATCH for `batch`."""
+    """The limits. Each can be changed with an environment variable, such as ONCOFLOW_MAX_BATCH for `batch`."""
 
     body_bytes: int = 64 * 2**20
     batch: int = 32
@@ -22,7 +22,7 @@ class Limits:
 
     @classmethod
     def from_environment(cls) -> "Limits":
-        """The defaults, changed by whichever variables are set."""
+        """The defaults, overridden by any environment variables that are set."""
         values = {}
         for field in fields(cls):
             variable = f"ONCOFLOW_MAX_{field.name.upper()}"

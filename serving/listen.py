@@ -1,4 +1,4 @@
-"""The socket and the token of a server. Both are settled before anything slow is loaded."""
+"""A server's socket and token. Both are checked before anything slow is loaded."""
 
 import errno
 import ipaddress
@@ -12,7 +12,7 @@ MIN_TOKEN_LENGTH = 16
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str | None]:
-    """A listening socket, and the token that callers need. Beyond loopback there must be one."""
+    """A listening socket, and the token that callers need. A token is required unless the host is loopback."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     if (token or not is_loopback(host)) and not (token and token.isascii() and len(token) >= MIN_TOKEN_LENGTH):
         raise OncoflowError(
@@ -32,7 +32,7 @@ def listen(host: str, port: int) -> tuple[socket.socket, str | None]:
 
 
 def is_loopback(host: str) -> bool:
-    """Whether a host name or address is this machine's own."""
+    """Whether a host is `localhost` or a loopback address."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:

@@ -1,4 +1,4 @@
-"""`oncoflow serve`: the predictor in this process, and the explainer in a child that it keeps alive."""
+"""`oncoflow serve`: runs the predictor in this process, and the explainer in a supervised child process."""
 
 import secrets
 import signal
@@ -23,7 +23,7 @@ def serve_locally(reference: str, store: str, host: str, port: int) -> None:
     """Serve a model until a stop signal. Given a study's name, serve whichever version is its champion."""
     limits = Limits.from_environment()
     listener, token = listen(host, port)
-    folder, opened = find_bundle(reference, store).absolute(), open_store(store)
+    folder, opened_store = find_bundle(reference, store).absolute(), open_store(store)
 
     from oncoflow.bundle.model import BundleModel
     from oncoflow.serving.champion import ChampionFollower
@@ -31,23 +31,27 @@ def serve_locally(reference: str, store: str, host: str, port: int) -> None:
     from oncoflow.serving.server import run_app
 
     @contextmanager
-    def served(bundle: Path) -> Iterator[ASGIApp]:
+    def serve_bundle(bundle: Path) -> Iterator[ASGIApp]:
         model = BundleModel(bundle)
-        sidecar, sidecar_token = socket.create_server(("127.0.0.1", 0)), secrets.token_hex(32)
+        sidecar_socket, sidecar_token = socket.create_server(("127.0.0.1", 0)), secrets.token_hex(32)
         with (
-            supervised_explainer(str(bundle), opened.address, sidecar, sidecar_token),
-            predictor_app(model, opened, token, limits, (sidecar.getsockname()[1], sidecar_token)) as app,
+            supervised_explainer(str(bundle), opened_store.address, sidecar_socket, sidecar_token),
+            predictor_app(model, opened_store, token, limits, (sidecar_socket.getsockname()[1], sidecar_token)) as app,
         ):
             address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-            rejection = rejection_notice(opened, model.manifest.name, model.digest)
+            rejection = rejection_notice(opened_store, model.manifest.name, model.digest)
             print(f"Serving {model.version}. {NOTICE} {rejection}".strip())
             print(f"Page: {address}/")
             print(f"API:  {address}/v1/models/{model.manifest.name}:predict", flush=True)
             yield app
 
-    # uvicorn repeats a stop signal once it has drained. This one lets the explainer be stopped too.
+    # uvicorn raises the stop signal again after draining. This handler exits cleanly, so the explainer stops too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with ChampionFollower(opened, reference, served) if is_study_name(reference) else served(folder) as app:
+    with (
+        ChampionFollower(opened_store, reference, serve_bundle)
+        if is_study_name(reference)
+        else serve_bundle(folder) as app
+    ):
         run_app(app, listener)
 
 

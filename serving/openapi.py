@@ -1,4 +1,4 @@
-"""Adds our V1 bodies to the OpenAPI document. KServe's V1 routes declare none."""
+"""Adds the V1 request and reply bodies to the OpenAPI document. KServe's V1 routes declare none."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 from oncoflow.backends.endpoint import TOKEN_HEADER
 from oncoflow.serving.protocol import ExplainReply, ExplainRequest, PredictReply, PredictRequest
 
-_SHAPES = {"predict": (PredictRequest, PredictReply), "explain": (ExplainRequest, ExplainReply)}
+_BODY_MODELS = {"predict": (PredictRequest, PredictReply), "explain": (ExplainRequest, ExplainReply)}
 _ERRORS = {
     "400": "The request, or every image in it, cannot be read",
     "401": "The token is missing or wrong",
@@ -16,24 +16,24 @@ _ERRORS = {
     "429": "The queue is full",
     "503": "The answer could not be recorded, or the explainer is not running",
 }
-_PLACE = "#/components/schemas/{model}"
+_REF_TEMPLATE = "#/components/schemas/{model}"
 
 
 def describe(app: FastAPI) -> None:
-    """Make `/openapi.json` describe what the server really takes and gives."""
+    """Make `/openapi.json` describe the requests that the server accepts and the replies that it returns."""
     generate = app.openapi
 
     def openapi() -> dict[str, Any]:
         document = generate()
-        models = [(shape, "validation") for pair in _SHAPES.values() for shape in pair]
-        document["components"]["schemas"] |= models_json_schema(models, ref_template=_PLACE)[1]["$defs"]  # type: ignore[arg-type]
+        models = [(body_model, "validation") for pair in _BODY_MODELS.values() for body_model in pair]
+        document["components"]["schemas"] |= models_json_schema(models, ref_template=_REF_TEMPLATE)[1]["$defs"]  # type: ignore[arg-type]
         document["components"]["securitySchemes"] = {
             "token": {"type": "http", "scheme": "bearer"},
             "header": {"type": "apiKey", "in": "header", "name": TOKEN_HEADER},
         }
         document["security"] = [{}, {"token": []}, {"header": []}]
         error = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
-        for verb, (request, reply) in _SHAPES.items():
+        for verb, (request, reply) in _BODY_MODELS.items():
             file = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
             document["paths"][f"/v1/models/{{model_name}}:{verb}"]["post"] |= {
                 "description": request.__doc__,
@@ -46,8 +46,8 @@ def describe(app: FastAPI) -> None:
     app.openapi = openapi  # type: ignore[method-assign]
 
 
-def _reference(shape: type) -> dict[str, str]:
-    return {"$ref": _PLACE.format(model=shape.__name__)}
+def _reference(body_model: type) -> dict[str, str]:
+    return {"$ref": _REF_TEMPLATE.format(model=body_model.__name__)}
 
 
 def _json(schema: dict[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from oncoflow.store import open_store
 
 
 def predictor(bundle: str, store: str, explainer_port: int) -> None:
-    """Serve callers. The port opens only once the model is loaded."""
+    """Run the predictor container. The port opens only once the model is loaded."""
     from oncoflow.bundle.model import BundleModel
     from oncoflow.serving.predictor import predictor_app
     from oncoflow.serving.server import run_app
@@ -29,7 +29,7 @@ def predictor(bundle: str, store: str, explainer_port: int) -> None:
 
 
 def explainer(bundle: str, store: str, port: int) -> None:
-    """Serve the predictor. This process outlives any explainer: a container that exits makes its pod unready."""
+    """Run the explainer container. It outlives any crashed explainer, since an exit would make the pod unready."""
     listener, token = listen("127.0.0.1", port)
     with supervised_explainer(bundle, store, listener, token or ""):
         signal.pause()

@@ -1,4 +1,4 @@
-"""The predictor: answers `:predict` itself, with no torch, and hands `:explain` to its sidecar."""
+"""The predictor. It handles `:predict` itself, without torch, and forwards `:explain` to its sidecar."""
 
 import asyncio
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from oncoflow.serving.server import create_app
 from oncoflow.serving.sidecar import Sidecar
 from oncoflow.store import Store
 
-# One picture can be decoded while another is in the network.
+# One image can be decoded while the model runs on another.
 _WORKERS = 2
 
 
@@ -33,18 +33,18 @@ class Predictor(kserve.Model):
         super().__init__(model.manifest.name)
         self._model, self._log, self._sidecar, self._limits = model, log, sidecar, limits
         self._workers = ThreadPoolExecutor(_WORKERS)
-        self._recorders = ThreadPoolExecutor(limits.queue)  # They only wait, and those that wait share one write.
+        self._recorders = ThreadPoolExecutor(limits.queue)  # These only block; concurrent calls share one write.
         self.ready = True
 
     async def predict(self, payload: Any, headers: Any = None) -> Any:
         loop = asyncio.get_running_loop()
-        answers, files = await loop.run_in_executor(self._workers, self._answers, payload)
-        await loop.run_in_executor(self._recorders, record, self._log, answers, files, headers, "predict")
-        for answer in answers:
-            metrics.PREDICTIONS.labels(answer.status, answer.label or "").inc()
+        predictions, files = await loop.run_in_executor(self._workers, self._predict_batch, payload)
+        await loop.run_in_executor(self._recorders, record, self._log, predictions, files, headers, "predict")
+        for prediction in predictions:
+            metrics.PREDICTIONS.labels(prediction.status, prediction.label or "").inc()
         if isinstance(payload, kserve.InferRequest):
-            return protocol.reply_v2(payload, self.name, answers)
-        return {"predictions": [answer.model_dump() for answer in answers]}
+            return protocol.reply_v2(payload, self.name, predictions)
+        return {"predictions": [prediction.model_dump() for prediction in predictions]}
 
     async def explain(self, payload: Any, headers: Any = None) -> bytes:
         return await self._sidecar.explain(payload, headers)
@@ -55,12 +55,12 @@ class Predictor(kserve.Model):
     async def get_output_types(self) -> list[dict[str, Any]]:
         return [{"name": name, "datatype": "BYTES", "shape": [-1]} for name in protocol.V2_OUTPUTS]
 
-    def _answers(self, payload: bytes | kserve.InferRequest) -> tuple[list[Prediction], list[bytes | None]]:
-        model, batch = self._model, self._limits.batch
+    def _predict_batch(self, payload: bytes | kserve.InferRequest) -> tuple[list[Prediction], list[bytes | None]]:
+        model, max_batch = self._model, self._limits.batch
         if isinstance(payload, kserve.InferRequest):
-            files = protocol.parse_v2(payload, batch)
+            files = protocol.parse_v2(payload, max_batch)
         else:
-            _, files = protocol.parse_v1(payload, protocol.PredictRequest, {}, batch)
+            _, files = protocol.parse_v1(payload, protocol.PredictRequest, {}, max_batch)
         return answer_each(files, lambda pixels: model.prediction(model.assess(pixels)), model.refuse), files
 
 

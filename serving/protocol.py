@@ -1,4 +1,4 @@
-"""The shapes of requests and replies, for V1 and for the Open Inference Protocol (V2)."""
+"""The request and reply schemas, for V1 and for the Open Inference Protocol (V2)."""
 
 import base64
 import json
@@ -19,13 +19,14 @@ JSON_LENGTH_HEADER = "inference-header-content-length"
 V2_INPUT = "image"
 V2_OUTPUTS = ("id", "status", "label", "probabilities", "reason", "model_version")
 
-# Far above what any valid request has, and low enough that parsing cannot fill the memory.
-_MAX_JSON_MARKS = 10_000
-_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
+# The most commas and opening brackets in a body. It is far above what any valid request has, and low enough that
+# parsing cannot fill the memory.
+_MAX_JSON_DELIMITERS = 10_000
+_NON_DELIMITERS = bytes(set(range(256)) - set(b",[{"))
 
 
 class RequestError(Exception):
-    """A request that gets no answer. The message is written for the caller."""
+    """A rejected request, with its HTTP status. The message is written for the caller."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -85,19 +86,24 @@ class ExplainReply(BaseModel):
     explanations: list[Explained]
 
 
-Shape = TypeVar("Shape", bound=PredictRequest)
+RequestT = TypeVar("RequestT", bound=PredictRequest)
 
 
 def check_json_size(body: bytes) -> None:
     """Refuse JSON with too many values before it is parsed."""
-    if len(body.translate(None, _NOT_MARKS)) > _MAX_JSON_MARKS:
+    if len(body.translate(None, _NON_DELIMITERS)) > _MAX_JSON_DELIMITERS:
         raise RequestError(
             413, "The JSON holds too many values. Send each image as one file in base64, in small batches."
         )
 
 
-def parse_v1(body: bytes, shape: type[Shape], query: dict[str, str], batch: int) -> tuple[Shape, list[bytes | None]]:
-    """A V1 request and its files, with None for one that is not base64. The bytes decide the form, not a header."""
+def parse_v1(
+    body: bytes, request_type: type[RequestT], query: dict[str, str], max_batch: int
+) -> tuple[RequestT, list[bytes | None]]:
+    """A V1 request and its files, with None for one that is not base64.
+
+    The body's content, not a header, decides whether it is JSON or a raw image file.
+    """
     if not body:
         raise RequestError(
             400, 'The body is empty. Send one image file, or {"instances": [{"image": {"b64": "..."}}]}.'
@@ -105,35 +111,35 @@ def parse_v1(body: bytes, shape: type[Shape], query: dict[str, str], batch: int)
     is_json = body[:64].lstrip()[:1] in (b"{", b"[") and not is_dicom(body)
     try:
         if not is_json:
-            return shape.model_validate(query | {"instances": [{"image": {"b64": ""}}]}), [body]
+            return request_type.model_validate(query | {"instances": [{"image": {"b64": ""}}]}), [body]
         check_json_size(body)
-        request = shape.model_validate_json(body)
+        request = request_type.model_validate_json(body)
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
-        where = ".".join(map(str, problem["loc"])) or "body"
+        location = ".".join(map(str, problem["loc"])) or "body"
         raise RequestError(
-            400, f'{where}: {problem["msg"]}. Expected {{"instances": [{{"image": {{"b64": "..."}}}}]}}.'
+            400, f'{location}: {problem["msg"]}. Expected {{"instances": [{{"image": {{"b64": "..."}}}}]}}.'
         ) from None
-    _check_batch(len(request.instances), batch)
+    _check_batch(len(request.instances), max_batch)
     return request, [_from_base64(instance.image.b64) for instance in request.instances]
 
 
 def parse_binary_v2(body: bytes, json_length: int, name: str) -> InferRequest:
-    """A request in V2's binary extension. KServe's own reader fails on BYTES that are not UTF-8, as no image is."""
-    head, at = json.loads(body[:json_length]), json_length
-    for tensor in head["inputs"]:
+    """A request in V2's binary extension. KServe's parser fails on BYTES that are not UTF-8, such as any image."""
+    header, offset = json.loads(body[:json_length]), json_length
+    for tensor in header["inputs"]:
         if size := (tensor.get("parameters") or {}).pop("binary_data_size", 0):
-            end, tensor["data"] = at + size, []
-            while at < end <= len(body) and len(tensor["data"]) <= _MAX_JSON_MARKS:
-                start = at + 4
-                at = start + int.from_bytes(body[at:start], "little")
-                tensor["data"].append(base64.b64encode(body[start:at]).decode())
-            if at != end:
+            end, tensor["data"] = offset + size, []
+            while offset < end <= len(body) and len(tensor["data"]) <= _MAX_JSON_DELIMITERS:
+                start = offset + 4
+                offset = start + int.from_bytes(body[offset:start], "little")
+                tensor["data"].append(base64.b64encode(body[start:offset]).decode())
+            if offset != end:
                 raise ValueError
-    return InferRequest.from_inference_request(InferenceRequest(**head), name)
+    return InferRequest.from_inference_request(InferenceRequest(**header), name)
 
 
-def parse_v2(request: InferRequest, batch: int) -> list[bytes | None]:
+def parse_v2(request: InferRequest, max_batch: int) -> list[bytes | None]:
     """The files in a V2 request: raw in the binary extension, or base64 in JSON."""
     if len(request.inputs) != 1 or request.inputs[0].datatype != "BYTES":
         raise RequestError(400, f"Send one input, named {V2_INPUT}, of datatype BYTES, with one image file an element.")
@@ -147,7 +153,7 @@ def parse_v2(request: InferRequest, batch: int) -> list[bytes | None]:
         raise RequestError(400, "The input's data does not match its shape.") from None
     if not elements or not all(isinstance(element, str | bytes) for element in elements):
         raise RequestError(400, "Each element of the input must be an image file, raw or in base64.")
-    _check_batch(len(elements), batch)
+    _check_batch(len(elements), max_batch)
     return [_from_base64(element) for element in elements]
 
 
@@ -172,10 +178,10 @@ def reply_v2(request: InferRequest, name: str, predictions: Sequence[Prediction]
     )
 
 
-def _check_batch(count: int, batch: int) -> None:
-    if count > batch:
+def _check_batch(count: int, max_batch: int) -> None:
+    if count > max_batch:
         raise RequestError(
-            413, f"The request holds {count} images; the limit is {batch}. Send them in smaller batches."
+            413, f"The request holds {count} images; the limit is {max_batch}. Send them in smaller batches."
         )
 
 

@@ -1,4 +1,4 @@
-"""No answer leaves a server before it is in the prediction log."""
+"""Writes each prediction to the prediction log before the server returns it."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,12 @@ from oncoflow.audit.predictions import CALLER_HEADER, Caller, NotRecorded, Predi
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.serving.protocol import RequestError
 
-# The guard sets it, whatever the request held, and the predictor hands it on to its sidecar.
+# The guard overwrites any value that the request had, and the predictor forwards it to its sidecar.
 IDENTITY_HEADER = "x-oncoflow-identity"
 
-# What Kubeflow's gateway and oauth2-proxy set comes before what callers say of themselves.
+# Names set by Kubeflow's gateway or oauth2-proxy take precedence over the name that a caller gives.
 _NAME_HEADERS = ("kubeflow-userid", "x-forwarded-user", CALLER_HEADER)
-_MAX_NAME = 128
+_MAX_NAME_LENGTH = 128
 
 
 def identity(scope: Scope) -> str:
@@ -23,22 +23,23 @@ def identity(scope: Scope) -> str:
     headers = Headers(scope=scope)
     name = next((headers[header] for header in _NAME_HEADERS if headers.get(header)), "")
     caller = Caller(
-        name=name.encode("latin-1").decode(errors="replace")[:_MAX_NAME], address=(scope.get("client") or [""])[0]
+        name=name.encode("latin-1").decode(errors="replace")[:_MAX_NAME_LENGTH],
+        address=(scope.get("client") or [""])[0],
     )
     return caller.model_dump_json(ensure_ascii=True)
 
 
 def record(
     log: PredictionLog,
-    answers: Sequence[Prediction],
+    predictions: Sequence[Prediction],
     files: Sequence[bytes | None],
     headers: Mapping[str, str],
     verb: Verb,
 ) -> None:
-    """Record a request's answers, or fail the request."""
+    """Record a request's predictions, or fail the request."""
     caller = Caller.model_validate_json(headers.get(IDENTITY_HEADER, "{}"))
     try:
-        log.record(list(zip(answers, map(log.hash_of, files), strict=True)), caller, verb)
+        log.record(list(zip(predictions, map(log.hash_of, files), strict=True)), caller, verb)
     except NotRecorded as error:
         logging.getLogger("oncoflow.serving").error("%s", error)
         raise RequestError(503, "The answer could not be recorded in the store, so none is given. Try again.") from None

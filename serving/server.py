@@ -1,4 +1,4 @@
-"""KServe's model server, with its open doors shut, on a socket of our choosing."""
+"""KServe's model server, without its model repository and version routes, on a socket that the caller provides."""
 
 import logging
 import warnings
@@ -25,7 +25,7 @@ from oncoflow.serving.limits import Limits
 from oncoflow.serving.protocol import JSON_LENGTH_HEADER, RequestError, parse_binary_v2
 
 _GRACE_SECONDS = 30
-_CLOSED = ("/v2/repository/", "/v2/models/{model_name}/versions/")
+_REMOVED_ROUTES = ("/v2/repository/", "/v2/models/{model_name}/versions/")
 
 
 class _DataPlane(DataPlane):
@@ -51,7 +51,7 @@ def create_app(
     """KServe's V1 and V2 routes for one model, behind the guard."""
     for name in ("kserve", "kserve.trace"):
         logging.getLogger(name).disabled = True  # They log paths and exception text.
-    warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # KServe's to mend, and said on every request.
+    warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # KServe triggers it on every request.
     repository = ModelRepository()
     repository.update(model)
     app = FastAPI(
@@ -59,15 +59,15 @@ def create_app(
     )
     rest = RESTServer("", _DataPlane(repository), ModelRepositoryExtension(repository), http_port=0)
     rest._register_endpoints(app)
-    _drop_routes(app.router, lambda path: path == "/" or path.startswith(_CLOSED))
+    _drop_routes(app.router, lambda path: path == "/" or path.startswith(_REMOVED_ROUTES))
 
-    def reject(kind: type[Exception], status: int, message: str) -> None:
-        app.add_exception_handler(kind, lambda request, error: error_reply(RequestError(status, message)))
+    def reject(error_type: type[Exception], status: int, message: str) -> None:
+        app.add_exception_handler(error_type, lambda request, error: error_reply(RequestError(status, message)))
 
     reject(ModelNotFound, 404, f"This server has one model, {model.name}.")
     reject(ModelNotReady, 503, "The model is not ready.")
-    for kind in (InvalidInput, RequestValidationError):
-        reject(kind, 400, "The body is not a valid Open Inference Protocol request.")
+    for error_type in (InvalidInput, RequestValidationError):
+        reject(error_type, 400, "The body is not a valid Open Inference Protocol request.")
     app.add_exception_handler(HTTPException, _http_error)
     health = ("/v2/health/live", "/v2/health/ready", f"/v1/models/{model.name}", f"/v2/models/{model.name}/ready")
     app.user_middleware = [
@@ -90,7 +90,7 @@ def _http_error(request: Request, error: Exception) -> Response:
 
 
 def run_app(app: ASGIApp, listener: socket) -> None:
-    """Serve until a stop signal, then finish the requests in hand. Addresses are not logged: callers choose them."""
+    """Serve until a stop signal, then finish requests in progress. URLs are not logged, since callers choose them."""
     config = uvicorn.Config(
         app,
         access_log=False,

@@ -1,4 +1,4 @@
-"""The predictor's line to its explainer."""
+"""The predictor's HTTP client for its explainer."""
 
 import asyncio
 import time
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.1
 
 
 class Sidecar:
-    """Passes `:explain` bodies on unread, so that a slow explainer costs the predictor nothing but a socket."""
+    """Forwards `:explain` bodies unparsed, so that a slow explainer costs the predictor only a socket."""
 
     def __init__(self, port: int, name: str, digest: str, token: str | None, limits: Limits) -> None:
         self._route = f"/v1/models/{name}"
@@ -37,7 +37,7 @@ class Sidecar:
             return False
 
     async def explain(self, body: bytes, headers: Mapping[str, str]) -> bytes:
-        """The explainer's reply. Waits for it to start, but not for ever."""
+        """The explainer's reply. Waits up to `explainer_start_seconds` for the explainer to start."""
         deadline = time.monotonic() + self._limits.explainer_start_seconds
         while True:
             try:

@@ -1,4 +1,4 @@
-"""Keeps an explainer alive in a child process, so that its crash takes nothing else with it."""
+"""Runs the explainer in a child process and restarts it, so that its crash affects nothing else."""
 
 import os
 import socket
@@ -12,19 +12,19 @@ from oncoflow.serving.listen import TOKEN_VARIABLE
 
 _SECONDS_BEFORE_RESTART = 2
 _GRACE_SECONDS = 30
-# Predictions get three quarters of a core that both want. Any nicer, and a busy machine would starve the explainer.
+# The predictor gets three quarters of a contended core. A higher value would starve the explainer under load.
 _NICENESS = 5
 
 
 @contextmanager
 def supervised_explainer(model: str, store: str, listener: socket.socket, token: str) -> Iterator[None]:
-    """Run an explainer on a socket that we hold, so that nothing can take its port between restarts."""
+    """Run an explainer on a socket that this process holds, so that nothing can take its port between restarts."""
     stopping = threading.Event()
     command = [sys.executable, "-P", "-m", "oncoflow.serving.explainer", model, store, str(listener.fileno())]
 
     def keep_alive() -> None:
         while not stopping.is_set():
-            # In its own process group, so that Ctrl-C lets it finish. It ends when its input closes.
+            # The child has its own process group, so Ctrl-C does not interrupt it. It exits when its stdin closes.
             with subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
@@ -42,11 +42,11 @@ def supervised_explainer(model: str, store: str, listener: socket.socket, token:
                     child.kill()
             stopping.wait(_SECONDS_BEFORE_RESTART)
 
-    keeper = threading.Thread(target=keep_alive)
-    keeper.start()
+    supervisor = threading.Thread(target=keep_alive)
+    supervisor.start()
     try:
         yield
     finally:
         stopping.set()
-        keeper.join()
+        supervisor.join()
         listener.close()

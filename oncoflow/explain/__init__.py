@@ -1,1 +1,1 @@
-"""Grad-CAM, SHAP and LIME for a bundle, and the measures that say whether to believe them."""
+"""Grad-CAM, SHAP and LIME for a bundle, and metrics of how far their maps can be trusted."""

@@ -1,4 +1,4 @@
-"""One way in to every explanation method."""
+"""The single entry point to every explanation method."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,14 +24,14 @@ _FUNCTIONS = {
 
 
 def method_function(method: str) -> Attribute:
-    """The function that gives a method's map over a prepared image."""
+    """The function that computes a method's attribution map for a preprocessed image."""
     module, name = _FUNCTIONS[method]
     return getattr(import_module(f"oncoflow.explain.{module}"), name)
 
 
 @dataclass(frozen=True)
 class Attribution:
-    """A prediction and, unless it is a refusal, the class explained and the map and overlay at the picture's size."""
+    """A prediction and, unless it is a refusal, the class explained and the map and overlay at the image's size."""
 
     prediction: Prediction
     target: str | None = None
@@ -50,11 +50,13 @@ class Explainer:
         """Explain `target`, or else the predicted class."""
         classes = self.model.manifest.classes
         method = chosen_method(self.model.manifest, method, target)
-        case = self.model.assess(pixels)
-        prediction = self.model.prediction(case)
+        assessment = self.model.assess(pixels)
+        prediction = self.model.prediction(assessment)
         if prediction.label is None:
             return Attribution(prediction)
         target = target or prediction.label
-        values = method_function(method)(self.subject, case, classes.index(target))
-        full = case.window.paste(values, keep_sum=method == "shap")  # SHAP's values are shares of a probability.
-        return Attribution(prediction, target, full, overlay(pixels, full, signed=method in SIGNED))
+        values = method_function(method)(self.subject, assessment, classes.index(target))
+        full_map = assessment.window.paste(
+            values, keep_sum=method == "shap"
+        )  # SHAP's values sum to a change in probability.
+        return Attribution(prediction, target, full_map, overlay(pixels, full_map, signed=method in SIGNED))

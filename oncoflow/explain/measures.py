@@ -1,4 +1,4 @@
-"""Measures of an explanation: where it points, whether the model agrees, and whether it depends on the model."""
+"""Metrics of an explanation: localisation, faithfulness, and dependence on the model's weights."""
 
 from collections.abc import Callable
 
@@ -8,16 +8,16 @@ from scipy.stats import spearmanr
 
 from oncoflow.explain.explainable import blurred
 
-# Finer at the start: a lesion is a small part of a picture.
+# The fractions of pixels that are deleted or inserted. The first steps are finer, since a lesion is usually small.
 SHARES = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1)
 
 
 def peak_in_lesion(values: np.ndarray, lesion: np.ndarray) -> bool:
-    """Whether the map's highest point lies in the lesion. A flat top counts by its middle; a flat map misses."""
+    """Whether the map's maximum lies in the lesion. A plateau counts by its middle, and a constant map is a miss."""
     if values.max() <= max(values.min(), 0):
         return False
-    top = np.argwhere(values >= values.max() * (1 - 1e-6))
-    return bool(lesion[tuple(top[np.square(top - top.mean(0)).sum(1).argmin()])])
+    peaks = np.argwhere(values >= values.max() * (1 - 1e-6))
+    return bool(lesion[tuple(peaks[np.square(peaks - peaks.mean(0)).sum(1).argmin()])])
 
 
 def centre_in_lesion(lesion: np.ndarray) -> bool:
@@ -28,15 +28,27 @@ def centre_in_lesion(lesion: np.ndarray) -> bool:
 def deletion_and_insertion(
     image: np.ndarray, values: np.ndarray, probability: Callable[[np.ndarray], float]
 ) -> tuple[list[float], list[float]]:
-    """The class's probability as each of `SHARES` of the pixels, best first, is blurred out, and as it is put back."""
+    """The deletion and insertion curves.
+
+    They hold the class's probability as each fraction in `SHARES` of the pixels, highest attribution first, is
+    blurred out or restored.
+    """
     # Ties are broken towards the middle of a flat region, not in reading order.
     smooth = cv2.GaussianBlur(values, (0, 0), len(values) / 16)
     ranks = np.lexsort((-smooth.ravel(), -values.ravel())).argsort().reshape(*values.shape, 1)
     background = blurred(image)
-    whole, none = probability(image), probability(background)
-    best = [ranks < share * values.size for share in SHARES[1:-1]]
-    deletion = [whole, *(probability(np.where(chosen, background, image)) for chosen in best), none]
-    insertion = [none, *(probability(np.where(chosen, image, background)) for chosen in best), whole]
+    original_probability, blurred_probability = probability(image), probability(background)
+    top_masks = [ranks < fraction * values.size for fraction in SHARES[1:-1]]
+    deletion = [
+        original_probability,
+        *(probability(np.where(mask, background, image)) for mask in top_masks),
+        blurred_probability,
+    ]
+    insertion = [
+        blurred_probability,
+        *(probability(np.where(mask, image, background)) for mask in top_masks),
+        original_probability,
+    ]
     return deletion, insertion
 
 

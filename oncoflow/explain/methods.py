@@ -15,7 +15,7 @@ LEGENDS = {
 SIGNED = frozenset({"shap", "lime"})
 
 
-_NEEDS = {
+_UNSUPPORTED_REASONS = {
     "gradcam": "Grad-CAM needs gradients, and this model ends in a classifier on features, which has none.",
     "attention": "Only the frozen-head family has lesion attention.",
 }
@@ -29,12 +29,12 @@ def methods_of(manifest: Manifest) -> list[str]:
 
 
 def chosen_method(manifest: Manifest, method: str | None, target: str | None) -> str:
-    """The method asked for, or the model's default. Stops unless the model can explain this class by it."""
+    """The requested method, or the model's default. Raises if the model lacks the method or the class."""
     methods = methods_of(manifest)
     method = methods[0] if method is None else method.lower()
     if method not in methods:
-        why = _NEEDS.get(method, f"There is no explanation method {method[:40]!r}.")
-        raise OncoflowError(f"{why} Use one of: {', '.join(methods)}.")
+        reason = _UNSUPPORTED_REASONS.get(method, f"There is no explanation method {method[:40]!r}.")
+        raise OncoflowError(f"{reason} Use one of: {', '.join(methods)}.")
     if target is not None and target not in manifest.classes:
         raise OncoflowError(f"This model has no class {target[:40]!r}. Use one of: {', '.join(manifest.classes)}.")
     return method

@@ -1,1 +1,1 @@
-"""A live model's recent traffic against its reference."""
+"""Compares a live model's recent traffic with its reference statistics."""

@@ -11,7 +11,7 @@ from oncoflow.store import Store
 
 
 class Check(BaseModel):
-    """One comparison. It alerts only if the change is both beyond chance and large enough to matter."""
+    """One comparison. It alerts only if the change is both statistically significant and large enough to matter."""
 
     title: str
     reference: str
@@ -22,7 +22,10 @@ class Check(BaseModel):
 
 
 class MonitorResult(BaseModel):
-    """One look at one model's traffic. With too few `images`, it has no checks but that of the truth."""
+    """One monitoring run on one model's traffic.
+
+    `truth` holds the metrics against later diagnoses. With too few `images`, only those metrics are checked.
+    """
 
     format: int = 1
     name: str
@@ -40,15 +43,15 @@ class MonitorResult(BaseModel):
         return [check for check in self.checks.values() if check.alert]
 
     def put(self, store: Store) -> None:
-        """Add this result to the model's log of them."""
-        store.extend(_log(self.name, self.digest), self.model_dump_json().encode())
+        """Append this result to the model's monitoring log."""
+        store.extend(_log_key(self.name, self.digest), self.model_dump_json().encode())
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """This result as gauges."""
-        alone = {"images": self.images, "timestamp_seconds": self.time.timestamp()}
+        scalars = {"images": self.images, "timestamp_seconds": self.time.timestamp()}
         if self.truth and self.truth["images"]:
-            alone["accuracy"] = self.truth["accuracy"]
-        for name, value in alone.items():
+            scalars["accuracy"] = self.truth["accuracy"]
+        for name, value in scalars.items():
             gauge = GaugeMetricFamily(f"oncoflow_monitor_{name}", "From the last `oncoflow monitor`.", labels=["name"])
             gauge.add_metric([self.name], value)
             yield gauge
@@ -64,9 +67,9 @@ class MonitorResult(BaseModel):
 
 def latest(store: Store, name: str, digest: str) -> MonitorResult | None:
     """The last result for a model."""
-    entry = store.entry(log := _log(name, digest), len(store.names(log)))
+    entry = store.entry(log := _log_key(name, digest), len(store.names(log)))
     return MonitorResult.model_validate_json(entry.body) if entry else None
 
 
-def _log(name: str, digest: str) -> str:
+def _log_key(name: str, digest: str) -> str:
     return f"monitoring/{name}/{digest[:16]}"
