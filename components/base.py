@@ -1,4 +1,4 @@
-"""What every component is declared with."""
+"""The decorator that declares every component."""
 
 from kfp import dsl
 

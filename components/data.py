@@ -1,4 +1,4 @@
-"""The components from a source of images to training jobs."""
+"""The components that ingest, split and preprocess the data, and define the training jobs."""
 
 from kfp.dsl import HTML, Artifact, Dataset, Input, Output
 
@@ -7,7 +7,7 @@ from oncoflow.components.base import component
 
 @component
 def ingest(study: str, store: str, mode: str, folds: str) -> str:
-    """Read the data. Never cached: its one string holds the digests of data, weights and code."""
+    """Read the data. This step is never cached. It returns a key that depends on the data, weights and code."""
     from oncoflow.artifacts.mode import Mode
     from oncoflow.components.runtime import pipeline_code_digest, step_context
     from oncoflow.steps import data
@@ -20,7 +20,7 @@ def ingest(study: str, store: str, mode: str, folds: str) -> str:
 def audit_and_split(
     study: str, store: str, mode: str, inputs: str, split: Output[Dataset], data_report: Output[HTML]
 ) -> list:
-    """Group near copies and patients, split, and report. Returns the names of the training jobs."""
+    """Group near-duplicates and patients, split, and report. Returns the names of the training jobs."""
     from oncoflow.artifacts.mode import Mode
     from oncoflow.components.runtime import step_context, write_result
     from oncoflow.steps import data
@@ -34,7 +34,7 @@ def audit_and_split(
 
 @component
 def preprocess(store: str, split: Input[Dataset], prepared: Output[Dataset]) -> None:
-    """Resize the images that models may learn from."""
+    """Resize the images that may be used for training."""
     from oncoflow.components.runtime import step_context, store_key, write_result
     from oncoflow.steps import data
 

@@ -1,4 +1,4 @@
-"""Records what a component took and made, and stamps its artifacts for the Kubeflow UI."""
+"""Records a component's inputs and outputs, and adds lineage metadata to its artifacts for the Kubeflow UI."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,29 +15,29 @@ from oncoflow.study.schema import Study
 
 STUDY = "study"
 
-_STAMP = "lineage"
+_LINEAGE_KEY = "lineage"
 
 
 def step_of(artifact: dsl.Artifact) -> str:
     """The address of the record of the step that made an artifact."""
-    return str(artifact.metadata[_STAMP]).partition("#")[0]
+    return str(artifact.metadata[_LINEAGE_KEY]).partition("#")[0]
 
 
 def artifacts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, dsl.Artifact]]:
     """The artifacts among a component's arguments, each with its argument's name."""
     for name, value in arguments.items():
         values = value if isinstance(value, list) else [value]
-        yield from ((name, found) for found in values if isinstance(found, dsl.Artifact))
+        yield from ((name, item) for item in values if isinstance(item, dsl.Artifact))
 
 
 def record_lineage(
     title: str, started: datetime, study: Study, study_key: str, store: Store, arguments: Mapping[str, Any]
 ) -> None:
-    """Store a finished step's record. An artifact with a stamp is an input, and one without is an output."""
+    """Store a finished step's record. An artifact that has lineage metadata is an input, and any other is an output."""
     inputs, outputs = [], {}
     for name, artifact in artifacts(arguments):
-        if _STAMP in artifact.metadata:
-            step, _, output = artifact.metadata[_STAMP].partition("#")
+        if _LINEAGE_KEY in artifact.metadata:
+            step, _, output = artifact.metadata[_LINEAGE_KEY].partition("#")
             inputs.append(StepInput(name=name, step=step, output=output))
         else:
             outputs[name] = artifact
@@ -56,23 +56,27 @@ def record_lineage(
         seconds=(datetime.now(UTC) - started).total_seconds(),
         inputs=inputs,
         outputs={
-            name: StepOutput(type=type(artifact).__name__, facts=_facts(artifact)) for name, artifact in outputs.items()
+            name: StepOutput(type=type(artifact).__name__, facts=_scalar_metadata(artifact))
+            for name, artifact in outputs.items()
         },
         **common,
     ).put(store)
     # The UI's list of artifacts shows `pipeline_name`.
-    stamps = {STUDY: study_key, "pipeline_name": study.name}
+    study_metadata = {STUDY: study_key, "pipeline_name": study.name}
     for name, artifact in outputs.items():
-        if not isinstance(artifact, dsl.Metrics):  # The UI would list a stamp among the metrics.
-            plain = {_inert(fact): _inert(value) for fact, value in artifact.metadata.items()}
-            artifact.metadata = plain | common | stamps | {_STAMP: f"{address}#{name}"}
+        if not isinstance(artifact, dsl.Metrics):  # The UI would list this metadata as metrics.
+            escaped = {_escape(key): _escape(value) for key, value in artifact.metadata.items()}
+            artifact.metadata = escaped | common | study_metadata | {_LINEAGE_KEY: f"{address}#{name}"}
 
 
-def _inert(value: Any) -> Any:
-    """Metadata enters the next step's command, where the kubelet fills in `$(SECRET)` and Argo any `{{...}}`."""
+def _escape(value: Any) -> Any:
+    """Break up `$(` and `{{` in a string, so that they are not expanded.
+
+    Metadata is passed in the next step's command, where the kubelet expands `$(SECRET)` and Argo expands `{{...}}`.
+    """
     return re.sub(r"(?<=\$)(?=[($])|(?<=\{)(?=\{)", " ", value) if isinstance(value, str) else value
 
 
-def _facts(artifact: dsl.Artifact) -> dict[str, Any]:
-    """Its plain metadata. Curves and matrices are in the evaluation."""
+def _scalar_metadata(artifact: dsl.Artifact) -> dict[str, Any]:
+    """An artifact's scalar metadata. Curves and matrices are stored with the evaluation."""
     return {name: value for name, value in artifact.metadata.items() if not isinstance(value, list | dict)}

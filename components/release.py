@@ -1,4 +1,4 @@
-"""The components from a bundle to a decision."""
+"""The components that evaluate, register, gate, stage and promote a bundle."""
 
 from kfp.dsl import HTML, Artifact, ClassificationMetrics, Dataset, Input, Markdown, Metrics, Model, Output
 
@@ -31,7 +31,7 @@ def evaluate(
 
 @component
 def roc_of_class(store: str, index: int, evaluation: Input[Artifact], roc: Output[ClassificationMetrics]) -> None:
-    """Draw one class against the rest. An artifact can hold only one curve."""
+    """Draw one class's one-versus-rest ROC curve. An artifact can hold only one curve."""
     from oncoflow.components.runtime import step_context, store_key
     from oncoflow.components.viewers import show_roc
 
@@ -41,7 +41,7 @@ def roc_of_class(store: str, index: int, evaluation: Input[Artifact], roc: Outpu
 
 @component
 def record_results(store: str, split: Input[Dataset], evaluation: Input[Artifact]) -> None:
-    """Say where the results lie, for a run that ends with its evaluation."""
+    """Record the results' store keys, for a run that ends with its evaluation."""
     from oncoflow.audit import runs
     from oncoflow.components.lineage import step_of
     from oncoflow.components.runtime import step_context, store_key
@@ -55,15 +55,17 @@ def record_results(store: str, split: Input[Dataset], evaluation: Input[Artifact
 
 @component
 def register(store: str, winner: Input[Model], evaluation: Input[Artifact], version: Output[Model]) -> None:
-    """Give the winner a version."""
+    """Register the winner as a new version."""
     from oncoflow.components.lineage import step_of
     from oncoflow.components.runtime import step_context, store_key, write_result
     from oncoflow.steps import StepResult, release
 
     with step_context("Register", locals()) as step:
-        found = release.register(step.study, step.store, store_key(winner), store_key(evaluation), step_of(evaluation))
-        facts = {"version": found.reference, "digest": found.digest, **step.backend.deployer().publish()}
-        write_result(version, StepResult(f"bundles/{found.digest}", dict(facts)))
+        registered = release.register(
+            step.study, step.store, store_key(winner), store_key(evaluation), step_of(evaluation)
+        )
+        facts = {"version": registered.reference, "digest": registered.digest, **step.backend.deployer().publish()}
+        write_result(version, StepResult(f"bundles/{registered.digest}", dict(facts)))
 
 
 @component
@@ -95,7 +97,7 @@ def gate(
 
 @component
 def approve(study: str, store: str, decision: str, verdict: Output[Artifact]) -> None:
-    """Take a person's decision."""
+    """Pass on a person's decision in place of the gate's."""
     from oncoflow.audit import runs
     from oncoflow.components.runtime import step_context, write_decision
     from oncoflow.registry import Decision
@@ -106,7 +108,7 @@ def approve(study: str, store: str, decision: str, verdict: Output[Artifact]) ->
 
 @component
 def stage_and_verify(store: str, verdict: Input[Artifact], staging: Output[Artifact]) -> None:
-    """Check the version's predictions and explanations on a server of its own."""
+    """Check the version's predictions and explanations on a staging server."""
     from oncoflow.components.runtime import read_decision, step_context, write_result
     from oncoflow.steps import release
 
@@ -123,7 +125,7 @@ def promote(
     model_card: Output[Markdown],
     lineage: Output[HTML],
 ) -> None:
-    """Record the decision and serve the champion. The card and the lineage then tell the version's whole story."""
+    """Record the decision, serve the champion, and write the version's model card and lineage page."""
     from pathlib import Path
 
     from oncoflow.audit import runs
@@ -141,9 +143,11 @@ def promote(
         version = Registry(step.store, step.study.name).find(decision.digest)
         Path(model_card.path).write_text(card.model_card(step.store, version, shared=True), encoding="utf-8")
     keys = {name: verdict.metadata.get(name) for name in ("plan", "evaluation")}
-    # A person's promotion is a run of its own, so its page starts from the steps that made the version.
-    ends = [step_of(deployment)] if keys["plan"] else [version.lineage, step_of(deployment)]
-    Path(lineage.path).write_text(lineage_page(step.store, version.reference, *filter(None, ends)), encoding="utf-8")
+    # A manual promotion is a separate run, so its lineage page also includes the steps that made the version.
+    last_steps = [step_of(deployment)] if keys["plan"] else [version.lineage, step_of(deployment)]
+    Path(lineage.path).write_text(
+        lineage_page(step.store, version.reference, *filter(None, last_steps)), encoding="utf-8"
+    )
     runs.record_outcome(
         step.store, runs.RunOutcome(study=step.study.name, lineage=step_of(deployment), decision=decision, **keys)
     )

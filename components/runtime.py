@@ -28,7 +28,7 @@ from oncoflow.steps import StepResult
 from oncoflow.store import Store, open_store
 from oncoflow.study.schema import Study
 
-# The local runner sets this variable, and reads the lines that start with the marker. They reach no log.
+# The local runner sets this variable, and reads the lines that start with the marker. They are not logged.
 EVENTS_VARIABLE = "ONCOFLOW_EVENTS"
 MARKER = "@oncoflow "
 
@@ -48,15 +48,17 @@ class StepContext:
 
     @cached_property
     def study_key(self) -> str:
-        """Where the study lies in the store.
+        """The study's store key.
 
         Only a run's first steps are given the study. Argo keeps six copies of each step's parameters in an object
         of at most 1 MB, and the UI prints them in full. The others find its key in their input artifacts.
         """
-        if (given := self.arguments.get("study")) is None:
-            return next(found.metadata[STUDY] for _, found in artifacts(self.arguments) if STUDY in found.metadata)
-        self.store.create(stored := f"work/studies/{digest(given)[:32]}", given.encode())
-        return stored
+        if (study_json := self.arguments.get("study")) is None:
+            return next(
+                artifact.metadata[STUDY] for _, artifact in artifacts(self.arguments) if STUDY in artifact.metadata
+            )
+        self.store.create(key := f"work/studies/{digest(study_json)[:32]}", study_json.encode())
+        return key
 
     @cached_property
     def study(self) -> Study:
@@ -72,50 +74,53 @@ class StepContext:
         return select_backend(self.study, self.store)
 
     def show(self, artifact: dsl.Artifact, result: StepResult) -> None:
-        """Fill an HTML artifact with the form of a step's report that is safe for the Kubeflow UI."""
+        """Fill an HTML artifact with the shared form of a step's report, which is safe to show in the Kubeflow UI."""
         Path(artifact.path).write_bytes((self.store.folder(result.key) / SHARED_REPORT).read_bytes())
 
 
 @contextmanager
 def step_context(title: str, arguments: Mapping[str, Any]) -> Iterator[StepContext]:
-    """Run a step with its progress reported, and any failure that the user can fix told in one message.
+    """Run a step and report its progress. An error that the user can fix ends the step with a single message.
 
-    `arguments` are the component's own. Its artifacts, in and out, become a record of lineage.
+    `arguments` are the component's arguments. The input and output artifacts among them go into a lineage record.
     """
     arguments, started = dict(arguments), datetime.now(UTC)
-    last_line = 0.0
+    last_line_time = 0.0
 
-    def tell(event: progress.Event) -> None:
-        nonlocal last_line
-        if not _send(progress=dataclasses.asdict(event)) and time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
-            last_line = time.monotonic()
+    def report_progress(event: progress.Event) -> None:
+        nonlocal last_line_time
+        if (
+            not _send_event(progress=dataclasses.asdict(event))
+            and time.monotonic() - last_line_time > _SECONDS_BETWEEN_LOG_LINES
+        ):
+            last_line_time = time.monotonic()
             print(f"{event.title}: {event.done} of {event.total or '?'}", flush=True)
 
-    _send(started=title)
-    opened = None
+    _send_event(started=title)
+    store = None
     try:
-        with progress.listening(tell), user_errors():
+        with progress.listening(report_progress), user_errors():
             adopt_pod_settings()
-            opened = open_store(arguments["store"])
-            _announce(opened, f"{title}: started")
-            yield (step := StepContext(opened, arguments))
+            store = open_store(arguments["store"])
+            _record_progress(store, f"{title}: started")
+            yield (step := StepContext(store, arguments))
             if any(artifacts(arguments)):
-                record_lineage(title, started, step.study, step.study_key, opened, arguments)
-            _announce(opened, f"{title}: done in {(datetime.now(UTC) - started).total_seconds():.0f} s")
+                record_lineage(title, started, step.study, step.study_key, store, arguments)
+            _record_progress(store, f"{title}: done in {(datetime.now(UTC) - started).total_seconds():.0f} s")
     except OncoflowError as error:
         if isinstance(error, Unavailable):
             _retry(error)
-        if opened and pod_namespace():
-            runs.record_error(opened, f"{title}: {error}")
-        _send(error=str(error), private=error.private)
+        if store and pod_namespace():
+            runs.record_error(store, f"{title}: {error}")
+        _send_event(error=str(error), private=error.private)
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit("Interrupted.")
-    _send(finished=title)
+    _send_event(finished=title)
 
 
-def _announce(store: Store, line: str) -> None:
-    """Tell whoever follows a run on a cluster. KFP stops reporting tasks once Argo compresses the run's status."""
+def _record_progress(store: Store, line: str) -> None:
+    """On a cluster, record progress in the store. KFP stops reporting tasks once Argo compresses the run's status."""
     if pod_namespace():
         print(line, flush=True)
         runs.record_progress(store, line)
@@ -137,8 +142,8 @@ def write_result(artifact: dsl.Artifact, result: StepResult) -> None:
 
 def write_decision(artifact: dsl.Artifact, decision: Decision) -> None:
     """Put a decision in an artifact."""
-    shown = {name: getattr(decision, name) for name in ("outcome", "version", "by")} | artifact.metadata
-    artifact.metadata = shown | decision.model_dump(include={"reason", "digest"})
+    summary = {name: getattr(decision, name) for name in ("outcome", "version", "by")} | artifact.metadata
+    artifact.metadata = summary | decision.model_dump(include={"reason", "digest"})
     # The UI previews only the start of a file, so what is shown comes first.
     text = json.dumps(artifact.metadata | decision.model_dump(mode="json"), indent=1)
     Path(artifact.path).write_text(text, encoding="utf-8")
@@ -150,7 +155,7 @@ def read_decision(artifact: dsl.Artifact) -> Decision:
 
 
 def store_key(artifact: dsl.Artifact) -> str:
-    """Where an input artifact's data lies in the store."""
+    """The store key of an input artifact's data."""
     return str(artifact.metadata["key"])
 
 
@@ -159,7 +164,7 @@ def pipeline_code_digest() -> str:
     return digest(code_digest(), [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
 
 
-def _send(**event: Any) -> bool:
-    if listened := bool(os.environ.get(EVENTS_VARIABLE)):
+def _send_event(**event: Any) -> bool:
+    if has_listener := bool(os.environ.get(EVENTS_VARIABLE)):
         print(f"\n{MARKER}{json.dumps(event)}", flush=True)
-    return listened
+    return has_listener

@@ -1,4 +1,4 @@
-"""The components from a sheet of cases to one table. Names of cases and slides stay in the store."""
+"""The components that assess a sheet of whole-slide cases. Names of cases and slides stay in the store."""
 
 from kfp.dsl import Dataset, Output
 
@@ -7,7 +7,7 @@ from oncoflow.components.base import component
 
 @component
 def list_cases(study: str, store: str, model: str, sheet: str, tile_microns: float) -> list:
-    """Read the sheet, and fix the model. Returns the numbers of the shards into which the cases are dealt."""
+    """Read the sheet, and pin the model version. Returns the numbers of the shards that the cases are split into."""
     from oncoflow.components.runtime import step_context
     from oncoflow.steps import cases
 

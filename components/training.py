@@ -1,4 +1,4 @@
-"""The components from training jobs to a bundle."""
+"""The components that tune and train the candidates, and select the best."""
 
 from typing import List  # noqa: UP035 (KFP recognises a list of artifacts only in this spelling)
 
@@ -9,7 +9,7 @@ from oncoflow.components.base import component
 
 @component
 def tune(store: str, job: Input[Artifact], search: Output[Artifact], trials: Output[HTML]) -> None:
-    """Search one candidate's settings."""
+    """Search one candidate's hyperparameters."""
     from oncoflow.components.runtime import step_context, store_key, write_result
     from oncoflow.steps import tuning
 
@@ -21,7 +21,7 @@ def tune(store: str, job: Input[Artifact], search: Output[Artifact], trials: Out
 
 @component
 def train_and_export(store: str, job: Input[Artifact], search: Input[Artifact], member: Output[Model]) -> None:
-    """Fit one candidate at its best settings, and export it."""
+    """Fit one candidate with its best hyperparameters, and export it."""
     from oncoflow.components.runtime import step_context, store_key, write_result
     from oncoflow.steps import training
 

@@ -15,13 +15,12 @@ from oncoflow.study.schema import Study
 
 
 def connect(study: Study, store: str, host: str) -> tuple[Study, Store, Kubeflow]:
-    """A study as the cluster gets it, its store and its server, once all that can be checked from here is."""
-
+    """Run the client-side checks, and return the study as it is sent to the cluster, its store and the KFP client."""
     check_reachable(study, store)
-    opened, study = open_store(store), with_images(study)
-    opened.names("models")
+    opened_store, study = open_store(store), with_images(study)
+    opened_store.names("models")
     assert study.cluster
-    return with_concealed(study, opened), opened, Kubeflow(host, study.cluster, study.name)
+    return with_concealed(study, opened_store), opened_store, Kubeflow(host, study.cluster, study.name)
 
 
 def run_to_end(kubeflow: Kubeflow, pipeline: Any, store: Store) -> RunOutcome:
@@ -30,20 +29,20 @@ def run_to_end(kubeflow: Kubeflow, pipeline: Any, store: Store) -> RunOutcome:
 
 
 def follow(kubeflow: Kubeflow, run: str, store: Store) -> RunOutcome:
-    """Follow a run to its end. A failed step's own message becomes ours."""
+    """Follow a run to its end. If a step fails, raise an error with that step's message."""
 
-    told: set[str] = set()
+    printed: set[str] = set()
 
-    def tell() -> None:
+    def print_progress() -> None:
         with suppress(Unavailable):  # The run may outlast an outage of the store.
             for name, line in runs.progress(store, run).items():
-                if name not in told:
-                    told.add(name)
+                if name not in printed:
+                    printed.add(name)
                     print(line, file=sys.stderr)
 
     print(f"Run: {kubeflow.link(run)}", file=sys.stderr)
     try:
-        failure = kubeflow.follow(run, tell)
+        failure = kubeflow.follow(run, print_progress)
     except KeyboardInterrupt:
         raise OncoflowError(f"The run goes on. To cancel it, press Terminate at {kubeflow.link(run)}") from None
     if not failure:
@@ -51,10 +50,10 @@ def follow(kubeflow: Kubeflow, run: str, store: Store) -> RunOutcome:
     if failure == CANCELLED:
         raise OncoflowError(failure)
     try:
-        said = runs.errors(store, run) or [
+        errors = runs.errors(store, run) or [
             "No step recorded a reason. One may have been evicted, run out of memory or failed to reach the store. "
             f"Its log is at {kubeflow.link(run)}"
         ]
     except OncoflowError as error:
-        said = [str(error)]
-    raise OncoflowError(f"{failure} {said[-1]}")
+        errors = [str(error)]
+    raise OncoflowError(f"{failure} {errors[-1]}")

@@ -1,4 +1,4 @@
-"""What the terminal shows while work goes on."""
+"""Shows progress in the terminal."""
 
 import time
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 class Display:
-    """Progress bars on a terminal; elsewhere, a line now and then. Both go to standard error."""
+    """Writes to standard error: progress bars if it is a terminal, and an occasional line otherwise."""
 
     def __init__(self, bars: Progress) -> None:
         self._bars = bars
@@ -32,16 +32,16 @@ class Display:
         if event.done == event.total:
             self._bars.remove_task(self._tasks.pop(event.title))
         elif not self._bars.console.is_terminal and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
-            self._say(f"  {event.title}: {f'{event.done / event.total:.0%}' if event.total else event.done}")
+            self._print(f"  {event.title}: {f'{event.done / event.total:.0%}' if event.total else event.done}")
 
     def finished(self, step: str) -> None:
         self._bars.remove_task(self._tasks.pop(step))
-        self._say(f"{step}: done in {time.monotonic() - self._started.pop(step):.0f} s")
+        self._print(f"{step}: done in {time.monotonic() - self._started.pop(step):.0f} s")
 
     def reused(self, step: str) -> None:
-        self._say(f"{step}: reused from an earlier run")
+        self._print(f"{step}: reused from an earlier run")
 
-    def _say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         self._last_line = time.monotonic()
         self._bars.console.print(line)
 

@@ -1,4 +1,4 @@
-"""Runs a study's pipeline, on this machine or on a cluster."""
+"""Runs a study's pipeline, locally or on a cluster."""
 
 from pathlib import Path
 
@@ -19,38 +19,40 @@ def execute(study: Study, store: str, mode: Mode, folds: str = "", host: str | N
     if host is not None:
         if folds and "://" not in folds:
             raise OncoflowError("A cluster cannot read the local path in --folds. Give an s3:// or https:// address.")
-        study, opened, kubeflow = connect(study, store, host)
-        return opened, run_to_end(kubeflow, build_pipeline(study, store, mode, conceal(folds, opened)), opened)
-    opened = open_store(store)
+        study, opened_store, kubeflow = connect(study, store, host)
+        return opened_store, run_to_end(
+            kubeflow, build_pipeline(study, store, mode, conceal(folds, opened_store)), opened_store
+        )
+    opened_store = open_store(store)
     with displayed() as display:
-        return opened, run_locally(study, opened, display, mode, folds)
+        return opened_store, run_locally(study, opened_store, display, mode, folds)
 
 
 def evaluated(study: Study, store: str, mode: Mode, folds: str = "", host: str | None = None) -> Path:
     """Run the pipeline in a mode that ends with the evaluation, and return that evaluation's folder."""
-    opened, outcome = execute(study, store, mode, folds, host)
+    opened_store, outcome = execute(study, store, mode, folds, host)
     assert outcome.evaluation
-    return opened.folder(outcome.evaluation)
+    return opened_store.folder(outcome.evaluation)
 
 
 def run_cases(
     study: Study, store: str, model: str, sheet: str, tile_microns: float | None, host: str | None
 ) -> tuple[str, OncoflowError | None]:
-    """Run the pipeline of cases. Returns the run's id and any failure: the cases that finished stand either way."""
+    """Run the whole-slide cases pipeline. Returns the run's id and any error. Finished cases are kept either way."""
     if host is not None and ("://" not in sheet or Path(model).exists()):
         raise OncoflowError("A cluster cannot read local files. Give the sheet's s3:// address, and the model's name.")
     run = new_run(study.name)
     try:
         if host is None:
-            opened, local = open_store(store), study.model_copy(update={"cluster": None})
-            sheet = conceal(sheet if "://" in sheet else str(Path(sheet).absolute()), opened)
-            pipeline = build_cases(local, safe_path(opened.address), safe_path(model), sheet, tile_microns)
+            opened_store, local_study = open_store(store), study.model_copy(update={"cluster": None})
+            sheet = conceal(sheet if "://" in sheet else str(Path(sheet).absolute()), opened_store)
+            pipeline = build_cases(local_study, safe_path(opened_store.address), safe_path(model), sheet, tile_microns)
             with displayed() as display:
-                run_pipeline(pipeline, run, opened, display)
+                run_pipeline(pipeline, run, opened_store, display)
         else:
-            study, opened, kubeflow = connect(study, store, host)
-            run = kubeflow.submit(build_cases(study, store, model, conceal(sheet, opened), tile_microns))
-            follow(kubeflow, run, opened)
+            study, opened_store, kubeflow = connect(study, store, host)
+            run = kubeflow.submit(build_cases(study, store, model, conceal(sheet, opened_store), tile_microns))
+            follow(kubeflow, run, opened_store)
     except OncoflowError as error:
         return run, error
     return run, None

@@ -12,12 +12,12 @@ from oncoflow.reports.card import CARD, model_card
 from oncoflow.store import Store
 
 EVALUATION = (REPORT, PREDICTIONS, TRAINING_IMAGES, LEFT_OUT, IMAGES, METRICS)
-"""What users get of an evaluation."""
+"""The files of an evaluation that are copied to the output folder."""
 MODEL = ("model", CARD)
 
 
 def deliver(out: OutputFolder, files: Mapping[str, Path | str]) -> None:
-    """Put files, folders and texts into the output folder: all of them, or none."""
+    """Write files, folders and texts into the output folder. If one fails, none is written."""
     with out.writing() as staged:
         for name, source in files.items():
             if isinstance(source, str):
@@ -32,5 +32,5 @@ def evaluation_files(evaluation: Path) -> dict[str, Path]:
 
 
 def model_files(store: Store, version: Version) -> dict[str, Path | str]:
-    """What users get of a version: its bundle and its card."""
+    """A version's bundle and model card, by their names in the output folder."""
     return {"model": store.folder(f"bundles/{version.digest}"), CARD: model_card(store, version)}

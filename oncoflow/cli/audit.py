@@ -18,18 +18,18 @@ def trace(
 ) -> None:
     """Print the chain from a prediction to its model, gate decision, run, settings and data."""
     from oncoflow.artifacts.outputs import OutputFolder
-    from oncoflow.audit.trace import trace as follow
+    from oncoflow.audit.trace import trace as find_trace
     from oncoflow.cli import tracing
     from oncoflow.store import open_store
 
     output = out and OutputFolder(out, "trace", tracing.EVIDENCE, [image])
-    opened = open_store(store)
-    found = follow(opened, identifier)
-    tracing.print_trace(opened, found)
+    opened_store = open_store(store)
+    chain = find_trace(opened_store, identifier)
+    tracing.print_trace(opened_store, chain)
     if output:
-        tracing.write_evidence(opened, found, output)
+        tracing.write_evidence(opened_store, chain, output)
     if image:
-        tracing.check_image(opened, found, image)
+        tracing.check_image(opened_store, chain, image)
 
 
 def verify(store: StoreAddress = DEFAULT_STORE) -> None:
@@ -39,16 +39,19 @@ def verify(store: StoreAddress = DEFAULT_STORE) -> None:
     from oncoflow.store import open_store
 
     with displayed():
-        found = Verification(opened := open_store(store))
-    if not found.counts.total():
-        raise OncoflowError(f"The store {opened.address} holds nothing to verify. Check --store.")
-    for finding in found.findings:
+        verification = Verification(opened_store := open_store(store))
+    if not verification.counts.total():
+        raise OncoflowError(f"The store {opened_store.address} holds nothing to verify. Check --store.")
+    for finding in verification.findings:
         print(finding)
-    if found.findings:
+    if verification.findings:
         raise OncoflowError(
-            f"The store {opened.address} has {len(found.findings)} fault(s). Restore these from a backup."
+            f"The store {opened_store.address} has {len(verification.findings)} fault(s). Restore these from a backup."
         )
-    print(f"All is as it was written. Checked {', '.join(f'{kind}: {n:,}' for kind, n in found.counts.items() if n)}.")
+    print(
+        f"All is as it was written. Checked "
+        f"{', '.join(f'{kind}: {count:,}' for kind, count in verification.counts.items() if count)}."
+    )
 
 
 def card(
@@ -60,8 +63,8 @@ def card(
     from oncoflow.reports.card import model_card
     from oncoflow.store import open_store
 
-    opened = open_store(store)
-    print(model_card(opened, find_version(model, opened)))
+    opened_store = open_store(store)
+    print(model_card(opened_store, find_version(model, opened_store)))
 
 
 def monitor(
@@ -85,20 +88,20 @@ def monitor(
 
     output = out and OutputFolder(out, "monitor", [REPORT, "metrics.json", "metrics.prom"], [truth])
     with displayed():
-        found = step.monitor(model, open_store(store), Monitor(window=window, days=days, truth=truth))
-    few = f" That is too few to tell drift, which needs {MIN_IMAGES}." if found.images < MIN_IMAGES else ""
-    print(f"{found.name}@{found.digest[:12]} was asked about {found.images:,} distinct images.{few}")
-    for check in found.checks.values():
+        result = step.monitor(model, open_store(store), Monitor(window=window, days=days, truth=truth))
+    too_few_note = f" That is too few to tell drift, which needs {MIN_IMAGES}." if result.images < MIN_IMAGES else ""
+    print(f"{result.name}@{result.digest[:12]} was asked about {result.images:,} distinct images.{too_few_note}")
+    for check in result.checks.values():
         print(
             f"{'ALERT' if check.alert else 'ok':<5}  {check.title}: {check.recent}; the reference is {check.reference}"
         )
-    if found.truth and found.truth["images"]:
-        print(f"On {found.truth['images']:,} images with a diagnosis, accuracy is {found.truth['accuracy']:.3f}.")
-    elif found.truth:
+    if result.truth and result.truth["images"]:
+        print(f"On {result.truth['images']:,} images with a diagnosis, accuracy is {result.truth['accuracy']:.3f}.")
+    elif result.truth:
         print("The truth sheet has no row with both a class and the id of an image that this version answered.")
     if output:
         with output.writing() as staged:
-            (staged / REPORT).write_text(step.page(found), encoding="utf-8")
-            (staged / "metrics.json").write_text(found.model_dump_json(indent=2), encoding="utf-8")
-            (staged / "metrics.prom").write_bytes(generate_latest(found))
+            (staged / REPORT).write_text(step.page(result), encoding="utf-8")
+            (staged / "metrics.json").write_text(result.model_dump_json(indent=2), encoding="utf-8")
+            (staged / "metrics.prom").write_bytes(generate_latest(result))
         print(f"Report: {output.folder / REPORT}")

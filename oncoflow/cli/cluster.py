@@ -1,4 +1,4 @@
-"""The commands for a platform team, and the following of a run on a cluster."""
+"""The commands for a platform team: schedules, cluster checks and pretrained weights."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,7 +24,7 @@ def create(
     now: Annotated[bool, Option("--now", help="Also run once now, and follow that run.")] = False,
     monitor: MonitorFlag = False,
     data: DataOption = None,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Run a study on a schedule, in place of any earlier schedule of that study."""
@@ -34,25 +34,28 @@ def create(
     from oncoflow.pipelines.definition import build_monitor, build_pipeline
     from oncoflow.study.load import load_study
 
-    line = kfp_cron(cron)
-    settings, opened, kubeflow = connect(load_study(study, data=one_source(data), overrides=changes or ()), store, host)
+    cron_expression = kfp_cron(cron)
+    settings, opened_store, kubeflow = connect(
+        load_study(study, data=one_source(data), overrides=overrides or ()), store, host
+    )
     pipeline = (build_monitor if monitor else build_pipeline)(settings, store)
     print(
-        f"{pipeline.name.removeprefix('oncoflow-')} is scheduled for '{cron}', as {kubeflow.schedule(pipeline, line)}.",
+        f"{pipeline.name.removeprefix('oncoflow-')} is scheduled for '{cron}', "
+        f"as {kubeflow.schedule(pipeline, cron_expression)}.",
         flush=True,
     )
-    if now and (decision := run_to_end(kubeflow, pipeline, opened).decision):
+    if now and (decision := run_to_end(kubeflow, pipeline, opened_store).decision):
         print_decision(settings.name, decision)
 
 
 @schedule.command("list")
 def list_(host: Host, namespace: Profile = "kubeflow") -> None:
     """List the schedules that are switched on."""
-    found = _kubeflow(host, namespace).schedules()
-    for item in found:
+    schedules = _kubeflow(host, namespace).schedules()
+    for item in schedules:
         cron = item.trigger.cron_schedule.cron.partition(" ")[2] if item.trigger.cron_schedule else "periodic"
         print(f"{item.display_name.removeprefix('oncoflow-')}  '{cron}'  {item.recurring_run_id}")
-    if not found:
+    if not schedules:
         print("Nothing is scheduled.")
 
 
@@ -64,14 +67,14 @@ def stop(
 ) -> None:
     """Stop a schedule. A run in progress finishes, and the live model stays."""
     kubeflow = _kubeflow(host, namespace)
-    found = [
+    matches = [
         item
         for item in kubeflow.schedules()
         if f"oncoflow-{name}" == item.display_name or name == item.recurring_run_id
     ]
-    if not found:
+    if not matches:
         raise OncoflowError(f"There is no schedule {name}. `oncoflow schedule list` shows them.")
-    for item in found:
+    for item in matches:
         kubeflow.stop(item.recurring_run_id)
         print(f"Stopped {item.recurring_run_id}.")
 
@@ -80,7 +83,7 @@ def doctor(
     context: Annotated[str, Option(metavar="NAME", help="The cluster's context in your kubeconfig.")],
     study: Annotated[str, Argument(metavar="[STUDY]", help="The study whose cluster settings to check.")] = "demo",
     host: Annotated[str | None, Option(metavar="KFP_URL", help="Check this Kubeflow Pipelines server too.")] = None,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Check a cluster before a run, and give the fix for each failure."""
@@ -91,30 +94,32 @@ def doctor(
     from oncoflow.backends.kubeflow.settings import with_images
     from oncoflow.study.load import load_study
 
-    settings = with_images(load_study(study, overrides=changes or ()))
+    settings = with_images(load_study(study, overrides=overrides or ()))
 
-    def pipelines() -> str:
+    def check_pipelines() -> str:
         assert host and settings.cluster
         _kubeflow(host, settings.cluster.namespace).schedules()
         return ""
 
     kube, failures = Kube.from_context(context), 0
-    for finding in chain([attempt("Kubeflow Pipelines", pipelines)] if host else [], examine(kube, settings, store)):
+    for finding in chain(
+        [attempt("Kubeflow Pipelines", check_pipelines)] if host else [], examine(kube, settings, store)
+    ):
         failures += finding.verdict == "FAIL"
         print(f"{finding.verdict:<5} {finding.title}{finding.problem and ': '}{finding.problem}", flush=True)
     if failures:
         raise OncoflowError(f"{failures} check(s) failed.")
 
 
-def weights(study: StudyName, changes: Overrides = None, store: StoreAddress = DEFAULT_STORE) -> None:
+def weights(study: StudyName, overrides: Overrides = None, store: StoreAddress = DEFAULT_STORE) -> None:
     """Copy a study's pretrained weights into the store, for clusters with no internet."""
     from oncoflow.store import open_store
     from oncoflow.study.load import load_study
     from oncoflow.training.weights import keep_weights
 
-    recipes, opened = load_study(study, overrides=changes or ()).recipes.values(), open_store(store)
-    for name in sorted({name for recipe in recipes for name in keep_weights(recipe, opened)}):
-        print(f"{name} is in {opened.address}.")
+    recipes, opened_store = load_study(study, overrides=overrides or ()).recipes.values(), open_store(store)
+    for name in sorted({name for recipe in recipes for name in keep_weights(recipe, opened_store)}):
+        print(f"{name} is in {opened_store.address}.")
 
 
 def _kubeflow(host: str, namespace: str) -> "Kubeflow":

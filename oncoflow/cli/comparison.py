@@ -1,4 +1,4 @@
-"""Comparisons: each runs the pipeline once for every variant of a study, and sets the results side by side."""
+"""The `compare` command, which runs the pipeline for each variant of a study and compares the results."""
 
 import sys
 from pathlib import Path
@@ -16,7 +16,7 @@ def compare(
     out: Out,
     data: DataOption = None,
     with_test: Annotated[bool, Option("--with-test-groups", help="Use the groups that `run` tests on, too.")] = False,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Cross-validate a study's candidates and ablations under repeated seeds, and test their differences."""
@@ -28,17 +28,19 @@ def compare(
     from oncoflow.study.load import load_study
     from oncoflow.study.variants import variants_of
 
-    settings = load_study(study, data=one_source(data), overrides=changes or ())
-    arms = variants_of(settings)
+    settings = load_study(study, data=one_source(data), overrides=overrides or ())
+    variants = variants_of(settings)
     output = OutputFolder(out, "compare", [REPORT, "comparison.json", "predictions"], settings.data.locations)
-    evaluations: dict[str, list[Path]] = {arm.name: [] for arm in arms}
-    for number, arm in enumerate(arms, 1):
-        for variant in arm.studies:
-            print(f"Arm {number} of {len(arms)}: {arm.name}, seed {variant.seed}", file=sys.stderr)
-            evaluations[arm.name].append(evaluated(variant, store, Mode.CROSSVAL if with_test else Mode.COMPARE))
+    evaluations: dict[str, list[Path]] = {variant.name: [] for variant in variants}
+    for number, variant in enumerate(variants, 1):
+        for seeded_study in variant.studies:
+            print(f"Variant {number} of {len(variants)}: {variant.name}, seed {seeded_study.seed}", file=sys.stderr)
+            evaluations[variant.name].append(
+                evaluated(seeded_study, store, Mode.CROSSVAL if with_test else Mode.COMPARE)
+            )
     with output.writing() as staged:
-        found = write_comparison(staged, settings, arms, evaluations, with_test)
-    print(f"{found['metric'].replace('_', ' ').capitalize()} on {found['images']:,} images (95% intervals):")
-    for name, figure in found["arms"].items():
-        print(interval_line(name, figure["value"], figure["interval"]))
+        comparison = write_comparison(staged, settings, variants, evaluations, with_test)
+    print(f"{comparison['metric'].replace('_', ' ').capitalize()} on {comparison['images']:,} images (95% intervals):")
+    for name, metric in comparison["arms"].items():
+        print(interval_line(name, metric["value"], metric["interval"]))
     print(f"Report: {out / REPORT}")

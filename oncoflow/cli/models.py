@@ -21,11 +21,11 @@ def models(
     from oncoflow.registry import Registry
     from oncoflow.store import open_store
 
-    opened = open_store(store)
-    names = [found for found in opened.names("models") if name in (None, found)]
+    opened_store = open_store(store)
+    names = [study_name for study_name in opened_store.names("models") if name in (None, study_name)]
     if not names:
-        print(f"The store {opened.address} has no models{f' of {name}' if name else ''}.")
-    for registry in (Registry(opened, found) for found in names):
+        print(f"The store {opened_store.address} has no models{f' of {name}' if name else ''}.")
+    for registry in (Registry(opened_store, study_name) for study_name in names):
         decisions, champion = registry.decisions(), registry.champion()
         for version in registry.versions():
             mark = "  champion" if version == champion else ""
@@ -52,9 +52,9 @@ def promote(
 
     if "@" not in model:
         raise OncoflowError("Name a version, as in: oncoflow promote busi@2 --reason 'More data'")
-    opened = open_store(store)
-    version = find_version(model, opened)
-    registry = Registry(opened, version.name)
+    opened_store = open_store(store)
+    version = find_version(model, opened_store)
+    registry = Registry(opened_store, version.name)
     if decision := registry.last_decision(version.digest):
         rejection = decision.reason if decision.outcome == "rejected" else ""
     else:  # Its run ended before the gate, or it is a recalibration by 0.2.0 or earlier.
@@ -63,7 +63,7 @@ def promote(
         if not overrule:
             raise OncoflowError(f"The gate rejected {version.reference}. {rejection} To go on anyway, add --overrule.")
         reason = reason.strip() and f"{reason} (This overrules the gate.)"
-    change_champion(opened, version, None, reason, by, host, canary)
+    change_champion(opened_store, version, None, reason, by, host, canary)
 
 
 def rollback(
@@ -78,13 +78,15 @@ def rollback(
     from oncoflow.registry import Registry, active_promotions, find_version
     from oncoflow.store import open_store
 
-    opened = open_store(store)
-    champion = find_version(name.partition("@")[0], opened)
-    registry = Registry(opened, champion.name)
-    earlier = [found for found in active_promotions(registry.decisions()) if found.version != champion.number]
+    opened_store = open_store(store)
+    champion = find_version(name.partition("@")[0], opened_store)
+    registry = Registry(opened_store, champion.name)
+    earlier = [
+        promotion for promotion in active_promotions(registry.decisions()) if promotion.version != champion.number
+    ]
     if not earlier:
         raise OncoflowError(f"{champion.reference} has no earlier champion. Choose one with `oncoflow promote`.")
-    change_champion(opened, registry.find(earlier[-1].digest), earlier[-1], reason, by, host, 100)
+    change_champion(opened_store, registry.find(earlier[-1].digest), earlier[-1], reason, by, host, 100)
 
 
 def recalibrate(
@@ -94,7 +96,7 @@ def recalibrate(
     ] = None,
     data: DataOption = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="A folder for the report and the new bundle.")] = None,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Fit a new version's calibration and thresholds to a site's own labelled images."""
@@ -111,14 +113,14 @@ def recalibrate(
     from oncoflow.store import open_store
     from oncoflow.study.load import load_study
 
-    opened, loaded = open_store(store), BundleModel(find_bundle(model, store))
-    settings = load_study(study or external.study_of(loaded.manifest), data=one_source(data), overrides=changes or ())
+    opened_store, bundle = open_store(store), BundleModel(find_bundle(model, store))
+    settings = load_study(study or external.study_of(bundle.manifest), data=one_source(data), overrides=overrides or ())
     output = out and OutputFolder(
-        out, "recalibrate", [*files.EVALUATION, *files.MODEL], [loaded.folder, *settings.data.locations]
+        out, "recalibrate", [*files.EVALUATION, *files.MODEL], [bundle.folder, *settings.data.locations]
     )
     with displayed():
-        version, decision = recalibration.recalibrate(loaded, settings, opened)
-    evaluation = opened.folder(version.evaluation)
+        version, decision = recalibration.recalibrate(bundle, settings, opened_store)
+    evaluation = opened_store.folder(version.evaluation)
     metrics = read_evaluation(evaluation)
     assert metrics.before
     results.print_data_use(evaluation)
@@ -126,8 +128,8 @@ def recalibrate(
         print(f"  {metric_title(name):<22} {metrics.before[name]:.3f} before, {metrics[name]:.3f} after")
     results.print_decision(version.name, decision)
     if output:
-        files.deliver(output, files.evaluation_files(evaluation) | files.model_files(opened, version))
+        files.deliver(output, files.evaluation_files(evaluation) | files.model_files(opened_store, version))
         print(f"Report: {output.folder / REPORT}")
     if decision.outcome in ("held", "passed"):
-        words = "promote", version.reference, "--reason", "Recalibrated to our site"
-        print(f"To make it the champion: {results.command_line(*words, store=store)}")
+        arguments = "promote", version.reference, "--reason", "Recalibrated to our site"
+        print(f"To make it the champion: {results.command_line(*arguments, store=store)}")

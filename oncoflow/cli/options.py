@@ -31,8 +31,8 @@ MonitorFlag = Annotated[
 ]
 
 
-def one_source(given: list[str] | None) -> str | None:
+def one_source(values: list[str] | None) -> str | None:
     """The value of `--data`. An ordinary option would keep the last of several, and drop the others."""
-    if given and len(set(given)) > 1:
+    if values and len(set(values)) > 1:
         raise OncoflowError("--data is given more than once. Give one folder that holds, or links to, all the data.")
-    return given[0] if given else None
+    return values[0] if values else None

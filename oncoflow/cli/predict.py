@@ -1,4 +1,4 @@
-"""The commands that put a model to work on images."""
+"""The commands that run a model on images: `predict`, `explain` and `serve`."""
 
 import glob
 from collections import Counter
@@ -11,7 +11,7 @@ from oncoflow.api.arguments import DEFAULT_STORE
 from oncoflow.cli.options import Files, ModelName, Out, StoreAddress
 from oncoflow.errors import OncoflowError
 
-_BATCH_FOR_THROUGHPUT = 8
+_MIN_FILES_FOR_THROUGHPUT = 8
 
 
 def predict(
@@ -33,7 +33,7 @@ def predict(
     files = image_files(paths)
     output = out and OutputFolder(out.parent, "predict", [glob.escape(out.name)], files)
     unreadable: list[str] = []
-    with open_model(model, store, throughput=len(files) >= _BATCH_FOR_THROUGHPUT) as loaded:
+    with open_model(model, store, throughput=len(files) >= _MIN_FILES_FOR_THROUGHPUT) as loaded:
         predictions = loaded.predict_many(files, lambda path, error: unreadable.append(f"{path}: {error}"))
         printed, written = tee(zip(files, predictions, strict=True))
         if as_json:
@@ -44,7 +44,7 @@ def predict(
     if out and output:
         with output.writing() as staged:
             write_csv(staged / out.name, written, loaded.classes)
-    _fail_for(unreadable)
+    _raise_if_unreadable(unreadable)
 
 
 def explain(
@@ -69,7 +69,7 @@ def explain(
     output = OutputFolder(out, "explain", names, files)
     with open_model(model, store) as loaded:
         method = chosen_method(loaded.bundle.manifest, method, target)
-        _fail_for(write_explanations(loaded, files, method, target, output))
+        _raise_if_unreadable(write_explanations(loaded, files, method, target, output))
 
 
 def serve(
@@ -84,6 +84,6 @@ def serve(
     serve_locally(model, store, host, port)
 
 
-def _fail_for(unreadable: list[str]) -> None:
+def _raise_if_unreadable(unreadable: list[str]) -> None:
     if unreadable:
         raise OncoflowError(f"{len(unreadable)} file(s) could not be read.", private=unreadable[0])

@@ -28,7 +28,7 @@ def open_model(model: str, store: str, *, throughput: bool = False) -> Model:
 
 
 def image_files(paths: Sequence[Path]) -> list[Path]:
-    """The paths, with each folder replaced by the image files under it. Standard error counts the other files."""
+    """The paths, with each folder replaced by the image files under it. Skipped files are counted on stderr."""
     files = []
     for path in paths:
         if not path.is_dir():
@@ -39,7 +39,7 @@ def image_files(paths: Sequence[Path]) -> list[Path]:
         if not images:
             raise OncoflowError("A folder holds no PNG, JPEG, TIFF, BMP or DICOM file.", private=f"It is {path}.")
         if skipped := len(tree) - len(images):
-            print(f"Skipped {skipped:,} file(s) in {_name(path)} that are not images.", file=sys.stderr)
+            print(f"Skipped {skipped:,} file(s) in {_printable(path)} that are not images.", file=sys.stderr)
         files += images
     return files
 
@@ -64,22 +64,29 @@ def write_csv(path: Path, predictions: Iterable[tuple[Path, Prediction]], classe
             )
 
 
-def print_table(files: Sequence[Path], answers: Iterable[tuple[Path, Prediction]], model: Model) -> None:
-    """Print a row for each file as its answer arrives. Only an answer that is not `ok` shows its reason."""
+def print_table(files: Sequence[Path], predictions: Iterable[tuple[Path, Prediction]], model: Model) -> None:
+    """Print a row for each file as its prediction arrives. The reason is shown unless the status is `ok`."""
     classes = model.bundle.manifest.classes
     header = ["file", "status", "label", *classes, "id", "reason"]
-    widths = [max(len(_name(path)) for path in files), len("uncertain"), max(map(len, classes)), *[5] * len(classes)]
+    widths = [
+        max(len(_printable(path)) for path in files),
+        len("uncertain"),
+        max(map(len, classes)),
+        *[5] * len(classes),
+    ]
     widths += [len(model.bundle.manifest.name) + _ID_WIDTH, 0]
     widths = [max(width, len(title)) for width, title in zip(widths, header, strict=True)]
 
-    def row(cells: list[str]) -> None:
+    def print_row(cells: list[str]) -> None:
         print("  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)).rstrip())
 
-    row(header)
-    for path, answer in answers:
-        chances = [f"{answer.probabilities[name]:.3f}" if answer.probabilities else "-" for name in classes]
-        reason = "" if answer.status == "ok" else answer.reason
-        row([_name(path), answer.status, answer.label or "-", *chances, answer.id, reason])
+    print_row(header)
+    for path, prediction in predictions:
+        probabilities = [
+            f"{prediction.probabilities[name]:.3f}" if prediction.probabilities else "-" for name in classes
+        ]
+        reason = "" if prediction.status == "ok" else prediction.reason
+        print_row([_printable(path), prediction.status, prediction.label or "-", *probabilities, prediction.id, reason])
     print(f"\n{model.version}. {NOTICE}")
 
 
@@ -98,22 +105,23 @@ def write_explanations(
             try:
                 explanation = model.explain(path, method, target)
             except UnreadableImage as error:
-                (unreadable if error.is_fault else lines).append(f"{_name(path)}: {error}")
+                (unreadable if error.is_fault else lines).append(f"{_printable(path)}: {error}")
                 continue
             prediction = explanation.prediction
             if explanation.map is None or explanation.overlay is None or prediction.probabilities is None:
-                lines.append(f"{_name(path)}: refused, so there is nothing to explain. {prediction.reason}")
+                lines.append(f"{_printable(path)}: refused, so there is nothing to explain. {prediction.reason}")
                 continue
             (staged / f"{path.stem}.png").write_bytes(png(explanation.overlay))
             np.save(staged / f"{path.stem}.npy", explanation.map)
             lines.append(
-                f"{_name(path)}: {prediction.status}, {prediction.label} ({max(prediction.probabilities.values()):.3f}), "
-                f"id {prediction.id}; {explanation.target} is explained in {_name(out.folder / path.stem)}.png"
+                f"{_printable(path)}: {prediction.status}, {prediction.label} "
+                f"({max(prediction.probabilities.values()):.3f}), id {prediction.id}; "
+                f"{explanation.target} is explained in {_printable(out.folder / path.stem)}.png"
             )
     for line in lines:
         print(line)
     return unreadable
 
 
-def _name(path: Path) -> str:
+def _printable(path: Path) -> str:
     return "".join(char if char.isprintable() else "?" for char in str(path))

@@ -1,4 +1,4 @@
-"""A person's change of champion, on this machine or through the cluster that serves the study."""
+"""Manual promotion and rollback, locally or through the cluster that serves the study."""
 
 from oncoflow.api.arguments import this_user
 from oncoflow.backends.kubeflow.settings import recorded_study
@@ -12,25 +12,34 @@ from oncoflow.store import Store
 
 
 def change_champion(
-    store: Store, version: Version, restored: Decision | None, reason: str, by: str | None, host: str | None, share: int
+    store: Store,
+    version: Version,
+    restored: Decision | None,
+    reason: str,
+    by: str | None,
+    host: str | None,
+    canary_percent: int,
 ) -> None:
     """Promote a version or, given its earlier promotion, restore it."""
     reason, by = " ".join(reason.split()), " ".join((this_user().name if by is None else by).split())
     if not reason or by in ("", PIPELINE):
         raise OncoflowError("A change of champion needs a --reason, and a person's name in --by.")
     registry = Registry(store, version.name)
-    champion, deployed = registry.promotion(), [found for found in registry.decisions() if found.deployment]
+    champion, deployed = registry.promotion(), [earlier for earlier in registry.decisions() if earlier.deployment]
     if deployed and host is None:
         raise OncoflowError(
             f"{version.name} runs on a cluster. Add --host KFP_URL, so that the live model changes too."
         )
-    if host is None and share < 100:
+    if host is None and canary_percent < 100:
         raise OncoflowError("A canary needs a cluster. Add --host KFP_URL, or leave --canary out.")
     manifest, _ = read_bundle(store.folder(f"bundles/{version.digest}"))
     # The settings that this version last ran with, or else those of the study's last run.
-    own = [*(found for found in deployed if found.digest == version.digest), *([restored] if restored else [])]
-    changes = [f"cluster.serving.canary_percent={share}"] if host is not None else []
-    study = recorded_study(manifest, reversed([*deployed, *own]), changes)
+    version_decisions = [
+        *(earlier for earlier in deployed if earlier.digest == version.digest),
+        *([restored] if restored else []),
+    ]
+    overrides = [f"cluster.serving.canary_percent={canary_percent}"] if host is not None else []
+    study = recorded_study(manifest, reversed([*deployed, *version_decisions]), overrides)
     decision = Decision(
         outcome="restored" if restored else "promoted",
         version=version.number,

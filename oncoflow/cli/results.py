@@ -1,4 +1,4 @@
-"""Hands a finished piece of work to its user: files in `--out`, and a few lines about them."""
+"""Prints summaries of results: image counts, metrics and decisions."""
 
 import shlex
 from collections.abc import Sequence
@@ -35,21 +35,21 @@ def print_headlines(evaluation: Path) -> None:
     print_data_use(evaluation)
     for doubt in result.doubts:
         print(doubt)
-    images = "held-out images" if result.held_out else "images that the model may have learnt from"
+    images = "held-out images" if result.held_out else "images that the model may have been trained on"
     print(f"On {result.images:,} {images} (95% intervals):")
     for name in HEADLINE_METRICS:
         print(interval_line(metric_title(name), result[name], result.intervals[name]))
 
 
 def interval_line(title: str, value: float | None, interval: Sequence[float] | None) -> str:
-    """One line of a list of figures."""
+    """A metric's value and confidence interval, as one line."""
     if value is None or interval is None:
         return f"  {title:<18} cannot be measured on these images"
     return f"  {title:<18} {value:.3f}  ({interval[0]:.3f} to {interval[1]:.3f})"
 
 
 def print_decision(name: str, decision: Decision) -> None:
-    """Say what became of a version."""
+    """Print the decision on a version."""
     verdicts = {"rejected": "was rejected", "held": "is registered", "passed": "passed the gate and awaits approval"}
     verdict = verdicts.get(decision.outcome, "is the champion")
     print(f"{name}@{decision.version} {verdict}. {decision.reason}")

@@ -37,9 +37,9 @@ def slide(
     from oncoflow.store import open_store
 
     output = OutputFolder(out, "slide", FILES, slides)
-    loaded, files = BundleModel(find_bundle(model, store), throughput=True), [(path, mpp) for path in slides]
+    bundle, files = BundleModel(find_bundle(model, store), throughput=True), [(path, mpp) for path in slides]
     with displayed(), output.writing() as staged:
-        case = assess_case(loaded, files, tile_microns, open_store(store), this_user(), staged)
+        case = assess_case(bundle, files, tile_microns, open_store(store), this_user(), staged)
     print(case["reason"])
     for name, area in case["areas_mm2"].items():
         print(f"  {name:<18} {area:.2f} mm²")
@@ -52,7 +52,7 @@ def cases(
     out: Out,
     tile_microns: TileMicrons = None,
     host: OptionalHost = None,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Assess many cases in parallel, and write one table. A failed case makes the exit status 1."""
@@ -67,17 +67,17 @@ def cases(
 
     output = OutputFolder(out, "cases", [step.TABLE, "case-[1-9]*"], [sheet])
     manifest, _ = read_bundle(find_bundle(model, store))
-    opened = open_store(store)
-    decisions = reversed(Registry(opened, manifest.name).decisions()) if host else ()
-    study = recorded_study(manifest, decisions, changes or ())
+    opened_store = open_store(store)
+    decisions = reversed(Registry(opened_store, manifest.name).decisions()) if host else ()
+    study = recorded_study(manifest, decisions, overrides or ())
     run, failure = run_cases(study, store, model, sheet, tile_microns, host)
-    if (batch := step.CaseList.get(opened, run)) is None:
+    if (batch := step.CaseList.get(opened_store, run)) is None:
         raise failure or OncoflowError("The run left no list of cases in the store.")
-    text, failures = step.table(opened, run, batch)
+    text, failures = step.table(opened_store, run, batch)
     with output.writing() as staged:
         (staged / step.TABLE).write_bytes(text.encode())
         for index in range(len(batch.cases)):
-            if folder := opened.find_folder(step.case_key(run, index)):
+            if folder := opened_store.find_folder(step.case_key(run, index)):
                 copy_folder(folder, staged / f"case-{index + 1}")
     print(f"{len(batch.cases) - failures:,} of {len(batch.cases):,} cases are done. Table: {out / step.TABLE}")
     if failures:

@@ -27,36 +27,40 @@ def run(
     data: DataOption = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="The folder for the results. [default: out/NAME]")] = None,
     host: OptionalHost = None,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Run the whole pipeline, from images to a registered model and its report."""
     from oncoflow.api import studies
     from oncoflow.cli import results
 
-    name = _load(study, data, changes).name
+    name = _load(study, data, overrides).name
     out = out or Path("out") / name
-    result = studies.run(study, data=one_source(data), out=out, overrides=changes or (), store=store, host=host)
+    result = studies.run(study, data=one_source(data), out=out, overrides=overrides or (), store=store, host=host)
     reference, decision = result.model, result.decision
     results.print_headlines(result.folder)
     results.print_decision(name, decision)
     print(f"Report: {result.report}")
     if decision.outcome in ("held", "passed"):
-        words = ["promote", reference, "--reason", "...", *(["--host", host] if host else [])]
-        print(f"Promote it: {results.command_line(*words, store=store)}")
+        arguments = ["promote", reference, "--reason", "...", *(["--host", host] if host else [])]
+        print(f"Promote it: {results.command_line(*arguments, store=store)}")
     if decision.outcome != "rejected" and not host:
         model = reference if decision.outcome == "held" else name
         print(f"Serve it: {results.command_line('serve', model, store=store)}")
 
 
 def inspect(
-    study: StudyName, out: Out, data: DataOption = None, changes: Overrides = None, store: StoreAddress = DEFAULT_STORE
+    study: StudyName,
+    out: Out,
+    data: DataOption = None,
+    overrides: Overrides = None,
+    store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Ingest, audit and split the data, and train nothing."""
     from oncoflow.api import studies
     from oncoflow.cli import results
 
-    result = studies.inspect(study, data=one_source(data), out=out, overrides=changes or (), store=store)
+    result = studies.inspect(study, data=one_source(data), out=out, overrides=overrides or (), store=store)
     results.print_counts(result.folder, result.images, result.groups, result.findings)
     print(f"Report: {result.report}")
 
@@ -68,7 +72,7 @@ def crossval(
     folds: Annotated[str, Option(metavar="CSV", help="A file or address with your own folds: path and fold.")] = "",
     leakage: Annotated[bool, Option("--leakage-gap", help="Also show what a random split would report.")] = False,
     host: OptionalHost = None,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Tune, train and select inside each fold, and score every image out of fold."""
@@ -80,7 +84,7 @@ def crossval(
         study,
         data=one_source(data),
         out=out,
-        overrides=changes or (),
+        overrides=overrides or (),
         store=store,
         folds=folds,
         leakage_gap=leakage,
@@ -99,14 +103,14 @@ def evaluate(
     study: StudyName,
     out: Out,
     data: DataOption = None,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Validate a model on another study's data."""
     from oncoflow.api import studies
     from oncoflow.cli import results
 
-    result = studies.evaluate(model, study, data=one_source(data), out=out, overrides=changes or (), store=store)
+    result = studies.evaluate(model, study, data=one_source(data), out=out, overrides=overrides or (), store=store)
     results.print_headlines(result.folder)
     print(f"Report: {result.report}")
 
@@ -116,7 +120,7 @@ def compile(
     out: Out,
     data: DataOption = None,
     monitor: MonitorFlag = False,
-    changes: Overrides = None,
+    overrides: Overrides = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Write a study's pipeline as KFP YAML."""
@@ -124,7 +128,7 @@ def compile(
     from oncoflow.backends.kubeflow.settings import with_images
     from oncoflow.pipelines.definition import build_monitor, build_pipeline, write_yaml
 
-    settings = _load(study, data, changes)
+    settings = _load(study, data, overrides)
     pipeline = (build_monitor if monitor else build_pipeline)(with_images(settings), store)
     name = f"{pipeline.name.removeprefix('oncoflow-')}.yaml"
     with OutputFolder(out, "compile", [name], settings.data.locations).writing() as staged:
@@ -132,7 +136,7 @@ def compile(
     print(f"Pipeline: {out / name}")
 
 
-def _load(study: str, data: list[str] | None, changes: list[str] | None) -> "Study":
+def _load(study: str, data: list[str] | None, overrides: list[str] | None) -> "Study":
     from oncoflow.study.load import load_study
 
-    return load_study(study, data=one_source(data), overrides=changes or ())
+    return load_study(study, data=one_source(data), overrides=overrides or ())

@@ -1,4 +1,4 @@
-"""A trace as the terminal and the disk get it."""
+"""Prints a trace, and writes its evidence to a folder."""
 
 import json
 import shutil
@@ -20,86 +20,96 @@ from oncoflow.store import Store
 EVIDENCE = (*EVALUATION, CARD, LINEAGE, "study.json", "version-[1-9]*")
 
 
-def print_trace(store: Store, found: Trace) -> None:
+def print_trace(store: Store, trace: Trace) -> None:
     """Print each link of the chain."""
-    if found.prediction:
-        _print_prediction(found.prediction)
-    if found.prediction and not found.versions:
-        _line("Model", f"bundle {found.prediction.model}, which this store never registered. The chain ends here.")
-    for version in found.versions:
-        first = version is found.versions[0]
-        _line("Model" if first else "Made from", f"{version.reference}, bundle {version.digest}")
-        if first:
-            when = "when it answered" if found.prediction else "now"
-            _line(
+    if trace.prediction:
+        _print_prediction(trace.prediction)
+    if trace.prediction and not trace.versions:
+        _print_line(
+            "Model", f"bundle {trace.prediction.model}, which this store never registered. The chain ends here."
+        )
+    for version in trace.versions:
+        is_first = version is trace.versions[0]
+        _print_line("Model" if is_first else "Made from", f"{version.reference}, bundle {version.digest}")
+        if is_first:
+            when = "when it answered" if trace.prediction else "now"
+            _print_line(
                 "",
-                f"champion {when}, by decision of {found.in_force.by}"
-                if found.in_force
+                f"champion {when}, by decision of {trace.in_force.by}"
+                if trace.in_force
                 else f"not the champion {when}",
             )
-        for decision in (decision for decision in found.decisions if decision.digest == version.digest):
-            _line(
+        for decision in (decision for decision in trace.decisions if decision.digest == version.digest):
+            _print_line(
                 "Decision",
                 f"{decision.time:%Y-%m-%d %H:%M:%S} UTC, {decision.outcome} by {decision.by}: {decision.reason}",
             )
         _print_origin(store, version)
 
 
-def write_evidence(store: Store, found: Trace, out: OutputFolder) -> None:
+def write_evidence(store: Store, trace: Trace, out: OutputFolder) -> None:
     """Write the card, evaluation, settings and list of training images of each version, and the run's lineage."""
-    if not found.versions:
+    if not trace.versions:
         raise OncoflowError("This store has no evidence on that model. Trace its digest in the store that trained it.")
     with out.writing() as staged:
-        for version in found.versions:
-            folder = staged if version is found.versions[0] else staged / f"version-{version.number}"
+        for version in trace.versions:
+            folder = staged if version is trace.versions[0] else staged / f"version-{version.number}"
             folder.mkdir(exist_ok=True)
             for name, path in evaluation_files(store.folder(version.evaluation)).items():
                 shutil.copyfile(path, folder / name)
             (folder / CARD).write_text(model_card(store, version), encoding="utf-8")
             (folder / "study.json").write_text(json.dumps(version.settings, indent=2), encoding="utf-8")
-        if found.lineage:
+        if trace.lineage:
             (staged / LINEAGE).write_text(
-                lineage_page(store, found.versions[-1].reference, found.lineage), encoding="utf-8"
+                lineage_page(store, trace.versions[-1].reference, trace.lineage), encoding="utf-8"
             )
     print(f"Evidence: {out.folder}")
 
 
-def check_image(store: Store, found: Trace, image: Path) -> None:
-    """Say whether a file is, byte for byte, the one that a prediction was made from."""
+def check_image(store: Store, trace: Trace, image: Path) -> None:
+    """Check that a file is, byte for byte, the one that a prediction was made from."""
     from oncoflow.images.decode import read_file
 
-    if found.prediction is None or found.prediction.verb == "slide":
+    if trace.prediction is None or trace.prediction.verb == "slide":
         raise OncoflowError("--image goes with the id of one image's prediction.")
-    if image_key(store).of_file(read_file(image)) != found.prediction.image:
+    if image_key(store).of_file(read_file(image)) != trace.prediction.image:
         raise OncoflowError("That is not the file that this prediction was made from.")
     print("That is the file that this prediction was made from.")
 
 
-def _print_prediction(line: LoggedPrediction) -> None:
-    chances = ", ".join(f"{name} {chance:.3f}" for name, chance in (line.probabilities or {}).items())
-    caller = " at ".join(filter(None, (line.caller.name, line.caller.address))) or "an unknown caller"
-    _line("Prediction", line.id)
-    _line("", f"{line.time:%Y-%m-%d %H:%M:%S} UTC, :{line.verb} for {caller}, of {line.image or 'no readable file'}")
-    _line(
+def _print_prediction(prediction: LoggedPrediction) -> None:
+    probabilities = ", ".join(
+        f"{name} {probability:.3f}" for name, probability in (prediction.probabilities or {}).items()
+    )
+    caller = " at ".join(filter(None, (prediction.caller.name, prediction.caller.address))) or "an unknown caller"
+    _print_line("Prediction", prediction.id)
+    _print_line(
         "",
-        f"{line.status}, {line.label} ({chances})"
-        if line.label and line.verb != "slide"
-        else f"{line.status}: {line.reason}",
+        f"{prediction.time:%Y-%m-%d %H:%M:%S} UTC, :{prediction.verb} for {caller}, "
+        f"of {prediction.image or 'no readable file'}",
+    )
+    _print_line(
+        "",
+        f"{prediction.status}, {prediction.label} ({probabilities})"
+        if prediction.label and prediction.verb != "slide"
+        else f"{prediction.status}: {prediction.reason}",
     )
 
 
 def _print_origin(store: Store, version: Version) -> None:
     metrics, settings = read_evaluation(store.folder(version.evaluation)), version.settings
     data = metrics.data
-    _line("Evaluation", f"accuracy {metrics.accuracy:.3f} on {metrics.images:,} images, in {version.evaluation}")
-    _line(
+    _print_line("Evaluation", f"accuracy {metrics.accuracy:.3f} on {metrics.images:,} images, in {version.evaluation}")
+    _print_line(
         "Run", f"{version.run or 'a recalibration'}, {version.time:%Y-%m-%d %H:%M:%S} UTC, code {version.code_version}"
     )
-    chosen = f", candidates {', '.join(settings['candidates'])}" if settings["candidates"] else ""
-    _line("Settings", f"study {settings['name']}, seed {settings['seed']}{chosen}, digest {digest(settings)[:12]}")
-    _line("Data", f"{data.title or 'own data'}, digest {data.digest}")
-    _line("", f"it learnt from the {data.learnt:,} images in {version.evaluation}/{TRAINING_IMAGES}")
+    candidates = f", candidates {', '.join(settings['candidates'])}" if settings["candidates"] else ""
+    _print_line(
+        "Settings", f"study {settings['name']}, seed {settings['seed']}{candidates}, digest {digest(settings)[:12]}"
+    )
+    _print_line("Data", f"{data.title or 'own data'}, digest {data.digest}")
+    _print_line("", f"it was trained on the {data.learnt:,} images in {version.evaluation}/{TRAINING_IMAGES}")
 
 
-def _line(title: str, text: str) -> None:
+def _print_line(title: str, text: str) -> None:
     print(f"{title:<11}{''.join(char if char.isprintable() else '?' for char in text)}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class StepResult:
-    """Where a step's output lies in the store, and facts about it that anyone may see."""
+    """The store key of a step's output, and metadata about it (`facts`) that is safe to show to anyone."""
 
     key: str
     facts: dict[str, str | float] = field(default_factory=dict)

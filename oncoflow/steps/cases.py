@@ -1,8 +1,8 @@
-"""Many cases: list them, assess each apart from the others, and gather one table.
+"""The steps that list a batch of whole-slide cases, assess each separately, and write one table of results.
 
     python -m oncoflow.steps.cases STORE BATCH INDEX
 
-A case runs in a process of its own, since a damaged slide can crash the library that reads it.
+Each case runs in a subprocess, since a damaged slide can crash the library that reads it.
 """
 
 import csv
@@ -27,14 +27,14 @@ from oncoflow.slides.sheet import Case, read_cases
 from oncoflow.store import Store, open_store
 
 TABLE = "cases.csv"
-# Argo holds a whole run in one object, which a task for each of hundreds of cases would overflow.
+# Argo stores a whole run in one object of limited size. With hundreds of cases, one task per case would overflow it.
 MAX_SHARDS = 32
 
 _MAX_SLIDE_BYTES = 100 * 10**9
 
 
 class CaseList(BaseModel):
-    """One run's cases, and the model that they all get, whatever is promoted meanwhile."""
+    """One run's cases, and the model that assesses them all, even if another is promoted during the run."""
 
     format: int = 1
     model: str
@@ -50,7 +50,7 @@ class CaseList(BaseModel):
 
 
 def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None) -> int:
-    """Keep the current run's batch, and say how many cases it has."""
+    """Store the current run's batch, and return its number of cases."""
     from oncoflow.slides.case import scale_of
 
     manifest, digest = read_bundle(folder := find_bundle(model, store.address))
@@ -63,48 +63,48 @@ def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None)
 
 
 def case_key(run: str, index: int) -> str:
-    """Where a case's files lie in the store."""
+    """The store key of a case's files."""
     return f"cases/{run}-{index + 1}"
 
 
 def assess_shard(store: Store, shard: int) -> None:
-    """Assess every `MAX_SHARDS`th case of the current run. A failure is kept for the table, and fails nothing else."""
+    """Assess every `MAX_SHARDS`th case of the current run. A failure is recorded, and the other cases continue."""
     batch = CaseList.get(store, runs.current_run())
     assert batch
     for index in track(range(shard, len(batch.cases), MAX_SHARDS), f"Cases of shard {shard + 1}"):
-        _assess(store, index)
+        _assess_in_subprocess(store, index)
 
 
-def _assess(store: Store, index: int) -> None:
+def _assess_in_subprocess(store: Store, index: int) -> None:
     command = [sys.executable, "-P", "-m", __name__, store.address, runs.current_run(), str(index)]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    if done.returncode:
-        said = done.stdout.strip() or "The case stopped without a reason. It may have run out of memory."
-        runs.record_error(store, said, case_key(runs.current_run(), index))
+    process = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    if process.returncode:
+        message = process.stdout.strip() or "The case stopped without a reason. It may have run out of memory."
+        runs.record_error(store, message, case_key(runs.current_run(), index))
 
 
 def table(store: Store, run: str, batch: CaseList) -> tuple[str, int]:
-    """The CSV with one row for each case, and how many failed."""
+    """The CSV text, with one row for each case, and the number of failed cases."""
     header = ["case", "folder", "status", "necrosis_percent", "low", "high", "grade"]
     writer = csv.writer(text := io.StringIO())
     writer.writerow([*header, *(f"mm2_{name}" for name in batch.classes), "id", "model_version", "note"])
     failures = 0
     for index, case in enumerate(batch.cases):
         if stored := store.read_from(key := case_key(run, index), "case.json"):
-            found = json.loads(stored)
-            numbers = [found["necrosis_percent"], *(found["interval"] or [None] * 2), found["grade"]]
-            cells = [f"case-{index + 1}", "done", *numbers, *found["areas_mm2"].values()]
-            cells += [found["id"], found["model_version"], found["reason"]]
+            result = json.loads(stored)
+            numbers = [result["necrosis_percent"], *(result["interval"] or [None] * 2), result["grade"]]
+            cells = [f"case-{index + 1}", "done", *numbers, *result["areas_mm2"].values()]
+            cells += [result["id"], result["model_version"], result["reason"]]
         else:
             failures += 1
-            why = runs.errors(store, run, key) or ["Its step did not finish."]
-            cells = ["", "failed", *[""] * (len(batch.classes) + 6), why[-1]]
+            errors = runs.errors(store, run, key) or ["Its step did not finish."]
+            cells = ["", "failed", *[""] * (len(batch.classes) + 6), errors[-1]]
         writer.writerow([as_text(case.name), *(round(cell, 3) if isinstance(cell, float) else cell for cell in cells)])
     return text.getvalue(), failures
 
 
 def main(address: str, run: str, index: str) -> None:
-    """Assess one case into the store. A failure's message goes to standard output, which reaches no log."""
+    """Assess one case and store the result. An error message goes to standard output, which is not logged."""
     from oncoflow.bundle.model import BundleModel
     from oncoflow.steps.slides import assess_case
 

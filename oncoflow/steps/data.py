@@ -29,7 +29,7 @@ from oncoflow.study.schema import Study
 from oncoflow.training.weights import weights_digests
 
 SHORTCUTS = "shortcuts.json"
-# The code that decides a trained member. Reports, explanations and serving can change without a new fit.
+# The code that affects a trained model. Changes to reports, explanations and serving do not cause retraining.
 _TRAINING_CODE = (
     "artifacts/search.py",
     "backends/kubeflow/coordinates.py",
@@ -63,22 +63,22 @@ def ingest(study: Study, store: Store, backend: Backend, mode: Mode, folds: str,
     backend.prepare(mode)
     weights = {name: weights_digests(recipe, store) for name, recipe in study.recipes.items() if mode.trains}
     ingested = ingestion.ingest(study, store, keep_files=mode.trains)
-    given = read_folds(folds_file, ingested.table) if folds_file else None
-    inputs = Inputs(ingested=ingested.key, folds=given, weights=weights, code=code, cache_id=cache_id)
+    custom_folds = read_folds(folds_file, ingested.table) if folds_file else None
+    inputs = Inputs(ingested=ingested.key, folds=custom_folds, weights=weights, code=code, cache_id=cache_id)
     key = f"work/inputs/{digest(inputs)[:32]}"
     store.create(key, inputs.model_dump_json().encode())
     return key
 
 
 def duplicate_links(ingested: ingestion.Ingested, store: Store) -> list[DuplicateLink]:
-    """The near copies in ingested data."""
+    """The pairs of near-duplicates in ingested data, cached in `copies.json`."""
 
-    def find(folder: Path) -> None:
+    def build(folder: Path) -> None:
         (folder / "copies.json").write_text(
             json.dumps(near_duplicate_links(ingested.table.rows, ingested.fingerprints))
         )
 
-    folder = store.build(f"work/copies/{digest(ingested.key)[:32]}", find)
+    folder = store.build(f"work/copies/{digest(ingested.key)[:32]}", build)
     return [(first, second) for first, second in json.loads((folder / "copies.json").read_bytes())]
 
 
@@ -88,23 +88,31 @@ def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> 
 
     inputs = Inputs.model_validate_json(store.read(inputs_key) or b"")
     ingested = ingestion.Ingested(inputs.ingested, store.folder(inputs.ingested))
-    copies = duplicate_links(ingested, store)
-    trained = partial(cohorts_of_split, store, study.name)
+    duplicates = duplicate_links(ingested, store)
+    trained_cohorts = partial(cohorts_of_split, store, study.name)
     if mode is Mode.CROSSVAL:
-        plan = plan_crossval(ingested.table, copies, study, inputs.folds)
+        plan = plan_crossval(ingested.table, duplicates, study, inputs.folds)
     elif mode is Mode.LEAKY:
         plan = plan_leaky(ingested.table, study, inputs.folds)
     elif mode is Mode.COMPARE:
-        plan = plan_comparison(ingested.table, copies, ingested.fingerprints, study, store, trained)
+        plan = plan_comparison(ingested.table, duplicates, ingested.fingerprints, study, store, trained_cohorts)
     else:
         plan = plan_run(
-            ingested.table, copies, ingested.fingerprints, study, store, trained, provisional=mode is Mode.INSPECT
+            ingested.table,
+            duplicates,
+            ingested.fingerprints,
+            study,
+            store,
+            trained_cohorts,
+            provisional=mode is Mode.INSPECT,
         )
 
     def build(folder: Path) -> None:
         plan.save(folder / "plan.json")
-        findings = audit(plan.table.rows, copies, ingested.fingerprints, study.split.test)
-        (folder / SHORTCUTS).write_text(json.dumps([found.clue for found in findings.shortcuts if found.strong]))
+        findings = audit(plan.table.rows, duplicates, ingested.fingerprints, study.split.test)
+        (folder / SHORTCUTS).write_text(
+            json.dumps([shortcut.clue for shortcut in findings.shortcuts if shortcut.strong])
+        )
         write_data_report(folder, study, plan, findings, ingested.fingerprints)
 
     key = f"work/plans/{digest(plan, study.name, study.classes, study.split, code_digest())[:32]}"
@@ -126,7 +134,7 @@ def load_plan(store: Store, key: str) -> Plan:
 
 
 def preprocess(study: Study, store: Store, plan_key: str) -> StepResult:
-    """Turn the images that may be learnt from into the models' input."""
+    """Preprocess the images that may be used for training."""
     key = write_dataset(load_plan(store, plan_key), study, store)
     return StepResult(key, {"images": read_index(store, key).images, "size": study.preprocess.size})
 
@@ -148,7 +156,7 @@ def oversample(study: Study, store: Store, plan_key: str, dataset_key: str, job_
     labels = [study.classes.index(plan.table.rows[row].label) for row in job.training_ids(0)]
     before = np.bincount(labels, minlength=len(study.classes))
     after = target_counts(before, job.oversample)
-    counts = {f"{label} rows": f"{was} to {now}" for label, was, now in zip(study.classes, before, after, strict=True)}
+    counts = {f"{label} rows": f"{old} to {new}" for label, old, new in zip(study.classes, before, after, strict=True)}
     return StepResult(job.put(store), {"job": job_name, "method": job.oversample.method, **counts})
 
 

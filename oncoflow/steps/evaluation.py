@@ -1,4 +1,4 @@
-"""Evaluate each round's bundle on its held-out rows."""
+"""Evaluate each outer fold's bundle on its held-out rows."""
 
 import json
 from pathlib import Path
@@ -24,25 +24,31 @@ from oncoflow.training.results import SELECTION_FILE, Selection
 
 
 def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> StepResult:
-    """Score, measure and report. The result holds `predictions.csv`, `metrics.json` and both forms of the report."""
+    """Score the held-out rows. The result holds `predictions.csv`, `metrics.json` and both forms of the report."""
 
     def build(folder: Path) -> None:
         plan, bundles = load_plan(store, plan_key), store.folder(selection_key)
         selection = Selection.load(bundles / SELECTION_FILE)
         rows = plan.table.rows
-        held_out = [rows[index] for found in plan.outer_folds for index in found.held_out]
+        held_out = [rows[index] for fold in plan.outer_folds for index in fold.held_out]
         explanations = explanation_scores(held_out, study)
         scored: list[ScoredImage] = []
-        for found in plan.outer_folds:
-            model = BundleModel(bundles / found.name)
-            scored += score_rows(model, [rows[index] for index in found.held_out], store, explanations)
-            if found.name == FINAL:
-                write_probes(folder, model, [rows[index] for index in found.held_out or found.development], store)
-        outcomes = labelled_predictions(scored, study.classes, study.cancer)
+        for fold in plan.outer_folds:
+            model = BundleModel(bundles / fold.name)
+            scored += score_rows(model, [rows[index] for index in fold.held_out], store, explanations)
+            if fold.name == FINAL:
+                write_probes(folder, model, [rows[index] for index in fold.held_out or fold.development], store)
+        predictions = labelled_predictions(scored, study.classes, study.cancer)
         training_rows = [rows[index] for fold in plan.outer_folds if fold.name == FINAL for index in fold.development]
         models = {name: choice.digest for name, choice in selection.outer_folds.items()}
         result = build_result(
-            scored, outcomes, plan.table, study, scheme=plan.scheme, models=models, training_images=len(training_rows)
+            scored,
+            predictions,
+            plan.table,
+            study,
+            scheme=plan.scheme,
+            models=models,
+            training_images=len(training_rows),
         )
         result.shortcuts = json.loads((store.folder(plan_key) / SHORTCUTS).read_bytes())
         result.explanations = explanations.summary() if explanations else {}
@@ -52,7 +58,7 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
             if training.importances
         }
         report = EvaluationReport(
-            model.manifest, plan.table, scored, outcomes, result, explanations, selection, training_rows
+            model.manifest, plan.table, scored, predictions, result, explanations, selection, training_rows
         )
         write_evaluation(folder, report)
 

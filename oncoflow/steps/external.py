@@ -1,4 +1,4 @@
-"""External validation: a finished model on other labelled data."""
+"""External validation: evaluates a trained model on other labelled data."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ from oncoflow.study.schema import Study
 
 @dataclass(frozen=True)
 class Unseen:
-    """A table less what a model learnt from. With `doubts`, its `rows` cannot be called held out."""
+    """The data that a model was not trained on. If there are `doubts` about overlap, `rows` may not be held out."""
 
     table: Table
     rows: list[Row]
@@ -37,26 +37,28 @@ class Unseen:
 
 def study_of(manifest: Manifest) -> dict[str, Any]:
     """The fields of a study with a model's own classes and targets, and no data or candidates."""
-    answers = {"sensitivity": manifest.thresholds.sensitivity, "min_confidence": manifest.thresholds.confidence}
-    return manifest.model_dump(include={"name", "modality", "classes", "cancer"}) | {"answers": answers}
+    status_settings = {"sensitivity": manifest.thresholds.sensitivity, "min_confidence": manifest.thresholds.confidence}
+    return manifest.model_dump(include={"name", "modality", "classes", "cancer"}) | {"answers": status_settings}
 
 
 def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
-    """Score a model on all of a study's data that it has not learnt from. Returns the evaluation's key."""
-    classes, cancer, merge = _in_common(model.manifest, study)
+    """Score a model on all of a study's data that it was not trained on. Returns the evaluation's key."""
+    classes, cancer, merge_matrix = _common_classes(model.manifest, study)
     unseen = unseen_rows(model, study, store)
     table, rows = unseen.table, unseen.rows
 
     def build(folder: Path) -> None:
         explanations = explanation_scores(rows, study)
         scored = score_rows(model, rows, store, explanations)
-        scored = [replace(item, probabilities=item.probabilities @ merge) for item in scored]
-        outcomes = labelled_predictions(scored, classes, cancer)
+        scored = [replace(item, probabilities=item.probabilities @ merge_matrix) for item in scored]
+        predictions = labelled_predictions(scored, classes, cancer)
         models = {"external": model.digest}
-        metrics = build_result(scored, outcomes, table, study, scheme="external", models=models, doubts=unseen.doubts)
+        metrics = build_result(
+            scored, predictions, table, study, scheme="external", models=models, doubts=unseen.doubts
+        )
         metrics.model_classes = study.evaluation.model_classes
         metrics.explanations = explanations.summary() if explanations else {}
-        write_evaluation(folder, EvaluationReport(model.manifest, table, scored, outcomes, metrics, explanations))
+        write_evaluation(folder, EvaluationReport(model.manifest, table, scored, predictions, metrics, explanations))
 
     settings = study.model_dump(include={"classes", "cancer", "explanations", "evaluation", "seed"})
     key = f"evaluations/{digest(model.digest, table, unseen.doubts, settings, code_digest())[:32]}"
@@ -64,8 +66,8 @@ def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
     return key
 
 
-def _in_common(manifest: Manifest, study: Study) -> tuple[list[str], list[str], np.ndarray]:
-    """The classes to score in, the cancers among them, and the matrix that merges the model's into them."""
+def _common_classes(manifest: Manifest, study: Study) -> tuple[list[str], list[str], np.ndarray]:
+    """The evaluation's classes, its cancer classes, and the matrix that maps the model's probabilities to them."""
     mapping = study.evaluation.model_classes
     if unknown := mapping.keys() - set(manifest.classes):
         raise OncoflowError(
@@ -79,16 +81,16 @@ def _in_common(manifest: Manifest, study: Study) -> tuple[list[str], list[str], 
 
 
 def check_classes(classes: list[str], study: Study, remedy: str) -> None:
-    """Stop if a study has a class that is not among a model's."""
-    if foreign := [name for name in study.classes if name not in classes]:
+    """Raise an error if a study has a class that is not among a model's."""
+    if unknown := [name for name in study.classes if name not in classes]:
         raise OncoflowError(
-            f"The model has no class {', '.join(foreign)}. Give the study the model's classes "
+            f"The model has no class {', '.join(unknown)}. Give the study the model's classes "
             f"({', '.join(classes)}), and map its labels to them in data.labels.{remedy}"
         )
 
 
 def unseen_rows(model: BundleModel, study: Study, store: Store) -> Unseen:
-    """Ingest a study's data, and leave out every group that the model has learnt from."""
+    """Ingest a study's data, and leave out every group that the model was trained on."""
     ingested = ingest(study, store)
     table, cohort = ingested.table, find_cohort(store, model.manifest.name, model.digest)
     if TRAINING_HASHES in model.manifest.files and not cohort.ties:
@@ -103,7 +105,7 @@ def unseen_rows(model: BundleModel, study: Study, store: Store) -> Unseen:
     if not (rows := [row for row in table.rows if row.usable]):
         reason, count = Counter(row.note for row in table.rows).most_common(1)[0]
         raise OncoflowError(
-            "Every image is unreadable or is one that the model has learnt from. Give it new data. "
+            "Every image is unreadable or is one that the model was trained on. Give it new data. "
             f"{count:,} were left out with this note: {reason}"
         )
     return Unseen(table, rows, ingested.fingerprints, cohort, overlap.doubts)

@@ -1,4 +1,4 @@
-"""The one decision that is made on test groups: whether a registered version should become champion."""
+"""The promotion gate: whether a registered version should become champion. No other decision uses the test set."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,10 @@ from oncoflow.study.schema import Gate, Study
 
 
 class ChallengerTest(Record):
-    """Two models on the test groups that neither has learnt from. Without a cancer among them, it has no figures."""
+    """Two models compared on test groups that neither was trained on.
+
+    `differences` is empty if those groups have no cancer, or if the models' classes differ.
+    """
 
     images: int
     groups: int
@@ -59,7 +62,7 @@ def gate(
     elif earlier_outcomes.count("promoted") > earlier_outcomes.count("reverted"):
         verdict = Verdict("held", "It has been the champion and was replaced, so only a person can bring it back.")
     else:
-        test = _contest_on_test(store, plan_key, candidate, champion.digest)
+        test = _run_challenger_test(store, plan_key, candidate, champion.digest)
         verdict = challenger_verdict(f"{study.name}@{champion.version}", test, study)
     if verdict.outcome == "promoted" and deployer.requires_approval:
         verdict = verdict._replace(outcome="passed")
@@ -77,7 +80,7 @@ def gate(
 
 
 def disqualification(registry: Registry, version: Version) -> str:
-    """Why a version cannot pass, whatever the champion: it misses the floors, or comes from a rejected version."""
+    """Why a version cannot pass against any champion: it misses the minimum metrics, or has a rejected ancestor."""
     ancestry = registry.ancestry(version.digest)
     for parent in ancestry[1:]:
         if (decision := registry.last_decision(parent.digest)) and decision.outcome == "rejected":
@@ -89,60 +92,78 @@ def disqualification(registry: Registry, version: Version) -> str:
 
 
 def challenger_test(
-    ours: Manifest, first: list[ScoredImage], theirs: Manifest, second: list[ScoredImage]
+    challenger: Manifest, challenger_scored: list[ScoredImage], champion: Manifest, champion_scored: list[ScoredImage]
 ) -> ChallengerTest:
-    """Two models' results on the same rows."""
-    found = {}
-    is_comparable = (set(ours.classes), set(ours.cancer)) == (set(theirs.classes), set(theirs.cancer))
-    if is_comparable and any(item.row.label in ours.cancer for item in first):
-        champion = labelled_predictions(second, theirs.classes, ours.cancer).in_order(ours.classes)
-        found = differences(labelled_predictions(first, ours.classes, ours.cancer), champion)
-    return ChallengerTest(images=len(first), groups=len({item.row.group for item in first}), differences=found)
+    """Compare the challenger's and the champion's predictions on the same rows."""
+    metric_differences = {}
+    is_comparable = (set(challenger.classes), set(challenger.cancer)) == (set(champion.classes), set(champion.cancer))
+    if is_comparable and any(item.row.label in challenger.cancer for item in challenger_scored):
+        champion_predictions = labelled_predictions(champion_scored, champion.classes, challenger.cancer).in_order(
+            challenger.classes
+        )
+        metric_differences = differences(
+            labelled_predictions(challenger_scored, challenger.classes, challenger.cancer), champion_predictions
+        )
+    return ChallengerTest(
+        images=len(challenger_scored),
+        groups=len({item.row.group for item in challenger_scored}),
+        differences=metric_differences,
+    )
 
 
-def _contest_on_test(store: Store, plan_key: str, candidate: str, champion: str) -> ChallengerTest:
+def _run_challenger_test(store: Store, plan_key: str, candidate: str, champion: str) -> ChallengerTest:
     def build(folder: Path) -> None:
         plan = load_plan(store, plan_key)
-        ours, theirs = (BundleModel(store.folder(f"bundles/{found}")) for found in (candidate, champion))
+        challenger_model, champion_model = (
+            BundleModel(store.folder(f"bundles/{bundle}")) for bundle in (candidate, champion)
+        )
         fingerprints = Ingested(plan.table.key, store.folder(plan.table.key)).fingerprints
-        # The candidate learnt from this plan's other splits, so only the champion can have met its test groups.
+        # The candidate was trained on this plan's other splits, so only the champion can overlap with the test set.
         overlap = find_overlap(
-            find_cohort(store, theirs.manifest.name, champion), plan.table, fingerprints, store, "test"
+            find_cohort(store, champion_model.manifest.name, champion), plan.table, fingerprints, store, "test"
         )
         rows = [
-            row for at in plan.outer_fold(FINAL).held_out if (row := plan.table.rows[at]).path not in overlap.reasons
+            row
+            for index in plan.outer_fold(FINAL).held_out
+            if (row := plan.table.rows[index]).path not in overlap.reasons
         ]
-        found = challenger_test(
-            ours.manifest, score_rows(ours, rows, store), theirs.manifest, score_rows(theirs, rows, store)
+        test = challenger_test(
+            challenger_model.manifest,
+            score_rows(challenger_model, rows, store),
+            champion_model.manifest,
+            score_rows(champion_model, rows, store),
         )
-        found.model_copy(update={"doubts": overlap.doubts}).save(folder / "contest.json")
+        test.model_copy(update={"doubts": overlap.doubts}).save(folder / "contest.json")
 
     key = f"work/contests/{digest(plan_key, candidate, champion, code_digest())[:32]}"
     return ChallengerTest.load(store.build(key, build) / "contest.json")
 
 
-def challenger_verdict(champion: str, challenger_test: ChallengerTest, study: Study) -> Verdict:
+def challenger_verdict(champion: str, test: ChallengerTest, study: Study) -> Verdict:
     """The verdict of the champion–challenger test."""
-    if challenger_test.doubts:
-        said = f"It meets the floors, but {champion} may have learnt from the test images, and stays champion."
-        return Verdict("held", " ".join([said, *challenger_test.doubts]))
+    if test.doubts:
+        reason = (
+            f"It meets the minimum metrics, but {champion} may have been trained on the test images, "
+            "and stays champion."
+        )
+        return Verdict("held", " ".join([reason, *test.doubts]))
     margin = study.gate.margin
-    if not challenger_test.differences:
+    if not test.differences:
         return Verdict(
             "held",
-            f"It meets the floors, but there is too little data to tell it from {champion}, which stays champion: "
-            "the two share no test cancer that neither has learnt from, or differ in their classes.",
+            f"It meets the minimum metrics, but there is too little data to tell it from {champion}, which stays "
+            "champion: the two share no test cancer that neither was trained on, or differ in their classes.",
         )
-    evidence = challenger_test.model_dump(exclude={"doubts"}) | {"champion": champion, "margin": margin}
-    figures = "; ".join(
-        f"{metric_title(name)} {found.candidate:.3f} against {found.champion:.3f}, "
-        f"difference between {found.lower:+.3f} and {found.upper:+.3f}"
-        for name, found in challenger_test.differences.items()
+    evidence = test.model_dump(exclude={"doubts"}) | {"champion": champion, "margin": margin}
+    metrics = "; ".join(
+        f"{metric_title(name)} {difference.candidate:.3f} against {difference.champion:.3f}, "
+        f"difference between {difference.lower:+.3f} and {difference.upper:+.3f}"
+        for name, difference in test.differences.items()
     )
-    grounds = f"on {challenger_test.images:,} images that neither has learnt from ({figures})"
-    if all(found.lower > -margin for found in challenger_test.differences.values()):
-        return Verdict("promoted", f"It is not worse than {champion} by {margin:g} or more, {grounds}.", evidence)
-    if any(found.upper < 0 and found.lower <= -margin for found in challenger_test.differences.values()):
-        return Verdict("rejected", f"It is worse than {champion}, {grounds}.", evidence)
-    said = f"There is too little data to tell whether it is within {margin:g} of {champion}, {grounds}."
-    return Verdict("held", f"{said} {champion} stays champion.", evidence)
+    basis = f"on {test.images:,} images that neither was trained on ({metrics})"
+    if all(difference.lower > -margin for difference in test.differences.values()):
+        return Verdict("promoted", f"It is not worse than {champion} by {margin:g} or more, {basis}.", evidence)
+    if any(difference.upper < 0 and difference.lower <= -margin for difference in test.differences.values()):
+        return Verdict("rejected", f"It is worse than {champion}, {basis}.", evidence)
+    reason = f"There is too little data to tell whether it is within {margin:g} of {champion}, {basis}."
+    return Verdict("held", f"{reason} {champion} stays champion.", evidence)

@@ -1,4 +1,4 @@
-"""Compare a model's recent traffic with its reference."""
+"""The monitoring step, which compares a model's recent traffic with its reference distribution."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -18,24 +18,24 @@ from oncoflow.study.schema import Monitor
 
 
 def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
-    """Check the newest distinct images that a model was asked to predict, and keep the result in the store."""
+    """Check the newest distinct images that a model was asked to predict, and store the result."""
     manifest, digest = read_bundle(find_bundle(model, store.address))
     now = datetime.now(UTC)
     window: dict[str, LoggedPrediction] = {}
-    for line in newest_first(store, manifest.name, now - timedelta(days=settings.days)):
-        if line.model == digest and line.verb == "predict" and line.caller.name != STAGING:
-            window.setdefault(line.image, line)
+    for prediction in newest_first(store, manifest.name, now - timedelta(days=settings.days)):
+        if prediction.model == digest and prediction.verb == "predict" and prediction.caller.name != STAGING:
+            window.setdefault(prediction.image, prediction)
             if len(window) == settings.window:
                 break
-    checks, real = drift(list(window.values()), manifest.reference), None
+    checks, diagnosed = drift(list(window.values()), manifest.reference), None
     if settings.truth:
-        real = diagnosed_metrics(fetch_file(reveal(settings.truth, store), MAX_BYTES), store, manifest, digest)
+        diagnosed = diagnosed_metrics(fetch_file(reveal(settings.truth, store), MAX_BYTES), store, manifest, digest)
         for version in Registry(store, manifest.name).versions():
             if version.digest == digest:
-                checks |= shortfall_checks(real, read_evaluation(store.folder(version.evaluation)))
-    times = [line.time for line in window.values()]
+                checks |= shortfall_checks(diagnosed, read_evaluation(store.folder(version.evaluation)))
+    times = [prediction.time for prediction in window.values()]
     first, last = min(times, default=None), max(times, default=None)
-    found = MonitorResult(
+    result = MonitorResult(
         name=manifest.name,
         digest=digest,
         time=now,
@@ -43,12 +43,12 @@ def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
         first=first,
         last=last,
         checks=checks,
-        truth=real,
+        truth=diagnosed,
     )
-    found.put(store)
-    return found
+    result.put(store)
+    return result
 
 
-def page(found: MonitorResult) -> str:
-    """A result as a page. It holds nothing of any patient."""
-    return render("monitor.html", found=found, least=MIN_IMAGES, table=None, reveal=True)
+def page(result: MonitorResult) -> str:
+    """A result as an HTML page. It contains no patient data."""
+    return render("monitor.html", found=result, least=MIN_IMAGES, table=None, reveal=True)

@@ -1,4 +1,4 @@
-"""A finished model, recalibrated to a site's own labelled images and put through the gate."""
+"""Recalibrates a trained model on a site's own labelled images, and applies the promotion gate to the result."""
 
 import math
 from dataclasses import replace
@@ -33,48 +33,56 @@ _FOLDS = 5
 
 
 def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version, Decision]:
-    """Register the model anew, with calibration and thresholds fitted to a study's data. Its weights stay."""
+    """Register a new version with the same weights, and calibration and thresholds fitted to a study's data."""
     manifest, registry = model.manifest, Registry(store, model.manifest.name)
     check_classes(manifest.classes, study, "")
-    if ancestors := registry.ancestry(model.digest):  # The new version is one of that study's, under its rules.
+    if ancestors := registry.ancestry(model.digest):  # The new version inherits the original study's rules.
         settings = ancestors[-1].settings
         inherited = {"gate": Gate(**settings["gate"]), "intended_use": settings["intended_use"]}
         study = study.model_copy(update=inherited)
     unseen = unseen_rows(model, study, store)
     before = score_rows(model, unseen.rows, store)
-    answered = [item for item in before if item.status != "refused"]
-    _check_enough([item.row for item in answered], manifest)
-    refitted, after = _refitted(manifest, before, study.answers), _out_of_fold(manifest, before, study)
+    accepted = [item for item in before if item.status != "refused"]
+    _check_enough_groups([item.row for item in accepted], manifest)
+    refitted, after = (
+        _refit_manifest(manifest, before, study.answers),
+        _out_of_fold_predictions(manifest, before, study),
+    )
     refitted.reference = build_reference(
-        refitted, np.array([i.logits for i in answered]), [i.signals for i in answered], [i.row for i in answered]
+        refitted,
+        np.array([item.logits for item in accepted]),
+        [item.signals for item in accepted],
+        [item.row for item in accepted],
     )
     refitted.provenance = manifest.provenance | {
         "recalibrated": {"from": model.digest, "data_digest": unseen.table.digest, "images": len(unseen.rows)}
     }
     with scratch_in(store.local / "work") as bundle:
-        new = write_bundle(
+        new_digest = write_bundle(
             bundle, refitted, {name: model.folder / name for name in manifest.files if name != TRAINING_HASHES}
         )
 
         def build(folder: Path) -> None:
-            outcomes = labelled_predictions(after, manifest.classes, manifest.cancer)
+            predictions = labelled_predictions(after, manifest.classes, manifest.cancer)
             metrics = build_result(
                 after,
-                outcomes,
+                predictions,
                 unseen.table,
                 study,
                 scheme="recalibration",
-                models={"recalibrated": new},
+                models={"recalibrated": new_digest},
                 training_images=len(unseen.rows),
                 doubts=unseen.doubts,
             )
             metrics.before = summarise(labelled_predictions(before, manifest.classes, manifest.cancer))
-            evaluation = EvaluationReport(refitted, unseen.table, after, outcomes, metrics, training_rows=unseen.rows)
+            evaluation = EvaluationReport(
+                refitted, unseen.table, after, predictions, metrics, training_rows=unseen.rows
+            )
             write_evaluation(folder, replace(evaluation, earlier=unseen.cohort))
             write_probes(folder, BundleModel(bundle), unseen.rows, store)
 
-        used = study.model_dump(include={"seed", "evaluation", "gate"})
-        key = f"evaluations/{digest(new, unseen.table, unseen.doubts, used, code_digest())[:32]}"
+        key_settings = study.model_dump(include={"seed", "evaluation", "gate"})
+        key = f"evaluations/{digest(new_digest, unseen.table, unseen.doubts, key_settings, code_digest())[:32]}"
         store.build(key, build)
         settings = with_concealed(study, store).model_dump(mode="json")
         version = registry.register(bundle, key, settings, parent=model.digest)
@@ -103,52 +111,62 @@ def _verdict(
     if reason := gate.disqualification(registry, version):
         return gate.Verdict("rejected", reason)
     if unseen.doubts:
-        return gate.Verdict("held", f"It may have learnt from the site's images. {' '.join(unseen.doubts)}")
+        return gate.Verdict("held", f"It may have been trained on the site's images. {' '.join(unseen.doubts)}")
     if champion is None:
-        return gate.Verdict("passed", "It meets the floors on the site's images, and the study has no champion.")
-    ours, theirs = (BundleModel(store.folder(f"bundles/{found.digest}")) for found in (version, champion))
+        return gate.Verdict(
+            "passed", "It meets the minimum metrics on the site's images, and the study has no champion."
+        )
+    challenger_model, champion_model = (
+        BundleModel(store.folder(f"bundles/{entry.digest}")) for entry in (version, champion)
+    )
     if champion.digest != version.parent:
         overlap = find_overlap(
             find_cohort(store, champion.name, champion.digest), unseen.table, unseen.fingerprints, store
         )
         after = [item for item in after if item.row.path not in overlap.reasons and not overlap.doubts]
-        before = score_rows(theirs, [item.row for item in after], store)
+        before = score_rows(champion_model, [item.row for item in after], store)
     verdict = gate.challenger_verdict(
-        champion.reference, gate.challenger_test(ours.manifest, after, theirs.manifest, before), study
+        champion.reference,
+        gate.challenger_test(challenger_model.manifest, after, champion_model.manifest, before),
+        study,
     )
     return verdict._replace(outcome="passed") if verdict.outcome == "promoted" else verdict
 
 
-def _check_enough(rows: list[Row], manifest: Manifest) -> None:
-    with_cancer, without = (
-        len({row.group for row in rows if (row.label in manifest.cancer) == side}) for side in (True, False)
+def _check_enough_groups(rows: list[Row], manifest: Manifest) -> None:
+    with_cancer, without_cancer = (
+        len({row.group for row in rows if (row.label in manifest.cancer) == is_cancer}) for is_cancer in (True, False)
     )
-    if min(with_cancer, without) < MIN_GROUPS:
+    if min(with_cancer, without_cancer) < MIN_GROUPS:
         raise OncoflowError(
             f"Recalibration needs {MIN_GROUPS} patients with cancer and as many without, whose images are new to the "
-            f"model and not refused by it. Found {with_cancer} and {without}. Add labelled images."
+            f"model and not refused by it. Found {with_cancer} and {without_cancer}. Add labelled images."
         )
 
 
-def _refitted(manifest: Manifest, scored: list[ScoredImage], answers: StatusSettings) -> Manifest:
-    answered = [item for item in scored if item.status != "refused"]
-    logits = np.array([item.logits for item in answered])
-    labels = np.array([manifest.classes.index(item.row.label) for item in answered])
+def _refit_manifest(manifest: Manifest, scored: list[ScoredImage], settings: StatusSettings) -> Manifest:
+    accepted = [item for item in scored if item.status != "refused"]
+    logits = np.array([item.logits for item in accepted])
+    labels = np.array([manifest.classes.index(item.row.label) for item in accepted])
     is_cancer = np.isin(manifest.classes, manifest.cancer)
     calibration = holding_sensitivity(
-        fit_calibration(logits, labels), manifest.calibration, logits[is_cancer[labels]], is_cancer, answers.sensitivity
+        fit_calibration(logits, labels),
+        manifest.calibration,
+        logits[is_cancer[labels]],
+        is_cancer,
+        settings.sensitivity,
     )
-    groups, cancer = [item.row.group for item in answered], np.flatnonzero(is_cancer).tolist()
-    thresholds = fit_thresholds(logits, labels, groups, calibration, cancer, answers, manifest.thresholds.novelty)
+    groups, cancer = [item.row.group for item in accepted], np.flatnonzero(is_cancer).tolist()
+    thresholds = fit_thresholds(logits, labels, groups, calibration, cancer, settings, manifest.thresholds.novelty)
     return manifest.model_copy(update={"calibration": calibration, "thresholds": thresholds})
 
 
 def holding_sensitivity(
     new: Calibration, old: Calibration, logits: np.ndarray, is_cancer: np.ndarray, target: float
 ) -> Calibration:
-    """`new`, with its bias for cancer raised until it finds as many cancers as `old` did, or the target's share.
+    """`new`, with its cancer bias raised until it matches the sensitivity of `old`, or reaches `target`.
 
-    `logits` are those of the cancers. Where cancer is rare, a fitted bias alone would label many of them otherwise.
+    `logits` are those of the cancer images. Where cancer is rare, the fitted bias alone would miss many of them.
     """
 
     def shortfall(calibration: Calibration) -> np.ndarray:
@@ -161,17 +179,17 @@ def holding_sensitivity(
     return new.model_copy(update={"bias": (new.bias + is_cancer * (needed[-1] + 1e-3)).tolist()})
 
 
-def _out_of_fold(manifest: Manifest, scored: list[ScoredImage], study: Study) -> list[ScoredImage]:
-    """Each row's answer under a recalibration that was fitted without its group."""
-    parts = stratify([item.row for item in scored], [1 / _FOLDS] * _FOLDS, study.seed)
+def _out_of_fold_predictions(manifest: Manifest, scored: list[ScoredImage], study: Study) -> list[ScoredImage]:
+    """Each row's prediction under a recalibration that was fitted without its group."""
+    fold_of_group = stratify([item.row for item in scored], [1 / _FOLDS] * _FOLDS, study.seed)
     fitted = [
-        _refitted(manifest, [item for item in scored if parts[item.row.group] != fold], study.answers)
+        _refit_manifest(manifest, [item for item in scored if fold_of_group[item.row.group] != fold], study.answers)
         for fold in range(_FOLDS)
     ]
     after = []
     for item in scored:
-        own = fitted[parts[item.row.group]]
-        calibrated = calibrated_probabilities(item.logits, own.calibration)
-        status = "refused" if item.status == "refused" else decide_status(calibrated, 0, "", own)[0]
+        fold_manifest = fitted[fold_of_group[item.row.group]]
+        calibrated = calibrated_probabilities(item.logits, fold_manifest.calibration)
+        status = "refused" if item.status == "refused" else decide_status(calibrated, 0, "", fold_manifest)[0]
         after.append(replace(item, probabilities=calibrated, status=status))
     return after

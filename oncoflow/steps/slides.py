@@ -1,4 +1,4 @@
-"""One case's slides to its figures and files."""
+"""The step that assesses one case's slides, and writes its measurements and report."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,21 +22,23 @@ def assess_case(
     caller: Caller,
     folder: Path,
 ) -> dict[str, Any]:
-    """Survey the slides, record the result in the prediction log, and write the case's files into a folder."""
+    """Classify the slides' tiles, add the result to the prediction log, and write the case's files into a folder."""
 
-    def classify(picture: np.ndarray) -> tuple[str, np.ndarray]:
-        found = model.assess(picture)
-        return found.status, found.probabilities
+    def classify(image: np.ndarray) -> tuple[str, np.ndarray]:
+        assessment = model.assess(image)
+        return assessment.status, assessment.probabilities
 
     scale = scale_of(model.manifest, tile_microns)
     with (
         PredictionLog(store, model.manifest.name, model.digest) as log,
-        scanned_slides(files, scale, classify) as parts,
+        scanned_slides(files, scale, classify) as slides,
     ):
-        case = summarise_case(parts, model.manifest, rejection_notice(store, model.manifest.name, model.digest))
-        answer = as_prediction(case, model.version)
-        log.record([(answer, log.hash_of(" ".join(sorted(part.digest for part in parts)).encode()))], caller, "slide")
-        origin = {"id": answer.id, "model_version": model.version, "model_digest": model.digest}
+        case = summarise_case(slides, model.manifest, rejection_notice(store, model.manifest.name, model.digest))
+        prediction = as_prediction(case, model.version)
+        log.record(
+            [(prediction, log.hash_of(" ".join(sorted(slide.digest for slide in slides)).encode()))], caller, "slide"
+        )
+        origin = {"id": prediction.id, "model_version": model.version, "model_digest": model.digest}
         case = {"format": 1, **origin, "tile_microns": scale.microns, **case}
-        write_case(folder, case, parts, model, scale)
+        write_case(folder, case, slides, model, scale)
     return case
