@@ -17,10 +17,10 @@ OUTPUT_RECORD = ".oncoflow-output.json"
 
 
 class OutputFolder:
-    """A folder that has been checked, before any work, to take results of some names.
+    """An output folder. It is checked before any work starts, so that the results can safely be written to it.
 
-    `names` are glob patterns for files and folders directly inside it. `inputs` are the files that the command
-    reads, and any model's folder; names and addresses among them are ignored.
+    `names` are glob patterns for the results, which are files and folders directly inside it. `inputs` are the files
+    that the command reads, and any model's folder. An input that is not a local path, such as a URL, is ignored.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class OutputFolder:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """Collect results aside, then put them in place of the command's earlier ones of the same names."""
+        """Yield a staging folder for the results, then replace the command's earlier results with its contents."""
         with scratch_in(self._nearest_existing()) as staged:
             yield staged
             results = _files(staged, ["*"])
@@ -61,13 +61,13 @@ class OutputFolder:
             self._written |= results.keys()
 
     def _earlier_results(self) -> set[str]:
-        """The files that the results would replace. Fails unless this command wrote each, as it now is."""
-        found, record = _files(self.folder, self._names), _read_record(self.folder / OUTPUT_RECORD)
-        # A data folder may hold the results, but a model's folder is read whole.
+        """The files that the results would replace. Fails unless this command wrote each and it is unchanged."""
+        existing, record = _files(self.folder, self._names), _read_record(self.folder / OUTPUT_RECORD)
+        # Results may be written inside a data folder, but not a model's folder, all of which is an input.
         models = [path for path in self._inputs if (path / BUNDLE_MANIFEST).is_file()]
-        for name, path in found.items():
-            entry, real = record.get(name), Path(os.path.realpath(path))
-            if real in self._inputs or any(real.is_relative_to(folder) for folder in models):
+        for name, path in existing.items():
+            entry, resolved = record.get(name), Path(os.path.realpath(path))
+            if resolved in self._inputs or any(resolved.is_relative_to(folder) for folder in models):
                 problem = "which is an input of this command"
             elif entry is None or path.is_symlink() or not path.is_file():
                 problem = f"which `oncoflow {self._command}` did not write"
@@ -78,15 +78,15 @@ class OutputFolder:
             else:
                 continue
             raise OncoflowError(f"The results would replace {path}, {problem}. Choose another --out, or move it away.")
-        return set(found)
+        return set(existing)
 
     def _nearest_existing(self) -> Path:
         folder = self.folder.absolute()
-        return next(found for found in (folder, *folder.parents) if found.exists())
+        return next(path for path in (folder, *folder.parents) if path.exists())
 
 
 def without_results(files: Mapping[str, Path]) -> dict[str, Path]:
-    """Files by relative path, less the results that commands wrote among them. One that was edited is the user's."""
+    """The files, by relative path, without the results that commands wrote. An edited result is kept."""
     results = set()
     for name, path in files.items():
         folder, separator, base = name.rpartition("/")
@@ -99,16 +99,16 @@ def without_results(files: Mapping[str, Path]) -> dict[str, Path]:
 
 
 def _files(folder: Path, patterns: Iterable[str]) -> dict[str, Path]:
-    """What matches, with each folder's files in its place. Links are not followed, and an empty folder is listed."""
+    """The matching files, and those inside matching folders. Links are not followed, and an empty folder is listed."""
     pending = [path for pattern in patterns for path in _matches(folder, pattern)]
-    found = {}
+    files = {}
     while pending:
         path = pending.pop()
-        if not path.is_symlink() and path.is_dir() and (inside := list(path.iterdir())):
-            pending += inside
+        if not path.is_symlink() and path.is_dir() and (children := list(path.iterdir())):
+            pending += children
         else:
-            found[path.relative_to(folder).as_posix()] = path
-    return found
+            files[path.relative_to(folder).as_posix()] = path
+    return files
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:

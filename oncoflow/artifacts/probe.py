@@ -2,14 +2,14 @@
 
 from pydantic import BaseModel
 
-# Far above the rounding differences between processors, and far below any change of model or preprocessing.
+# Far above the rounding differences between CPUs, and far below any change of model or preprocessing.
 TOLERANCE = 1e-3
 # The evaluation may have run in bfloat16 and the server in float32, or the reverse.
 BFLOAT16_TOLERANCE = 0.1
 
 
 class Probe(BaseModel):
-    """A stored image file, by digest, and what the evaluation made of it. A refused one has no probabilities."""
+    """A stored image file, by digest, and the evaluation's prediction for it. A refused image has no probabilities."""
 
     file: str
     probabilities: dict[str, float] | None

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 
 class Record(BaseModel):
-    """What steps store as JSON."""
+    """A result that is saved to and loaded from a JSON file."""
 
     def save(self, path: Path) -> None:
         """Write this record to a file."""

@@ -10,7 +10,7 @@ from oncoflow.study.space import Value
 
 
 class Trial(BaseModel):
-    """A point of the search and its validation loss after each epoch."""
+    """One set of hyperparameter values, and its validation loss after each epoch."""
 
     values: dict[str, Value]
     losses: list[float]
@@ -30,7 +30,7 @@ class Search(Record):
         return min(finished, key=lambda trial: trial.losses[-1]).values if finished else {}
 
     def has_stalled(self, settings: Tuning) -> bool:
-        """Whether the last `patience` trials, all after the random ones, gained less than `min_gain`."""
+        """Whether the last `patience` trials, all after the random ones, lowered the loss by less than `min_gain`."""
         losses = [trial.losses[-1] if trial.state != "failed" else math.inf for trial in self.trials]
         earlier, recent = losses[: -settings.patience], losses[-settings.patience :]
         return len(earlier) >= settings.random_trials and min(recent) > min(earlier) - settings.min_gain

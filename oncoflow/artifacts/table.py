@@ -55,7 +55,7 @@ class Row(BaseModel):
 
 
 class UnusedInput(BaseModel):
-    """A file that is not an image to learn from, or a `row` of a `sheet` that leads to none."""
+    """A file that is not an image to train on, or a `row` of a `sheet` that matches no such image."""
 
     path: str
     reason: str
@@ -64,7 +64,7 @@ class UnusedInput(BaseModel):
 
 
 class SourceInfo(BaseModel):
-    """The facts of a named data source that outlast ingestion.
+    """What is kept about a named data source after ingestion.
 
     `known` gives the licence and citation of a published dataset. Serial patient ids mean the same person only within
     one `namespace`.

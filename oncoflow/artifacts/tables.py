@@ -13,10 +13,10 @@ _FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]+$)")
 
 
 def write_images(folder: Path, table: Table) -> None:
-    """One table with a line for each image file, and one with a line for each file or sheet row that is not used."""
-    lines = ([*_identity(row), row.note] for row in table.rows)
+    """Write two tables: one of every image file, and one of every file or sheet row that is not used."""
+    lines = ([*_common_columns(row), row.note] for row in table.rows)
     _write(folder / IMAGES, ["path", "label", "group", "split", "note"], lines)
-    lines = ([found.path, found.sheet, str(found.row or ""), found.reason] for found in table.left_out)
+    lines = ([unused.path, unused.sheet, str(unused.row or ""), unused.reason] for unused in table.left_out)
     _write(folder / LEFT_OUT, ["path", "sheet", "row", "reason"], lines)
 
 
@@ -27,19 +27,24 @@ def reasons_left_out(folder: Path) -> Counter[str]:
 
 
 def write_training_images(folder: Path, rows: Sequence[Row]) -> None:
-    """One line for each image that a model learnt from, with its file's digest and its names in the store."""
-    lines = ([*_identity(row), row.file, " ".join(row.masks), row.stored] for row in rows)
+    """One line for each image that a model was trained on, with its file's digest and its names in the store."""
+    lines = ([*_common_columns(row), row.file, " ".join(row.masks), row.stored] for row in rows)
     _write(folder / TRAINING_IMAGES, ["path", "label", "group", "split", "sha256", "masks", "stored"], lines)
 
 
 def write_predictions(
-    folder: Path, classes: Sequence[str], answers: Iterable[tuple[Row, str, Sequence[float]]]
+    folder: Path, classes: Sequence[str], predictions: Iterable[tuple[Row, str, Sequence[float]]]
 ) -> None:
     """One line for each held-out row, from its status and probabilities."""
     header = ["path", "label", "group", "split", "status", "predicted", *(f"p_{name}" for name in classes)]
     lines = (
-        [*_identity(row), status, classes[list(chances).index(max(chances))], *(f"{p:.9f}" for p in chances)]
-        for row, status, chances in answers
+        [
+            *_common_columns(row),
+            status,
+            classes[list(probabilities).index(max(probabilities))],
+            *(f"{p:.9f}" for p in probabilities),
+        ]
+        for row, status, probabilities in predictions
     )
     _write(folder / PREDICTIONS, header, lines)
 
@@ -54,7 +59,7 @@ def as_path_text(path: str) -> str:
     return f"./{path}" if _FORMULA.match(path) else path
 
 
-def _identity(row: Row) -> list[str]:
+def _common_columns(row: Row) -> list[str]:
     return [as_path_text(row.path), row.label, row.group, row.split]
 
 

@@ -1,1 +1,1 @@
-"""From a source of images to an audited, grouped and split table."""
+"""Turns a source of images into an audited, grouped and split table."""

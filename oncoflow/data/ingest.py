@@ -1,4 +1,4 @@
-"""Reads every file of a source once: its digest, its picture's sketch, and whether it can be used."""
+"""Reads every file of a source once, to compute its digest and fingerprint and to check that it is usable."""
 
 import hashlib
 import io
@@ -34,14 +34,14 @@ from oncoflow.store import Store
 from oncoflow.store.pseudonyms import Pseudonyms
 from oncoflow.study.schema import Study
 
-_BLACK = 4
+_BLACK_LEVEL = 4
 _SOURCES = "sources.json"
 _INGESTION_CODE = ("artifacts/table.py", "data/ingest.py", "data/dedup/*.py", "data/labels/*.py", "images/*.py")
 
 
 @dataclass(frozen=True)
 class Ingested:
-    """The result of ingestion: a table, and for each of its rows a sketch."""
+    """The result of ingestion: a table, and a fingerprint for each of its rows."""
 
     key: str
     folder: Path
@@ -53,31 +53,33 @@ class Ingested:
 
     @property
     def fingerprints(self) -> np.ndarray:
-        """The `FINGERPRINT` of each row, mapped from disk."""
+        """The `FINGERPRINT` of each row, memory-mapped from disk."""
         return np.load(self.folder / FINGERPRINTS_FILE, mmap_mode="r")
 
 
 def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
-    """Ingest a study's data. With `keep_files`, later steps find each picture in the store by its row's `stored`."""
+    """Ingest a study's data. With `keep_files`, each usable image is copied to the store as `images/<row.stored>`."""
     source, pseudonyms = open_source(with_revealed(study, store)), Pseudonyms(store)
     table, patients = list_images(source, study, pseudonyms)
     _check_complete(table, study)
     names = sorted({name for row in table.rows for name in (row.path, *row.masks)})
-    found = thread_map(lambda name: _digest(source.files[name]), names)
-    digests = dict(zip(names, track(found, "Checking files", len(names)), strict=True))
-    ids, code = pseudonyms.of("ids", digest(patients)), code_digest(*_INGESTION_CODE)
-    key = f"work/ingested/{digest(table, digests, ids, study.modality, study.data.modalities, code)[:32]}"
+    file_digests = thread_map(lambda name: _digest(source.files[name]), names)
+    digests = dict(zip(names, track(file_digests, "Checking files", len(names)), strict=True))
+    patients_digest, code = pseudonyms.of("ids", digest(patients)), code_digest(*_INGESTION_CODE)
+    key = f"work/ingested/{digest(table, digests, patients_digest, study.modality, study.data.modalities, code)[:32]}"
 
     def build(folder: Path) -> None:
         scanner = _Scanner(source.files, digests)
         fingerprints = new_array(folder / FINGERPRINTS_FILE, FINGERPRINT, (len(table.rows),))
-        cv2.setNumThreads(1)  # One picture a thread is faster than several threads a picture.
-        for index, record in enumerate(track(thread_map(scanner.scan, table.rows), "Reading images", len(table.rows))):
-            fingerprints[index] = record
+        cv2.setNumThreads(1)  # One thread per image is faster than several threads per image.
+        for index, fingerprint in enumerate(
+            track(thread_map(scanner.scan, table.rows), "Reading images", len(table.rows))
+        ):
+            fingerprints[index] = fingerprint
         fingerprints.flush()
         scanner.finish(table, study)
         table.findings += identify_patients(table.rows, patients, scanner.headers, pseudonyms)
-        # Names count, since a renamed copy could carry identifiers in them.
+        # The digest includes file names, since a renamed copy of a public dataset could carry identifiers in them.
         table.key, table.digest = key, digest(sorted((Path(row.path).name, row.pixel_digest) for row in table.rows))
         for info in table.sources.values():
             info.public |= info.known is not None and table.digest in info.known.fingerprints
@@ -89,7 +91,7 @@ def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
     if keep_files:
         usable = {name for row in ingested.table.rows if row.usable for name in (row.stored, *row.masks)}
         sources = json.loads((ingested.folder / _SOURCES).read_bytes())
-        _keep(store, {name: source.files[sources[name]] for name in usable.difference(store.names("images"))})
+        _copy_to_store(store, {name: source.files[sources[name]] for name in usable.difference(store.names("images"))})
     return ingested
 
 
@@ -105,64 +107,65 @@ class _Scanner:
 
     def __init__(self, files: Mapping[str, Path], digests: Mapping[str, str]) -> None:
         self._files, self._digests = files, digests
-        self._like_masks: set[str] = set()
+        self._mask_like_paths: set[str] = set()
         self._unused_masks: set[str] = set()
         self.headers: dict[str, Header] = {}
         self.sources: dict[str, str] = {}
 
     def scan(self, row: Row) -> np.ndarray:
-        """Fill in a row, and return its sketch."""
+        """Fill in a row, and return its fingerprint."""
         row.file, masks, row.masks = self._digests[row.path], row.masks, []
         try:
-            picture, row.stored = self._read(row.path)
+            image, row.stored = self._read(row.path)
         except UnreadableImage as error:
             row.exclude(str(error))
             self._unused_masks.update(masks)
             return np.zeros((), FINGERPRINT)
-        row.pixel_digest, self.headers[row.path] = picture.digest, picture.header
-        row.height, row.width = picture.pixels.shape[:2]
-        row.colour = picture.pixels.ndim == 3
-        if picture.pixels.max() < _BLACK or (picture.pixels == picture.pixels[0, 0]).all():
-            row.exclude("The picture is blank.")
-        elif looks_like_mask(picture.pixels):
-            self._like_masks.add(row.path)
+        row.pixel_digest, self.headers[row.path] = image.digest, image.header
+        row.height, row.width = image.pixels.shape[:2]
+        row.colour = image.pixels.ndim == 3
+        if image.pixels.max() < _BLACK_LEVEL or (image.pixels == image.pixels[0, 0]).all():
+            row.exclude("The image is blank.")
+        elif looks_like_mask(image.pixels):
+            self._mask_like_paths.add(row.path)
         with suppress(UnreadableImage):
-            read = [self._read(name) for name in masks]
-            if all(mask.stored_shape in (picture.stored_shape, (row.height, row.width)) for mask, _ in read):
-                row.masks = [stored for _, stored in read]
+            decoded_masks = [self._read(name) for name in masks]
+            if all(mask.stored_shape in (image.stored_shape, (row.height, row.width)) for mask, _ in decoded_masks):
+                row.masks = [stored for _, stored in decoded_masks]
         if masks and not row.masks:
             row.remark("Its mask is unreadable or of another size, and is not used.")
             self._unused_masks.update(masks)
-        return compute_fingerprint(picture.pixels)
+        return compute_fingerprint(image.pixels)
 
     def finish(self, table: Table, study: Study) -> None:
-        """Exclude what only the whole table shows to be out of place."""
+        """Apply the exclusions that depend on the whole table: stray masks and images of other modalities."""
         reason = "It is a mask that is unreadable, or whose image is unreadable or of another size."
         table.unused += [UnusedInput(path=name, reason=reason) for name in sorted(self._unused_masks)]
         usable = [row for row in table.rows if row.usable]
-        like_masks = [row for row in usable if row.path in self._like_masks]
-        for row in like_masks if len(like_masks) < 0.9 * len(usable) else []:  # Otherwise they are the data.
+        mask_like = [row for row in usable if row.path in self._mask_like_paths]
+        # If nearly all images look like masks, they are the data and are kept.
+        for row in mask_like if len(mask_like) < 0.9 * len(usable) else []:
             row.exclude("It has only a few flat levels, like a mask. To use it as one, name it <image>_mask.")
         exclude_other_modalities(table.rows, self.headers, study)
 
     def _read(self, name: str) -> tuple[DecodedImage, str]:
-        picture = decode(read_file(self._files[name]))
-        stored = picture.digest if picture.has_metadata else self._digests[name]
+        image = decode(read_file(self._files[name]))
+        stored = image.digest if image.has_metadata else self._digests[name]
         self.sources[stored] = name
-        return picture, stored
+        return image, stored
 
 
-def _keep(store: Store, files: dict[str, Path]) -> None:
-    def keep(name: str) -> None:
+def _copy_to_store(store: Store, files: dict[str, Path]) -> None:
+    def copy_file(name: str) -> None:
         data = read_file(files[name])
         if hashlib.sha256(data).hexdigest() != name:
-            if (picture := decode(data)).digest != name:
+            if (image := decode(data)).digest != name:
                 raise OncoflowError("A file changed while it was being read. Run again once the data is at rest.")
-            Image.fromarray(picture.pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1)
+            Image.fromarray(image.pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1)
             data = buffer.getvalue()
         store.create(f"images/{name}", data)
 
-    for _ in track(thread_map(keep, files, 8), "Copying to the store", len(files)):
+    for _ in track(thread_map(copy_file, files, 8), "Copying to the store", len(files)):
         pass
 
 
@@ -170,15 +173,15 @@ def _check_complete(table: Table, study: Study) -> None:
     known = table.known
     if known is None or study.data.partial:
         return
-    found = Counter(row.label for row in table.rows)
-    short = [
-        f"{found[label]} of {count} {label}"
+    label_counts = Counter(row.label for row in table.rows)
+    shortfalls = [
+        f"{label_counts[label]} of {count} {label}"
         for label, count in known.counts.items()
-        if label in study.classes and found[label] < count
+        if label in study.classes and label_counts[label] < count
     ]
-    if len(table.rows) < known.images or short:
+    if len(table.rows) < known.images or shortfalls:
         raise OncoflowError(
             f"This copy of {known.title} is incomplete: it has {len(table.rows):,} of {known.images:,} images"
-            f"{''.join(f', {part}' for part in short)}. Fetch the rest from {known.homepage}, or accept it "
+            f"{''.join(f', {part}' for part in shortfalls)}. Fetch the rest from {known.homepage}, or accept it "
             "with --set data.partial=true."
         )

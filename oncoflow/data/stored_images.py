@@ -11,7 +11,7 @@ from oncoflow.store import Store
 
 
 def stored_pixels(store: Store, name: str) -> np.ndarray:
-    """A picture that ingestion kept."""
+    """The pixels of a stored image or mask."""
     data = store.read(f"images/{name}")
     if data is None:
         raise OncoflowError(f"The store has lost images/{name}. Run again to ingest it anew.")
@@ -19,9 +19,9 @@ def stored_pixels(store: Store, name: str) -> np.ndarray:
 
 
 def lesion_mask(store: Store, row: Row) -> np.ndarray | None:
-    """Where the row's masks mark a lesion, at the picture's size, or None if it has no mask."""
+    """The union of the row's lesion masks, at the image's size, or None if it has no mask."""
     if not row.masks:
         return None
     masks = [merge_masks([stored_pixels(store, name)]) for name in row.masks]
-    shape = row.height, row.width  # A mask may have the shape of pixels that were not square.
+    shape = row.height, row.width  # An image with non-square pixels is resampled, but its mask may not be.
     return np.any([mask if mask.shape == shape else resize_map(mask, shape) > 0.5 for mask in masks], axis=0)

@@ -16,30 +16,32 @@ from oncoflow.reports.pages import write_pages
 from oncoflow.study.schema import Study
 
 _SETS_SHOWN = 24
-_PICTURES_IN_A_SET = 8
+_IMAGES_PER_SET = 8
 _FILES_SHOWN = 100
 _ORIGINS_SHOWN = 15
 
 
 def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, fingerprints: np.ndarray) -> None:
-    """Write `images.csv` and both forms of the page."""
+    """Write `images.csv` and both forms of the report page."""
     table, rows = plan.table, plan.table.rows
     usable = [row for row in rows if row.usable]
 
-    def shown(sets: list[list[int]]) -> list[list[dict[str, object]]]:
+    def gallery(sets: list[list[int]]) -> list[list[dict[str, object]]]:
         return [
             [
-                {"row": rows[index], "picture": thumbnail(thumbnail_of(fingerprints[index]))}
-                for index in found[:_PICTURES_IN_A_SET]
+                {"row": rows[index], "thumbnail": thumbnail(thumbnail_of(fingerprints[index]))}
+                for index in indices[:_IMAGES_PER_SET]
             ]
-            for found in sets[:_SETS_SHOWN]
+            for indices in sets[:_SETS_SHOWN]
         ]
 
     def by_class(field: str) -> dict[str, Counter[str]]:
         common = Counter(getattr(row, field) for row in usable).most_common(_ORIGINS_SHOWN)
         return {value: Counter(row.label for row in usable if getattr(row, field) == value) for value, _ in common}
 
-    splits = sorted({row.split for row in usable}, key=lambda side: (SPLITS.index(side) if side in SPLITS else 0, side))
+    splits = sorted(
+        {row.split for row in usable}, key=lambda split: (SPLITS.index(split) if split in SPLITS else 0, split)
+    )
     noted = [row for row in rows if row.note]
     totals = Counter(row.label for row in usable)
     fields = {
@@ -47,7 +49,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
         "patient id": "patients",
         "site": "site",
         "mask": "masks",
-        "readable picture": "pixel_digest",
+        "readable image": "pixel_digest",
     }
     missing = {name: sum(not getattr(row, field) for row in rows) for name, field in fields.items()}
     write_images(folder, table)
@@ -61,8 +63,8 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
         audit=audit,
         usable=len(usable),
         totals=totals,
-        counts={side: Counter(row.label for row in usable if row.split == side) for side in splits},
-        groups={side: len({row.group for row in usable if row.split == side}) for side in splits},
+        counts={split: Counter(row.label for row in usable if row.split == split) for split in splits},
+        groups={split: len({row.group for row in usable if row.split == split}) for split in splits},
         missing=missing,
         bars=charts.counts({name: totals[name] for name in study.classes}, missing),
         sizes=charts.sizes(
@@ -70,14 +72,14 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
         ),
         distinct_sizes=len({(row.width, row.height) for row in usable}),
         colour=sum(row.colour for row in usable),
-        copies=shown([found for found in audit.copies if found not in audit.conflicts]),
-        conflicts=shown(audit.conflicts),
+        duplicates=gallery([indices for indices in audit.duplicates if indices not in audit.conflicts]),
+        conflicts=gallery(audit.conflicts),
         origins={
-            title: found
+            title: class_counts
             for title, field in (("source", "origin"), ("site", "site"))
-            if len(found := by_class(field)) > 1
+            if len(class_counts := by_class(field)) > 1
         },
         notes=Counter(row.note for row in noted).most_common(),
-        unused=Counter(found.reason for found in table.unused).most_common(),
+        unused=Counter(unused.reason for unused in table.unused).most_common(),
         noted=sorted(noted, key=lambda row: bool(row.pixel_digest))[:_FILES_SHOWN],
     )

@@ -1,4 +1,4 @@
-"""How well things that are not disease predict the label: size, borders, source and site."""
+"""Measures how well features unrelated to disease predict the label: size, borders, colour, source and site."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _MAX_CATEGORIES = 50
 
 
 class Shortcut(BaseModel):
-    """The balanced accuracy that one kind of clue reaches alone, out of fold."""
+    """The out-of-fold balanced accuracy that one feature reaches alone. `clue` is the feature's name."""
 
     clue: str
     balanced_accuracy: float
@@ -25,17 +25,17 @@ class Shortcut(BaseModel):
 
     @property
     def strong(self) -> bool:
-        """Whether the clue goes over a quarter of the way from chance to perfect."""
+        """Whether the balanced accuracy is over a quarter of the way from chance to perfect."""
         return self.balanced_accuracy - self.chance > (1 - self.chance) / 4
 
 
 def find_shortcuts(rows: Sequence[Row], fingerprints: np.ndarray) -> list[Shortcut]:
-    """Score each clue that varies, on all but the test rows."""
-    chosen = [index for index, row in enumerate(rows) if row.usable and row.split != "test"]
-    rows = [rows[index] for index in chosen]
-    clues = {
+    """Score each feature that varies, on all but the test rows."""
+    indices = [index for index, row in enumerate(rows) if row.usable and row.split != "test"]
+    rows = [rows[index] for index in indices]
+    features = {
         "size": np.array([(row.width, row.height, row.width / row.height) for row in rows]),
-        "borders": np.array([_borders(thumbnail_of(fingerprints[index])) for index in chosen]),
+        "borders": np.array([_borders(thumbnail_of(fingerprints[index])) for index in indices]),
         "colour": np.array([[row.colour] for row in rows]),
         "source": _one_hot([row.origin for row in rows]),
         "site": _one_hot([row.site.casefold() for row in rows]),
@@ -46,7 +46,7 @@ def find_shortcuts(rows: Sequence[Row], fingerprints: np.ndarray) -> list[Shortc
     parts = stratify(rows, [1 / count] * count, seed=0)
     folds = np.array([parts[row.group] for row in rows])
     shortcuts = []
-    for clue, values in clues.items():
+    for feature, values in features.items():
         if (values != values[0]).any():
             predicted = labels.copy()
             for fold in range(count):
@@ -54,7 +54,7 @@ def find_shortcuts(rows: Sequence[Row], fingerprints: np.ndarray) -> list[Shortc
                 trees.fit(values[folds != fold], labels[folds != fold])
                 predicted[folds == fold] = trees.predict(values[folds == fold])
             score = recall_score(labels, predicted, labels=classes, average="macro")
-            shortcuts.append(Shortcut(clue=clue, balanced_accuracy=score, chance=1 / len(classes)))
+            shortcuts.append(Shortcut(clue=feature, balanced_accuracy=score, chance=1 / len(classes)))
     return shortcuts
 
 

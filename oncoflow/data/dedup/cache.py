@@ -1,4 +1,4 @@
-"""The sketches of stored images, for finding their near-duplicates in later data. They never leave the store."""
+"""Cached fingerprints of stored images, for finding their near-duplicates in later data. They never leave the store."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -16,23 +16,28 @@ from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
 
-FINGERPRINTS_FILE = "sketches.npy"
+FINGERPRINTS_FILE = "sketches.npy"  # One `FINGERPRINT` record for each image.
 
 
 def write_index(folder: Path, names: Sequence[str]) -> None:
-    """Record which stored image each of a folder's sketches shows."""
+    """Record which stored image each of a folder's fingerprints belongs to."""
     (folder / _index_name()).write_text(json.dumps(names))
 
 
 def load_fingerprints(store: Store, names: Collection[str], folders: Iterable[str]) -> dict[str, np.ndarray]:
-    """The sketch of each stored image, from these folders of `work/` or else from the image. Lost ones are absent."""
-    found: dict[str, np.ndarray] = {}
+    """The fingerprint of each stored image in `names`.
 
-    def take(key: str) -> None:
+    It is read from one of `folders`, under `work/`, or else computed from the image. Lost images are left out.
+    """
+    loaded: dict[str, np.ndarray] = {}
+
+    def load_from(key: str) -> None:
         index = json.loads(store.read_from(key, _index_name()) or "[]")
-        if wanted := {name: at for at, name in enumerate(index) if name in names and name not in found}:
+        if wanted := {name: position for position, name in enumerate(index) if name in names and name not in loaded}:
             fingerprints = np.load(store.folder(key) / FINGERPRINTS_FILE, mmap_mode="r")
-            found.update((name, fingerprints[at : at + 1].reshape(())) for name, at in wanted.items())
+            loaded.update(
+                (name, fingerprints[position : position + 1].reshape(())) for name, position in wanted.items()
+            )
 
     def from_image(name: str) -> np.ndarray:
         with suppress(UnreadableImage):
@@ -41,23 +46,25 @@ def load_fingerprints(store: Store, names: Collection[str], folders: Iterable[st
 
     def build(folder: Path) -> None:
         fingerprints = new_array(folder / FINGERPRINTS_FILE, FINGERPRINT, (len(missing),))
-        for at, record in enumerate(track(thread_map(from_image, missing), "Reading earlier images", len(missing))):
-            fingerprints[at] = record
+        for position, fingerprint in enumerate(
+            track(thread_map(from_image, missing), "Reading earlier images", len(missing))
+        ):
+            fingerprints[position] = fingerprint
         fingerprints.flush()
         write_index(
             folder, [name if shape.all() else "" for name, shape in zip(missing, fingerprints["shape"], strict=True)]
         )
 
     for key in dict.fromkeys(filter(None, folders)):
-        if len(found) < len(names):
-            take(key)
-    if len(found) < len(names) and (missing := sorted((set(names) - found.keys()) & set(store.names("images")))):
+        if len(loaded) < len(names):
+            load_from(key)
+    if len(loaded) < len(names) and (missing := sorted((set(names) - loaded.keys()) & set(store.names("images")))):
         key = f"work/fingerprints/{digest(missing, _index_name())[:32]}"
         store.build(key, build)
-        take(key)
-    return found
+        load_from(key)
+    return loaded
 
 
 def _index_name() -> str:
-    """Sketches by another decoder or detector are not comparable, so each version has an index of its own."""
+    """The index's file name. It depends on the code, since fingerprints by other decoders or detectors differ."""
     return f"index-{code_digest('data/dedup/fingerprint.py', 'images/*.py')[:16]}.json"

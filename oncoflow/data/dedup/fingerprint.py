@@ -1,14 +1,14 @@
-"""What the search for near copies keeps of each picture: a small grey copy and its keypoints."""
+"""An image's fingerprint for near-duplicate search: a greyscale thumbnail and its SIFT keypoints."""
 
 import cv2
 import numpy as np
 
-SIDE = 192
+THUMBNAIL_SIZE = 192
 KEYPOINTS = 128
 
 FINGERPRINT = np.dtype(
     [
-        ("grey", np.uint8, (SIDE, SIDE)),
+        ("grey", np.uint8, (THUMBNAIL_SIZE, THUMBNAIL_SIZE)),
         ("shape", np.int32, (2,)),
         ("count", np.int32),
         ("points", np.float32, (KEYPOINTS, 2)),
@@ -16,29 +16,29 @@ FINGERPRINT = np.dtype(
     ]
 )
 
-# Mirroring a picture reverses the rows and the angles of each SIFT descriptor's 4 × 4 × 8 bins.
+# Mirroring an image reverses the rows and the angles of each SIFT descriptor's 4 × 4 × 8 bins.
 MIRRORED_BINS = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
 
 
 def compute_fingerprint(pixels: np.ndarray) -> np.ndarray:
-    """One `FINGERPRINT` record. The picture keeps its proportions, in the top left corner of `grey`."""
+    """One `FINGERPRINT` record. The thumbnail keeps the image's aspect ratio, in the top left corner of `grey`."""
     grey = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    height, width = (max(8, round(side * SIDE / max(grey.shape))) for side in grey.shape)
+    height, width = (max(8, round(length * THUMBNAIL_SIZE / max(grey.shape))) for length in grey.shape)
     small = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
-    record = np.zeros((), FINGERPRINT)
-    record["grey"][:height, :width] = small
-    record["shape"] = small.shape
+    fingerprint = np.zeros((), FINGERPRINT)
+    fingerprint["grey"][:height, :width] = small
+    fingerprint["shape"] = small.shape
     stretched = cv2.normalize(small, np.empty_like(small), 0, 255, cv2.NORM_MINMAX)
     detector = cv2.SIFT.create(nfeatures=KEYPOINTS, contrastThreshold=0.01)
     keypoints, descriptors = detector.detectAndCompute(stretched, None)
     if count := min(len(keypoints), KEYPOINTS):
-        record["count"] = count
-        record["points"][:count] = [point.pt for point in keypoints[:count]]
-        record["descriptors"][:count] = descriptors[:count]
-    return record
+        fingerprint["count"] = count
+        fingerprint["points"][:count] = [point.pt for point in keypoints[:count]]
+        fingerprint["descriptors"][:count] = descriptors[:count]
+    return fingerprint
 
 
-def thumbnail_of(record: np.ndarray) -> np.ndarray:
-    """The small grey picture in a record."""
-    height, width = record["shape"]
-    return np.array(record["grey"][:height, :width])
+def thumbnail_of(fingerprint: np.ndarray) -> np.ndarray:
+    """The greyscale thumbnail in a fingerprint."""
+    height, width = fingerprint["shape"]
+    return np.array(fingerprint["grey"][:height, :width])

@@ -1,4 +1,4 @@
-"""Groups: the images that must stay on one side of every split."""
+"""Groups: the images that must always stay in the same split."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,71 +11,73 @@ from oncoflow.data.dedup.similarity import find_near_duplicates
 
 DuplicateLink = tuple[str, str]
 
-# Where two sides turn out to share a group, the first of these keeps it: a model has learnt from it.
+# If two splits turn out to share a group, the first in this order keeps it, since a model was trained on it.
 SPLITS = ("train", "validation", "test")
 
 
 def near_duplicate_links(rows: Sequence[Row], fingerprints: np.ndarray) -> list[DuplicateLink]:
-    """Pairs of distinct pictures, by digest, that are near copies. File names and order play no part."""
-    first = {row.pixel_digest: index for index, row in enumerate(rows) if row.usable}
-    pictures = sorted(first)
-    copies = find_near_duplicates(fingerprints[[first[picture] for picture in pictures]])
-    return [(pictures[copy.first], pictures[copy.second]) for copy in copies]
+    """The pixel digests of each pair of distinct images that are near-duplicates. File names and order play no part."""
+    row_indices = {row.pixel_digest: index for index, row in enumerate(rows) if row.usable}
+    digests = sorted(row_indices)
+    pairs = find_near_duplicates(fingerprints[[row_indices[digest] for digest in digests]])
+    return [(digests[pair.first], digests[pair.second]) for pair in pairs]
 
 
 def group_keys(row: Row) -> list[str]:
-    """What a row shares with others of its group, besides near copies: its picture, patients, exam and original."""
+    """The keys that link a row to its group, besides near-duplicates: its pixel digest, patients, exam and original."""
     return [row.pixel_digest, *row.patients, *filter(None, [row.exam, row.original])]
 
 
-def form_groups(rows: Sequence[Row], copies: Sequence[DuplicateLink], earlier: Mapping[str, str]) -> dict[str, str]:
-    """Set each usable row's group, and return the side of each group that already has one.
+def form_groups(
+    rows: Sequence[Row], links: Sequence[DuplicateLink], earlier_splits: Mapping[str, str]
+) -> dict[str, str]:
+    """Set each usable row's group, and return the split of each group that already has one.
 
-    `earlier` gives the sides of pictures and patients from past runs. A new image that would join
-    two sides is excluded, and so are held-out images that now prove to be tied to training.
+    `earlier_splits` gives the splits of images and patients from past runs. A new image that would link two splits is
+    excluded, and so is a held-out image that proves to be linked to the training split.
     """
     neighbours = defaultdict(list)
-    for first, second in copies:
+    for first, second in links:
         neighbours[first].append(second)
         neighbours[second].append(first)
     joined = DisjointSet()
-    sides: dict[str, str] = {}
+    root_splits: dict[str, str] = {}
 
-    def side_of(node: str) -> str | None:
-        return sides.get(joined[node]) if node in joined else earlier.get(node)
+    def split_of(node: str) -> str | None:
+        return root_splits.get(joined[node]) if node in joined else earlier_splits.get(node)
 
-    def seniority(row: Row) -> tuple[bool, int, str]:
-        known = [SPLITS.index(earlier[node]) for node in group_keys(row) if node in earlier]
-        return row.pixel_digest not in earlier, min(known, default=len(SPLITS)), row.pixel_digest
+    def priority(row: Row) -> tuple[bool, int, str]:
+        ranks = [SPLITS.index(earlier_splits[node]) for node in group_keys(row) if node in earlier_splits]
+        return row.pixel_digest not in earlier_splits, min(ranks, default=len(SPLITS)), row.pixel_digest
 
-    for row in sorted((row for row in rows if row.usable), key=seniority):
-        own = earlier.get(row.pixel_digest)
+    for row in sorted((row for row in rows if row.usable), key=priority):
+        earlier_split = earlier_splits.get(row.pixel_digest)
         nodes = group_keys(row) + [other for other in neighbours[row.pixel_digest] if other in joined]
-        touched = {side for side in map(side_of, nodes) if side}
-        if len(touched) > 1:
-            names = " and ".join(side for side in SPLITS if side in touched)
-            verb = "has turned out to tie" if own else "would tie"
-            row.exclude(f"Through its patient or a near copy, it {verb} the {names} sides together.")
+        linked_splits = {split for split in map(split_of, nodes) if split}
+        if len(linked_splits) > 1:
+            names = " and ".join(split for split in SPLITS if split in linked_splits)
+            verb = "has turned out to tie" if earlier_split else "would tie"
+            row.exclude(f"Through its patient or a near-duplicate, it {verb} the {names} splits together.")
             continue
         for node in nodes:
             joined.add(node)
             joined.merge(row.pixel_digest, node)
-        if touched:
-            sides[joined[row.pixel_digest]] = touched.pop()
+        if linked_splits:
+            root_splits[joined[row.pixel_digest]] = linked_splits.pop()
 
     members = defaultdict(list)
     for row in rows:
         if row.usable:
             members[joined[row.pixel_digest]].append(row)
-    kept = {}
+    group_splits = {}
     for root, group in members.items():
         patients = [patient for row in group for patient in row.patients]
         name = min(patients) if patients else f"group-{min(row.pixel_digest for row in group)[:12]}"
         for row in group:
             row.group = name
-        if root in sides:
-            kept[name] = sides[root]
-    return kept
+        if root in root_splits:
+            group_splits[name] = root_splits[root]
+    return group_splits
 
 
 def by_group(rows: Sequence[Row]) -> dict[str, list[Row]]:

@@ -1,6 +1,6 @@
-"""Near copies, from pixels alone.
+"""Detects near-duplicates from pixels alone.
 
-Two pictures are near copies if, once aligned, their fine detail correlates over a large shared
+Two images are near-duplicates if, once aligned, their fine detail correlates over a large shared
 area, and in its middle. Matching keypoints are not enough: calipers, rulers and lettering match in
 unrelated scans, and so does a scanner's whole frame.
 """
@@ -17,9 +17,9 @@ from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 
 MIN_SIMILARITY = 0.3
-_PLAIN_LIKENESS = 0.6
-_SLIPS = ((0, 6), (2, 6), (4, 4), (6, 2), (6, 0), (6, -2), (4, -4), (2, -6))
-_MAX_SLIPPED = 0.4
+_STRONG_SIMILARITY = 0.6
+_SHIFTS = ((0, 6), (2, 6), (4, 4), (6, 2), (6, 0), (6, -2), (4, -4), (2, -6))
+_MAX_SHIFTED_RATIO = 0.4
 _MIN_INLIERS = 5
 _MIN_OVERLAP = 0.4
 _MAX_ZOOM = 3.0
@@ -39,39 +39,41 @@ class DuplicatePair:
 
 
 def find_near_duplicates(fingerprints: Fingerprints, others: Fingerprints | None = None) -> list[DuplicatePair]:
-    """The near copies among sketches of distinct pictures or, given `others`, between those and these."""
+    """The near-duplicates among fingerprints of distinct images or, given `others`, between the two sets."""
     pairs = sorted(candidate_pairs(fingerprints, others).items(), key=lambda item: item[0])
     targets = fingerprints if others is None else others
 
     def compare(pair: tuple[tuple[int, int], int | None]) -> DuplicatePair:
-        (first, second), turn = pair
-        return DuplicatePair(first, second, similarity(fingerprints[first], targets[second], turn))
+        (first, second), orientation = pair
+        return DuplicatePair(first, second, similarity(fingerprints[first], targets[second], orientation))
 
-    compared = track(thread_map(compare, pairs), "Looking for near copies", len(pairs))
-    return [copy for copy in compared if copy.similarity >= MIN_SIMILARITY]
+    compared = track(thread_map(compare, pairs), "Looking for near-duplicates", len(pairs))
+    return [pair for pair in compared if pair.similarity >= MIN_SIMILARITY]
 
 
-def similarity(first: np.ndarray, second: np.ndarray, turn: int | None) -> float:
-    """The correlation of two sketches under the first alignment that shows a copy, or else the best."""
+def similarity(first: np.ndarray, second: np.ndarray, orientation: int | None) -> float:
+    """The correlation of two fingerprints under the first alignment that reaches `MIN_SIMILARITY`, or else the best."""
     best = 0.0
-    for moving, transform in _alignments(first, second, turn):
+    for moving, transform in _alignments(first, second, orientation):
         best = max(best, _correlation(moving, thumbnail_of(second), transform))
         if best >= MIN_SIMILARITY:
             break
     return best
 
 
-def _alignments(first: np.ndarray, second: np.ndarray, turn: int | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Versions of the first picture, each with an affine transform that may lay it over the second."""
+def _alignments(
+    first: np.ndarray, second: np.ndarray, orientation: int | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Orientations of the first thumbnail, each with an affine transform that may align it with the second."""
     grey = thumbnail_of(first)
-    if turn is not None:
-        moving = reoriented(grey, turn)
-        down, across = second["shape"] / np.array(moving.shape)
-        yield moving, np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2]])
+    if orientation is not None:
+        moving = reoriented(grey, orientation)
+        scale_y, scale_x = second["shape"] / np.array(moving.shape)
+        yield moving, np.array([[scale_x, 0, (scale_x - 1) / 2], [0, scale_y, (scale_y - 1) / 2]])
     if min(first["count"], second["count"]) < _MIN_INLIERS:
         return
-    points, descriptors = first["points"][: first["count"]], _unit(first)
-    targets = _unit(second)
+    points, descriptors = first["points"][: first["count"]], _root_sift(first)
+    targets = _root_sift(second)
     for mirrored in (False, True):
         if mirrored:
             grey, descriptors = reoriented(grey, 4), descriptors[:, MIRRORED_BINS]
@@ -89,8 +91,8 @@ def _alignments(first: np.ndarray, second: np.ndarray, turn: int | None) -> Iter
                 yield grey, transform
 
 
-def _unit(record: np.ndarray) -> np.ndarray:
-    return np.sqrt(record["descriptors"][: record["count"]], dtype=np.float32)
+def _root_sift(fingerprint: np.ndarray) -> np.ndarray:
+    return np.sqrt(fingerprint["descriptors"][: fingerprint["count"]], dtype=np.float32)
 
 
 def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -> float:
@@ -107,17 +109,17 @@ def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -
     correlation = float((a * b).sum())
     if correlation >= MIN_SIMILARITY and _share_only_a_frame(*details, shared):
         return 0.0
-    if MIN_SIMILARITY <= correlation < _PLAIN_LIKENESS:
+    if MIN_SIMILARITY <= correlation < _STRONG_SIMILARITY:
         # Two frames of one scan correlate weakly, but so do the outlines of two people's bones.
-        # Outlines still correlate when one slips along them; shared texture does not.
-        slipped = max(float((np.roll(a, slip, axis=(0, 1)) * b).sum()) for slip in _SLIPS)
-        if slipped > correlation * _MAX_SLIPPED:
+        # Outlines still correlate when one is shifted along them; shared texture does not.
+        shifted = max(float((np.roll(a, shift, axis=(0, 1)) * b).sum()) for shift in _SHIFTS)
+        if shifted > correlation * _MAX_SHIFTED_RATIO:
             return 0.0
     return correlation
 
 
 def _share_only_a_frame(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> bool:
-    """Whether part of two aligned pictures is identical while much of their middle is unrelated."""
+    """Whether part of two aligned images is identical while much of their middle is unrelated."""
     energies = [cv2.blur(detail * detail, _WINDOW) for detail in (first, second)]
     local = cv2.blur(first * second, _WINDOW) / np.sqrt(np.abs(energies[0] * energies[1]) + 1e-6)
     textured = (np.minimum(*energies) > _MIN_TEXTURE) & shared
@@ -130,7 +132,7 @@ def _share_only_a_frame(first: np.ndarray, second: np.ndarray, shared: np.ndarra
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:
-    """Band-passed, and levelled so that faint texture counts as much as a frame or a letter."""
+    """The band-passed image, with local contrast normalised so that faint texture counts as much as a frame or text."""
     image = grey.astype(np.float32)
     band = cv2.GaussianBlur(image, (0, 0), 1) - cv2.GaussianBlur(image, (0, 0), 3)
     return band / (np.sqrt(np.abs(cv2.blur(band * band, (11, 11)))) + 0.5)

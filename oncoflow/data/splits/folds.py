@@ -1,4 +1,4 @@
-"""A user's own folds for cross-validation."""
+"""Reads user-defined folds for cross-validation."""
 
 from pathlib import Path
 
@@ -25,11 +25,13 @@ def read_folds(path: Path, table: Table) -> dict[str, str]:
     finder = PathFinder(row.path for row in table.rows)
     folds: dict[str, str] = {}
     for number, row in sheet.rows:
-        written, fold = (row[index] if index < len(row) else "" for index in columns(sheet.header) if index is not None)
-        if not written:
+        listed_path, fold = (
+            row[index] if index < len(row) else "" for index in columns(sheet.header) if index is not None
+        )
+        if not listed_path:
             continue
         is_given = canonical_id(fold)  # Neither `n/a` nor a spreadsheet's error is a fold.
-        matches, fold = finder.files(written), normalise_text(fold).replace(" ", "-") if is_given else ""
+        matches, fold = finder.files(listed_path), normalise_text(fold).replace(" ", "-") if is_given else ""
         if len(matches) != 1:
             raise OncoflowError(f"Row {number} of --folds fits {len(matches)} images, not one. Correct its path.")
         if not fold or folds.setdefault(matches[0], fold) != fold:

@@ -19,61 +19,69 @@ MIN_GROUPS = 3
 
 def plan_run(
     table: Table,
-    copies: Sequence[DuplicateLink],
+    links: Sequence[DuplicateLink],
     fingerprints: np.ndarray,
     study: Study,
     store: Store,
-    trained: TrainedCohorts,
+    trained_cohorts: TrainedCohorts,
     *,
     provisional: bool = False,
 ) -> Plan:
-    """Split for a run. Groups keep the sides that the store's ledger gave them, and new ones are added to it."""
+    """Plan the split of a run. Groups keep their splits from the store's ledger, and new groups are added to it."""
     while True:
-        ledger = SplitLedger(store, study, trained)
-        plan = split_once(table.model_copy(deep=True), copies, study, ledger.sides(table, copies, fingerprints))
+        ledger = SplitLedger(store, study, trained_cohorts)
+        plan = split_once(table.model_copy(deep=True), links, study, ledger.assigned_splits(table, links, fingerprints))
         if ledger.record(plan.table, provisional=provisional):
             return plan
 
 
-def split_once(table: Table, copies: Sequence[DuplicateLink], study: Study, earlier: Mapping[str, str]) -> Plan:
-    """Split a table, in place, given the sides of the pictures and patients that earlier runs saw."""
-    kept = form_groups(table.rows, copies, earlier)
+def split_once(table: Table, links: Sequence[DuplicateLink], study: Study, earlier_splits: Mapping[str, str]) -> Plan:
+    """Split a table, in place, given the splits of the images and patients that earlier runs saw."""
+    group_splits = form_groups(table.rows, links, earlier_splits)
     if _has_few_patients(table.rows, study):
         outer_folds = _leave_patients_out(table.rows, study)
-        everyone = OuterFold(name=FINAL, inner_folds=_inner_folds(table.rows, _usable(table.rows), study), held_out=[])
-        return Plan(table=table, scheme="patients", outer_folds=[*outer_folds, everyone])
+        final_fold = OuterFold(
+            name=FINAL, inner_folds=_inner_folds(table.rows, _usable(table.rows), study), held_out=[]
+        )
+        return Plan(table=table, scheme="patients", outer_folds=[*outer_folds, final_fold])
     _check_classes(table.rows, study, MIN_GROUPS)
-    split = study.split
-    shares = (1 - split.validation - split.test, split.validation, split.test)
-    parts = stratify(table.rows, shares, split.seed, {name: SPLITS.index(side) for name, side in kept.items()})
-    sides: dict[str, list[int]] = {side: [] for side in SPLITS}
+    settings = study.split
+    shares = (1 - settings.validation - settings.test, settings.validation, settings.test)
+    parts = stratify(
+        table.rows, shares, settings.seed, {name: SPLITS.index(split) for name, split in group_splits.items()}
+    )
+    split_rows: dict[str, list[int]] = {split: [] for split in SPLITS}
     for index in _usable(table.rows):
         table.rows[index].split = SPLITS[parts[table.rows[index].group]]
-        sides[table.rows[index].split].append(index)
-    if empty := [side for side, rows in sides.items() if not rows]:
+        split_rows[table.rows[index].split].append(index)
+    if empty := [split for split, rows in split_rows.items() if not rows]:
         raise OncoflowError(
-            f"No image is left for the {empty[0]} side, since groups keep the sides that earlier runs gave them. "
+            f"No image is left for the {empty[0]} split, since groups keep the splits that earlier runs gave them. "
             "Add data, or start a new split with --set split.seed=1."
         )
-    folds = [sides["validation"], *_folds(table.rows, sides["train"], split.folds - 1, split.seed)]
+    folds = [split_rows["validation"], *_folds(table.rows, split_rows["train"], settings.folds - 1, settings.seed)]
     return Plan(
-        table=table, scheme="holdout", outer_folds=[OuterFold(name=FINAL, inner_folds=folds, held_out=sides["test"])]
+        table=table,
+        scheme="holdout",
+        outer_folds=[OuterFold(name=FINAL, inner_folds=folds, held_out=split_rows["test"])],
     )
 
 
-def plan_crossval(table: Table, copies: Sequence[DuplicateLink], study: Study, given: Mapping[str, str] | None) -> Plan:
-    """One round for each fold: the folds in `given`, by path, or else grouped ones of our own."""
+def plan_crossval(
+    table: Table, links: Sequence[DuplicateLink], study: Study, given_folds: Mapping[str, str] | None
+) -> Plan:
+    """Plan cross-validation. The outer folds are `given_folds`, which maps paths to folds, or else drawn by group."""
     rows = table.rows
-    _keep_listed(rows, given)
-    form_groups(rows, copies, {})
-    if given is None and _has_few_patients(rows, study):
+    _exclude_unlisted(rows, given_folds)
+    form_groups(rows, links, {})
+    if given_folds is None and _has_few_patients(rows, study):
         return Plan(table=table, scheme="patients", outer_folds=_leave_patients_out(rows, study))
     _check_classes(rows, study, MIN_GROUPS)
-    if given is None:
+    if given_folds is None:
         _draw_folds(rows, study.split.folds, study)
     else:
         for index in _usable(rows):
-            rows[index].split = f"fold-{given[rows[index].path]}"
+            rows[index].split = f"fold-{given_folds[rows[index].path]}"
     for group in by_group(rows).values():
         if len({row.split for row in group}) > 1:
             for row in group:
@@ -83,34 +91,37 @@ def plan_crossval(table: Table, copies: Sequence[DuplicateLink], study: Study, g
 
 def plan_comparison(
     table: Table,
-    copies: Sequence[DuplicateLink],
+    links: Sequence[DuplicateLink],
     fingerprints: np.ndarray,
     study: Study,
     store: Store,
-    trained: TrainedCohorts,
+    trained_cohorts: TrainedCohorts,
 ) -> Plan:
-    """Folds without a run's test groups, so that acting on a comparison selects nothing on them."""
-    table = plan_run(table, copies, fingerprints, study, store, trained).table
+    """Plan cross-validation without a run's test groups, so that choosing a model by comparison does not use them."""
+    table = plan_run(table, links, fingerprints, study, store, trained_cohorts).table
     for row in table.rows:
         if row.split == "test":
             row.exclude("It is kept for the test of `oncoflow run`.")
-    return plan_crossval(table, copies, study, None)
+    return plan_crossval(table, links, study, None)
 
 
-def plan_leaky(table: Table, study: Study, given: Mapping[str, str] | None) -> Plan:
-    """Folds of single images, drawn at random, which copies and patients cross. No model of it can be registered."""
+def plan_leaky(table: Table, study: Study, given_folds: Mapping[str, str] | None) -> Plan:
+    """Plan random folds of single images, so that near-duplicates and patients leak across folds.
+
+    A model trained on this plan cannot be registered.
+    """
     rows = table.rows
-    _keep_listed(rows, given)
+    _exclude_unlisted(rows, given_folds)
     for index in _usable(rows):
         rows[index].group = f"image-{index}"
     _check_classes(rows, study, MIN_GROUPS)
-    _draw_folds(rows, len(set(given.values())) if given else study.split.folds, study)
+    _draw_folds(rows, len(set(given_folds.values())) if given_folds else study.split.folds, study)
     return Plan(table=table, scheme="leaky", outer_folds=_outer_folds(rows, study))
 
 
-def _keep_listed(rows: Sequence[Row], given: Mapping[str, str] | None) -> None:
+def _exclude_unlisted(rows: Sequence[Row], given_folds: Mapping[str, str] | None) -> None:
     for row in rows:
-        if given is not None and row.usable and row.path not in given:
+        if given_folds is not None and row.usable and row.path not in given_folds:
             row.exclude("It is not in the sheet of folds.")
 
 
@@ -154,16 +165,16 @@ def _outer_folds(rows: Sequence[Row], study: Study) -> list[OuterFold]:
     return outer_folds
 
 
-def _inner_folds(rows: Sequence[Row], chosen: list[int], study: Study) -> list[list[int]]:
-    if len({rows[index].group for index in chosen}) < 2:
+def _inner_folds(rows: Sequence[Row], indices: list[int], study: Study) -> list[list[int]]:
+    if len({rows[index].group for index in indices}) < 2:
         raise OncoflowError("A fold leaves fewer than two groups to train on. Use more folds or more data.")
-    return _folds(rows, chosen, study.split.folds, study.split.seed)
+    return _folds(rows, indices, study.split.folds, study.split.seed)
 
 
-def _folds(rows: Sequence[Row], chosen: list[int], count: int, seed: int) -> list[list[int]]:
-    count = min(count, len({rows[index].group for index in chosen}))
-    parts = stratify([rows[index] for index in chosen], [1 / count] * count, seed)
-    return [[index for index in chosen if parts[rows[index].group] == part] for part in range(count)]
+def _folds(rows: Sequence[Row], indices: list[int], count: int, seed: int) -> list[list[int]]:
+    count = min(count, len({rows[index].group for index in indices}))
+    parts = stratify([rows[index] for index in indices], [1 / count] * count, seed)
+    return [[index for index in indices if parts[rows[index].group] == part] for part in range(count)]
 
 
 def _check_classes(rows: Sequence[Row], study: Study, needed: int) -> None:
