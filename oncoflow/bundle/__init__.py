@@ -1,1 +1,1 @@
-"""The bundle: all that crosses from training to serving. Nothing here imports torch."""
+"""The model bundle: the one artifact that training passes to serving. Nothing here imports torch."""

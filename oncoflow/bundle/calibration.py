@@ -1,4 +1,4 @@
-"""Fits calibration and thresholds to predictions on rows that the model did not learn from."""
+"""Fits calibration and thresholds to predictions on held-out rows."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -26,16 +26,18 @@ def fit_calibration(logits: np.ndarray, labels: np.ndarray, *, bias: bool = True
     """
     logits = logits.astype(np.float64)
 
-    def cost(values: np.ndarray) -> float:
-        return log_loss(logits / np.exp(values[0]) + values[1:], labels) + float(values @ values) / (2 * len(labels))
+    def loss(parameters: np.ndarray) -> float:
+        return log_loss(logits / np.exp(parameters[0]) + parameters[1:], labels) + float(parameters @ parameters) / (
+            2 * len(labels)
+        )
 
     bounds = [(None, None), *[(None, None) if bias else (0, 0)] * logits.shape[1]]
-    best = minimize(cost, np.zeros(len(bounds)), method="L-BFGS-B", bounds=bounds).x
+    best = minimize(loss, np.zeros(len(bounds)), method="L-BFGS-B", bounds=bounds).x
     return Calibration(temperature=float(np.exp(best[0])), bias=best[1:].tolist())
 
 
 def calibrated_logits(logits: np.ndarray, labels: np.ndarray, *, bias: bool = True) -> np.ndarray:
-    """Logits after a calibration to their own labels, so that models of unlike scales can be compared."""
+    """Logits calibrated on their own labels, so that models with different logit scales can be compared."""
     fitted = fit_calibration(logits, labels, bias=bias)
     return logits / fitted.temperature + fitted.bias
 
@@ -47,37 +49,39 @@ def fit_thresholds(
     calibration: Calibration,
     cancer: list[int],
     settings: StatusSettings,
-    novelty: float,
+    ood_threshold: float,
 ) -> Thresholds:
-    """Set the cancer probability below which another label may be `ok`."""
+    """Fit the rule-out threshold: the cancer probability below which a non-cancer label may be `ok`."""
     positive = np.isin(labels, cancer)
-    scores, own = (
+    scores, positive_groups = (
         calibrated_probabilities(logits[positive], calibration)[:, cancer].sum(axis=1),
         np.asarray(groups)[positive],
     )
     return Thresholds(
         sensitivity=settings.sensitivity,
-        cancer_probability=rule_out_threshold(scores, own, settings.sensitivity),
+        cancer_probability=rule_out_threshold(scores, positive_groups, settings.sensitivity),
         cancers=len(scores),
-        cancer_groups=len(set(own)),
+        cancer_groups=len(set(positive_groups)),
         confidence=settings.min_confidence,
-        novelty=novelty,
+        novelty=ood_threshold,
     )
 
 
 def rule_out_threshold(scores: np.ndarray, groups: np.ndarray, sensitivity: float) -> float:
-    """The probability that a new patient's cancer reaches with a chance of `sensitivity`, given those of earlier ones.
+    """The score that a new patient's cancer reaches with probability `sensitivity`, given held-out cancers' scores.
 
     It is the hierarchical conformal quantile (Lee, Barber and Willett, 2023), in which each group weighs the same.
     Where groups are too few for that quantile, it is a normal prediction bound on the log-odds, if that is lower
-    than every score. That bound allows only half the misses, since real log-odds have a heavier lower tail.
+    than every score. That bound allows only half the false negatives, as real log-odds have a heavier lower tail.
     """
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     count, order = len(sizes), np.argsort(scores)
-    allowed = (count + 1) * (1 - sensitivity) - 1 + 1e-9
-    if allowed >= 0:
-        below = np.cumsum(1 / sizes[group[order]])
-        return float(scores[order[min(int(np.searchsorted(below, allowed, "right")), len(scores) - 1)]])
+    allowed_misses = (count + 1) * (1 - sensitivity) - 1 + 1e-9
+    if allowed_misses >= 0:
+        cumulative_weight = np.cumsum(1 / sizes[group[order]])
+        return float(
+            scores[order[min(int(np.searchsorted(cumulative_weight, allowed_misses, "right")), len(scores) - 1)]]
+        )
     if count < 2:
         return 0.0
     log_odds, weights = logit(scores.clip(1e-12, 1 - 1e-12)), 1 / sizes[group]
@@ -89,12 +93,13 @@ def rule_out_threshold(scores: np.ndarray, groups: np.ndarray, sensitivity: floa
 def build_reference(
     manifest: Manifest, logits: np.ndarray, signals: Sequence[Mapping[str, float]], rows: Sequence[Row]
 ) -> Reference:
-    """What a model makes of rows that it did not learn from, given their logits and signals."""
-    chances = calibrated_probabilities(logits, manifest.calibration)
+    """The reference distribution for drift monitoring, from the logits and signals of held-out rows."""
+    probabilities = calibrated_probabilities(logits, manifest.calibration)
     statuses = [
-        decide_status(own, found["novelty"], "", manifest)[0] for own, found in zip(chances, signals, strict=True)
+        decide_status(row_probabilities, row_signals["novelty"], "", manifest)[0]
+        for row_probabilities, row_signals in zip(probabilities, signals, strict=True)
     ]
-    calls, labels = chances.argmax(axis=1), np.array([manifest.classes.index(row.label) for row in rows])
-    reference = Reference.of(statuses, [manifest.classes[at] for at in calls], signals)
-    reference.errors = effective_errors(labels, calls, np.array([row.group for row in rows]), len(manifest.classes))
+    predicted, labels = probabilities.argmax(axis=1), np.array([manifest.classes.index(row.label) for row in rows])
+    reference = Reference.of(statuses, [manifest.classes[index] for index in predicted], signals)
+    reference.errors = effective_errors(labels, predicted, np.array([row.group for row in rows]), len(manifest.classes))
     return reference

@@ -44,19 +44,20 @@ class Trees:
         """Rows × classes."""
         nodes = np.tile(self.roots, (len(vectors), 1))
         while (self.left[nodes] != nodes).any():
-            found = np.take_along_axis(vectors, self.feature[nodes], axis=1)
-            nodes = np.where(found <= self.threshold[nodes], self.left[nodes], self.right[nodes])
+            feature_values = np.take_along_axis(vectors, self.feature[nodes], axis=1)
+            nodes = np.where(feature_values <= self.threshold[nodes], self.left[nodes], self.right[nodes])
         total = self.value[nodes].sum(axis=1)
-        return np.log(total + 0.5) if self.votes[0] else total  # Half a vote keeps a class with none finite.
+        # Adding half a vote keeps the logit of a class with no votes finite.
+        return np.log(total + 0.5) if self.votes[0] else total
 
     def randomised(self, rng: np.random.Generator) -> "Trees":
-        """The same trees, asking about other features and with their nodes' values shuffled."""
+        """The same tree structure, with the split features and the node values shuffled."""
         return replace(self, feature=rng.permutation(self.feature), value=rng.permutation(self.value))
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """The mean of several fits. Its logits sum to zero, as a network's do."""
+    """An ensemble that averages several fits. Its logits sum to zero, as a network's do."""
 
     fits: list[Linear | Trees]
 
@@ -66,13 +67,13 @@ class Classifier:
         return (logits - logits.mean(axis=1, keepdims=True)).astype(np.float32)
 
     def randomised(self, seed: int) -> "Classifier":
-        """A classifier of the same shape that has learnt nothing."""
+        """A classifier of the same shape with randomised parameters."""
         rng = np.random.default_rng(seed)
         return Classifier([fit.randomised(rng) for fit in self.fits])
 
     def save(self, folder: Path) -> None:
         """Write the arrays into a member's folder."""
-        arrays = {f"{at}.{name}": array for at, fit in enumerate(self.fits) for name, array in vars(fit).items()}
+        arrays = {f"{index}.{name}": array for index, fit in enumerate(self.fits) for name, array in vars(fit).items()}
         save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, folder / FILE)
 
     @classmethod
@@ -80,13 +81,13 @@ class Classifier:
         """Read the arrays in a member's folder."""
         fits: dict[int, dict[str, np.ndarray]] = {}
         for key, array in load_file(folder / FILE).items():
-            at, name = key.split(".")
-            fits.setdefault(int(at), {})[name] = array
+            index, name = key.split(".")
+            fits.setdefault(int(index), {})[name] = array
         return cls([Trees(**fit) if "roots" in fit else Linear(**fit) for _, fit in sorted(fits.items())])
 
 
 def pooled(maps: np.ndarray, grid: int) -> np.ndarray:
-    """Maps of … × channels × height × width to vectors: each channel's mean over each of `grid` × `grid` cells."""
+    """Average-pool feature maps (… × channels × height × width) to `grid` × `grid` cells, flattened to vectors."""
     rows = np.array_split(maps, min(grid, maps.shape[-2]), axis=-2)
     cells = [cell for row in rows for cell in np.array_split(row, min(grid, maps.shape[-1]), axis=-1)]
     return np.concatenate([cell.mean(axis=(-2, -1), dtype=np.float32) for cell in cells], axis=-1)

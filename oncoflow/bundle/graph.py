@@ -11,7 +11,7 @@ FILE = "graph.xml"
 
 
 def has_bfloat16() -> bool:
-    """Whether this processor has bfloat16 instructions."""
+    """Whether this CPU has bfloat16 instructions."""
     return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
@@ -27,7 +27,7 @@ class Graph:
     ) -> None:
         settings = {
             "PERFORMANCE_HINT": "THROUGHPUT" if throughput else "LATENCY",
-            # Left alone, OpenVINO picks a precision by processor, whether or not the network can bear it.
+            # By default, OpenVINO picks the precision by CPU, even if it costs the network accuracy.
             "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 and has_bfloat16() else "f32",
             "ENABLE_CPU_PINNING": False,
         }

@@ -30,7 +30,11 @@ class Calibration(BaseModel):
 
 
 class Thresholds(BaseModel):
-    """Where `ok` ends. `cancer_probability` was set on `cancers` images, in `cancer_groups` groups where known."""
+    """The thresholds that decide a prediction's status.
+
+    `cancer_probability` was fitted on `cancers` images, in `cancer_groups` groups where known. `novelty` is the
+    out-of-distribution score above which an image is refused.
+    """
 
     sensitivity: float
     cancer_probability: float
@@ -41,7 +45,11 @@ class Thresholds(BaseModel):
 
 
 class Architecture(BaseModel):
-    """Enough to rebuild a network as a torch module, offline. `bfloat16` says that it passed its parity check."""
+    """Enough to rebuild a network as a torch module, offline.
+
+    `copies` is the number of heads in the head ensemble. `bfloat16` says that the network passed its parity check in
+    that precision.
+    """
 
     backbone: str
     blocks: list[int]
@@ -56,7 +64,7 @@ class Architecture(BaseModel):
 
 
 class FeatureClassifier(BaseModel):
-    """What a classifier reads: a backbone's maps averaged over `grid` × `grid` cells, or hand-made `features`."""
+    """What a classifier reads: a backbone's maps averaged over `grid` × `grid` cells, or hand-crafted `features`."""
 
     classifier: str
     backbone: str = ""
@@ -65,9 +73,9 @@ class FeatureClassifier(BaseModel):
 
 
 class Member(BaseModel):
-    """One exported model, in the bundle's folder of this name: a network, or a classifier on a vector.
+    """One exported model, in the bundle's folder of this name: a network, or a classifier on a feature vector.
 
-    The network of a `close_up` lies in a folder inside it.
+    `close_up` describes the network of the ROI stage, which is in the subfolder `ROI_FOLDER`.
     """
 
     name: Name
@@ -80,8 +88,8 @@ class Member(BaseModel):
 
     @property
     def backbone(self) -> str:
-        """The name of the network in this member, or an empty string."""
-        return next(found.backbone for found in (self.architecture, self.vector) if found)
+        """The name of this member's backbone, or an empty string."""
+        return next(description.backbone for description in (self.architecture, self.vector) if description)
 
 
 class Manifest(BaseModel):
@@ -104,8 +112,12 @@ class Manifest(BaseModel):
 
     @property
     def allows_bfloat16(self) -> bool:
-        """Whether its answers can differ a little between processors."""
-        return any(found and found.bfloat16 for m in self.members for found in (m.architecture, m.close_up))
+        """Whether any network may run in bfloat16, so that predictions can differ a little between CPUs."""
+        return any(
+            architecture and architecture.bfloat16
+            for member in self.members
+            for architecture in (member.architecture, member.close_up)
+        )
 
 
 def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, Path]) -> str:
@@ -113,13 +125,13 @@ def write_bundle(folder: Path, manifest: Manifest, files: Mapping[str, Path]) ->
     for name, source in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         link_or_copy(source, folder / name)
-    listed = manifest.model_copy(update={"files": {name: file_digest(folder / name) for name in sorted(files)}})
-    (folder / BUNDLE_MANIFEST).write_text(listed.model_dump_json(indent=2), encoding="utf-8")
+    with_digests = manifest.model_copy(update={"files": {name: file_digest(folder / name) for name in sorted(files)}})
+    (folder / BUNDLE_MANIFEST).write_text(with_digests.model_dump_json(indent=2), encoding="utf-8")
     return file_digest(folder / BUNDLE_MANIFEST)
 
 
 def link_or_copy(source: Path | str, target: Path | str) -> None:
-    """Put a stored file in a second place in the store, sharing its bytes where the disk can."""
+    """Hard-link a stored file to a second path in the store, or copy it if linking fails."""
     try:
         os.link(source, target)
     except OSError:
@@ -139,7 +151,7 @@ def read_bundle(folder: Path) -> tuple[Manifest, str]:
     def intact(name: str) -> bool:
         return (folder / name).is_file() and file_digest(folder / name) == manifest.files[name]
 
-    for name, fine in zip(manifest.files, thread_map(intact, manifest.files), strict=True):
-        if not fine:
+    for name, is_intact in zip(manifest.files, thread_map(intact, manifest.files), strict=True):
+        if not is_intact:
             raise OncoflowError(f"{folder / name} is missing or has changed. Copy the model again from its source.")
     return manifest, file_digest(folder / BUNDLE_MANIFEST)

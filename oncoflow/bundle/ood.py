@@ -1,4 +1,4 @@
-"""How unlike its training images a picture is: a Mahalanobis distance, where 1 is typical."""
+"""The out-of-distribution score: an image's Mahalanobis distance from the training images, where 1 is typical."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +15,11 @@ _MAX_ROWS = 4000
 
 
 def embed(features: np.ndarray) -> np.ndarray:
-    """The mean of feature maps (… × channels × height × width), less their rim, where scanners draw frames."""
-    down, across = features.shape[-2] // 8, features.shape[-1] // 8
-    centre = features[..., down : features.shape[-2] - down, across : features.shape[-1] - across]
+    """The mean of feature maps (… × channels × height × width), without the border, where scanners draw frames."""
+    row_margin, column_margin = features.shape[-2] // 8, features.shape[-1] // 8
+    centre = features[
+        ..., row_margin : features.shape[-2] - row_margin, column_margin : features.shape[-1] - column_margin
+    ]
     return centre.mean(axis=(-2, -1), dtype=np.float32)
 
 
@@ -34,19 +36,19 @@ class OodDetector:
     def fit(cls, embeddings: np.ndarray, typical: float = 1.0) -> Self:
         """Fit to embeddings. Distances are divided by `typical`."""
         embeddings = embeddings[:: 1 + len(embeddings) // _MAX_ROWS]
-        mean, spread = embeddings.mean(axis=0), embeddings.std(axis=0)
-        scale = spread + 0.01 * spread.mean() + 1e-6
-        _, singular, axes = np.linalg.svd((embeddings - mean) / scale, full_matrices=False)
-        variance = (1 - _SHRINKAGE) * singular[:_MAX_DIRECTIONS] ** 2 / len(embeddings)
+        mean, std = embeddings.mean(axis=0), embeddings.std(axis=0)
+        scale = std + 0.01 * std.mean() + 1e-6
+        _, singular_values, axes = np.linalg.svd((embeddings - mean) / scale, full_matrices=False)
+        variance = (1 - _SHRINKAGE) * singular_values[:_MAX_DIRECTIONS] ** 2 / len(embeddings)
         directions = axes[:_MAX_DIRECTIONS] * np.sqrt(variance / (variance + _SHRINKAGE))[:, None]
         return cls(mean, scale, np.ascontiguousarray(directions), np.array([typical], np.float32))
 
     def distance(self, embeddings: np.ndarray) -> np.ndarray:
         """The distance of one embedding, or of each of several."""
-        standard = (embeddings - self.mean) / self.scale
+        standardised = (embeddings - self.mean) / self.scale
         # einsum, because a BLAS call would leave threads spinning beside the inference runtime's.
-        explained = np.einsum("...c,kc->...k", standard, self.directions)
-        return np.sqrt(np.maximum((standard**2).sum(-1) - (explained**2).sum(-1), 0)) / self.typical[0]
+        explained = np.einsum("...c,kc->...k", standardised, self.directions)
+        return np.sqrt(np.maximum((standardised**2).sum(-1) - (explained**2).sum(-1), 0)) / self.typical[0]
 
     def save(self, folder: Path) -> None:
         """Write these statistics into a member's folder."""
@@ -59,7 +61,7 @@ class OodDetector:
 
 
 def fit_ood_detector(embeddings: np.ndarray, folds: list[np.ndarray]) -> tuple[OodDetector, np.ndarray]:
-    """The statistics of all rows, and each row's distance under statistics fitted without its fold."""
+    """A detector fitted on all rows, and each row's out-of-fold score."""
     distances = np.zeros(len(embeddings))
     for fold in folds:
         distances[fold] = OodDetector.fit(np.delete(embeddings, fold, axis=0)).distance(embeddings[fold])

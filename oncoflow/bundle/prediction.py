@@ -1,4 +1,4 @@
-"""From logits to an answer: `ok`, `uncertain` or `refused`, with its reason in plain words."""
+"""Turns logits into a prediction whose status is `ok`, `uncertain` or `refused`, with a readable reason."""
 
 from typing import Literal
 
@@ -14,7 +14,7 @@ MIN_SIDE = 32
 
 
 class Prediction(BaseModel):
-    """One image's answer. A refused image has no label and no probabilities. The prediction log gives the id."""
+    """One image's prediction. A refused image has no label and no probabilities. The prediction log assigns the id."""
 
     id: str = ""
     status: Status
@@ -28,12 +28,12 @@ class Prediction(BaseModel):
 def calibrated_probabilities(logits: np.ndarray, calibration: Calibration) -> np.ndarray:
     """Calibrated probabilities along the last axis."""
     scaled = logits.astype(np.float64) / calibration.temperature + calibration.bias
-    weights = np.exp(scaled - scaled.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+    exponentials = np.exp(scaled - scaled.max(axis=-1, keepdims=True))
+    return exponentials / exponentials.sum(axis=-1, keepdims=True)
 
 
 def input_defect(pixels: np.ndarray) -> str:
-    """Why no model should assess this picture, or an empty string."""
+    """Why no model should assess this image, or an empty string."""
     if min(pixels.shape[:2]) < MIN_SIDE:
         return f"The image is under {MIN_SIDE} pixels across, too small to assess."
     step = 1 + max(pixels.shape[:2]) // 256
@@ -48,20 +48,23 @@ def input_defect(pixels: np.ndarray) -> str:
     return ""
 
 
-def decide_status(chances: np.ndarray, novelty: float, flaw: str, manifest: Manifest) -> tuple[Status, str]:
-    """The status of calibrated probabilities, and the reason for it."""
-    limits = manifest.thresholds
-    if flaw:
-        return "refused", flaw
-    if not (novelty <= limits.novelty and np.isfinite(chances).all()):
+def decide_status(probabilities: np.ndarray, ood_score: float, defect: str, manifest: Manifest) -> tuple[Status, str]:
+    """A prediction's status and its reason, given calibrated probabilities and the result of `input_defect`."""
+    thresholds = manifest.thresholds
+    if defect:
+        return "refused", defect
+    if not (ood_score <= thresholds.novelty and np.isfinite(probabilities).all()):
         return "refused", f"This does not look like the {manifest.modality} that the model learnt from."
-    label = manifest.classes[int(chances.argmax())]
-    cancer = sum(chances[manifest.classes.index(name)] for name in manifest.cancer)
-    if label not in manifest.cancer and cancer >= limits.cancer_probability:
+    label = manifest.classes[int(probabilities.argmax())]
+    cancer_probability = sum(probabilities[manifest.classes.index(name)] for name in manifest.cancer)
+    if label not in manifest.cancer and cancer_probability >= thresholds.cancer_probability:
         return "uncertain", (
             f"The most probable class is {label}, but the probability of {' or '.join(manifest.cancer)} "
-            f"({cancer:.1%}) is too high to rule it out (the limit is {limits.cancer_probability:.1%})."
+            f"({cancer_probability:.1%}) is too high to rule it out (the limit is {thresholds.cancer_probability:.1%})."
         )
-    if chances.max() < limits.confidence:
-        return "uncertain", f"No class is clearly ahead: the most probable, {label}, has only {chances.max():.0%}."
+    if probabilities.max() < thresholds.confidence:
+        return (
+            "uncertain",
+            f"No class is clearly ahead: the most probable, {label}, has only {probabilities.max():.0%}.",
+        )
     return "ok", f"The image is like those that the model learnt from, and {label} is the most probable class."

@@ -1,4 +1,4 @@
-"""What a model's traffic should look like: a summary of images that it answered without having fitted them."""
+"""The reference distribution for drift monitoring: a summary of a model's predictions on held-out images."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,11 @@ LEVELS = np.linspace(0, 1, 51)
 
 
 class Reference(BaseModel):
-    """Counts of statuses and of answered labels, and each signal's quantiles at `LEVELS`, and `effective_errors`."""
+    """Counts of statuses and of predicted labels (refused images have none), and each signal's quantiles at `LEVELS`.
+
+    The signals are `brightness`, `contrast` and `novelty`, which is the out-of-distribution score. `errors` is the
+    confusion matrix from `effective_errors`.
+    """
 
     images: int = 0
     statuses: dict[str, int] = {}
@@ -29,19 +33,19 @@ class Reference(BaseModel):
         )
 
 
-def effective_errors(labels: np.ndarray, calls: np.ndarray, groups: np.ndarray, classes: int) -> list[list[float]]:
+def effective_errors(labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray, classes: int) -> list[list[float]]:
     """A confusion matrix whose rows count independent observations: a patient's images tend to fail together.
 
     Each row is scaled by the design effect of its recall, to between its number of groups and its number of images.
     """
-    table = np.zeros((classes, classes))
+    confusion = np.zeros((classes, classes))
     for label in np.unique(labels):
-        own = labels == label
-        right, group = calls[own] == label, np.unique(groups[own], return_inverse=True)[1]
-        count, patients = len(right), group.max() + 1
+        in_class = labels == label
+        correct, group = predicted[in_class] == label, np.unique(groups[in_class], return_inverse=True)[1]
+        count, patients = len(correct), group.max() + 1
         variance = (
-            np.square(np.bincount(group, right - right.mean())).sum() / count**2 * patients / max(patients - 1, 1)
+            np.square(np.bincount(group, correct - correct.mean())).sum() / count**2 * patients / max(patients - 1, 1)
         )
-        effective = np.clip(right.var() / variance, patients, count) if variance > 1e-12 else patients
-        table[label] = np.bincount(calls[own], minlength=classes) * effective / count
-    return table.round(3).tolist()
+        effective_count = np.clip(correct.var() / variance, patients, count) if variance > 1e-12 else patients
+        confusion[label] = np.bincount(predicted[in_class], minlength=classes) * effective_count / count
+    return confusion.round(3).tolist()

@@ -1,4 +1,4 @@
-"""A bundle at an address, copied to this machine."""
+"""Downloads a bundle from a remote address to a local folder."""
 
 import hashlib
 import re
@@ -23,22 +23,22 @@ def fetch_bundle(address: str) -> Path:
     address = address.rstrip("/")
     if stored := re.fullmatch(r"(s3://.+)/(bundles/[0-9a-f]{64})", address):
         return open_store(stored[1]).folder(stored[2])
-    text = fetch_file(f"{address}/{BUNDLE_MANIFEST}", _MAX_BYTES).read_bytes()
-    folder = cache_folder() / "bundles" / hashlib.sha256(text).hexdigest()
+    manifest_bytes = fetch_file(f"{address}/{BUNDLE_MANIFEST}", _MAX_BYTES).read_bytes()
+    folder = cache_folder() / "bundles" / hashlib.sha256(manifest_bytes).hexdigest()
     if not folder.is_dir():
         try:
-            files = Manifest.model_validate_json(text).files
+            files = Manifest.model_validate_json(manifest_bytes).files
         except ValidationError:
             raise OncoflowError(
                 f"{address} has no valid {BUNDLE_MANIFEST}. Give the address of a model/ folder."
             ) from None
         with scratch_in(folder.parent) as scratch:
-            built = scratch / "bundle"
+            staging = scratch / "bundle"
             for name, sha256 in files.items():
-                target = built.joinpath(*safe_parts(name))
+                target = staging.joinpath(*safe_parts(name))
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(fetch_file(f"{address}/{name}", _MAX_BYTES, sha256), target)
-            (built / BUNDLE_MANIFEST).write_bytes(text)
-            read_bundle(built)
-            move_folder(built, folder)
+            (staging / BUNDLE_MANIFEST).write_bytes(manifest_bytes)
+            read_bundle(staging)
+            move_folder(staging, folder)
     return folder

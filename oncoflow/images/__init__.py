@@ -1,1 +1,1 @@
-"""The one decoder and the one preprocessing that training, the CLI and the server share."""
+"""Image decoding and preprocessing, shared by training, the CLI and the server."""

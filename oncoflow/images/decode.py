@@ -1,4 +1,4 @@
-"""Bytes of a PNG, JPEG, TIFF, BMP or DICOM file to one upright eight-bit picture."""
+"""Decodes a PNG, JPEG, TIFF, BMP or DICOM file to one upright eight-bit image."""
 
 import hashlib
 import io
@@ -19,21 +19,21 @@ SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff",
 _NEW_SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 254, 258, 262, 274
 _PNG_DEPTH_OFFSET = 24
 _MIN_STRETCH = 0.01
-# What Pillow reports of a PNG, JPEG or BMP file that cannot hold text.
-_TECHNICAL = frozenset(
+# Pillow's metadata keys for PNG, JPEG and BMP files whose values cannot hold text.
+_NON_TEXT_METADATA_KEYS = frozenset(
     {"adobe", "adobe_transform", "APP0", "APP14", "aspect", "chromaticity", "compression", "dpi", "gamma", "interlace",
      "jfif", "jfif_density", "jfif_unit", "jfif_version", "progression", "progressive", "srgb", "transparency"}
 )  # fmt: skip
-_ROWS_AT_ONCE = 64
+_ROWS_PER_CHUNK = 64
 _CHANNEL_COUNTS = (1, 3, 4)
 
-# `check_size` holds a lower limit than the one that Pillow warns about.
+# `check_size` enforces a lower limit than the one that Pillow warns about.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @dataclass(frozen=True)
 class DecodedImage:
-    """Square pixels, as height × width if grey and height × width × 3 if not.
+    """An image with square pixels, as height × width if grey and height × width × 3 if not.
 
     `stored_shape` is the height and width in the file, whose pixels need not be square. `has_metadata` says that the
     file has tags or text, which may name the patient.
@@ -46,7 +46,7 @@ class DecodedImage:
 
     @property
     def digest(self) -> str:
-        """The same for the same picture, whatever file held it."""
+        """The SHA-256 of the shape and the pixels, which does not depend on the file format."""
         return hashlib.sha256(repr(self.pixels.shape).encode() + self.pixels.tobytes()).hexdigest()
 
 
@@ -61,7 +61,7 @@ def read_file(path: Path) -> bytes:
 
 
 def decode(data: bytes) -> DecodedImage:
-    """The picture in a file. Raises `UnreadableImage`, and never stands in a blank one."""
+    """Decode a file's bytes. On failure it raises `UnreadableImage`, and never substitutes a blank image."""
     header, aspect, has_metadata = Header(), 1.0, True
     try:
         if is_dicom(data):
@@ -81,7 +81,7 @@ def decode(data: bytes) -> DecodedImage:
         raise UnreadableImage("The image file is damaged or cut short. Export or copy it again.") from None
     if not all(np.array_equal(frame, frames[0]) for frame in frames[1:]):
         raise SeveralFrames(len(frames))
-    return DecodedImage(_without_equal_channels(pixels), frames[0].shape[:2], header, has_metadata)
+    return DecodedImage(_collapse_grey_channels(pixels), frames[0].shape[:2], header, has_metadata)
 
 
 def decode_array(image: np.ndarray | Image.Image) -> np.ndarray:
@@ -91,7 +91,7 @@ def decode_array(image: np.ndarray | Image.Image) -> np.ndarray:
     """
     if isinstance(image, Image.Image):
         errors.check_size(*image.size, 1)
-        return _without_equal_channels(_upright_pixels(image))
+        return _collapse_grey_channels(_upright_pixels(image))
     samples = image[..., None] if image.ndim == 2 else image
     if samples.ndim == 3 and samples.shape[2] not in _CHANNEL_COUNTS:
         samples = np.moveaxis(samples, 0, 2)
@@ -106,16 +106,16 @@ def decode_array(image: np.ndarray | Image.Image) -> np.ndarray:
     if samples.shape[2] == 1:
         return np.ascontiguousarray(to_eight_bits(samples[..., 0]))
     pixels = to_eight_bits(samples[..., :3])
-    return _without_equal_channels(_over_black(pixels, samples[..., 3:]) if samples.shape[2] == 4 else pixels)
+    return _collapse_grey_channels(_composite_over_black(pixels, samples[..., 3:]) if samples.shape[2] == 4 else pixels)
 
 
-def _without_equal_channels(pixels: np.ndarray) -> np.ndarray:
-    if pixels.ndim == 3 and all(map(_is_grey, np.array_split(pixels, 1 + len(pixels) // _ROWS_AT_ONCE))):
+def _collapse_grey_channels(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim == 3 and all(map(_is_grey, np.array_split(pixels, 1 + len(pixels) // _ROWS_PER_CHUNK))):
         pixels = pixels[..., 0]
     return np.ascontiguousarray(pixels)
 
 
-def _over_black(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+def _composite_over_black(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return np.rint(pixels * (to_eight_bits(alpha) / np.float32(255))).astype(np.uint8)
 
 
@@ -147,7 +147,7 @@ def _is_grey(rows: np.ndarray) -> bool:
 def _raster_frames(data: bytes) -> tuple[list[np.ndarray], bool]:
     frames: list[np.ndarray] = []
     with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "BMP")) as image:
-        # The further pictures in a camera's JPEG, and a TIFF's reduced pages, preview the first.
+        # Extra images in a camera's JPEG, and a TIFF's reduced-resolution pages, are previews of the first.
         count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         if count > errors.MAX_FRAMES:
             raise SeveralFrames(count)
@@ -155,9 +155,11 @@ def _raster_frames(data: bytes) -> tuple[list[np.ndarray], bool]:
             image.seek(index)
             if index == 0 or not _tiff_tag(image, _NEW_SUBFILE_TYPE, 0) & 1:
                 errors.check_size(*image.size, len(frames) + 1)
-                frames.append(_deep_colour(data, image) if _is_deep_colour(data, image) else _upright_pixels(image))
+                frames.append(
+                    _decode_deep_colour(data, image) if _is_deep_colour(data, image) else _upright_pixels(image)
+                )
         segments = {name for name, _ in getattr(image, "applist", [])} | image.info.keys()
-        return frames, image.format == "TIFF" or not segments <= _TECHNICAL or bool(
+        return frames, image.format == "TIFF" or not segments <= _NON_TEXT_METADATA_KEYS or bool(
             getattr(image, "private_chunks", [])
         )
 
@@ -168,7 +170,7 @@ def _is_deep_colour(data: bytes, image: Image.Image) -> bool:
     return depth > 8 and image.mode in ("RGB", "RGBA", "LA")
 
 
-def _deep_colour(data: bytes, image: Image.Image) -> np.ndarray:
+def _decode_deep_colour(data: bytes, image: Image.Image) -> np.ndarray:
     import pyvips
 
     if image.format == "PNG":
@@ -178,7 +180,7 @@ def _deep_colour(data: bytes, image: Image.Image) -> np.ndarray:
     samples = loaded.autorot().numpy()
     pixels = to_eight_bits(samples[..., :3] if loaded.bands > 2 else samples[..., [0, 0, 0]])
     if image.has_transparency_data and loaded.bands in (2, 4):
-        return _over_black(pixels, samples[..., -1:])
+        return _composite_over_black(pixels, samples[..., -1:])
     return pixels
 
 
@@ -187,7 +189,7 @@ def _upright_pixels(image: Image.Image) -> np.ndarray:
     image.load()
     if image.getexif().get(_ORIENTATION, 1) != 1:  # Otherwise Pillow would only copy it.
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):  # Pillow inverts only the shallow modes by itself.
+    if image.mode.startswith(("I", "F")):  # Pillow inverts only modes of up to eight bits by itself.
         grey = to_eight_bits(np.asarray(image))
         return 255 - grey if white_is_zero else grey
     if image.has_transparency_data:

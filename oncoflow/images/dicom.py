@@ -18,7 +18,7 @@ from oncoflow.images.errors import NotAScan, UnreadableImage, check_size
 from oncoflow.images.header import Header
 
 # Objects that hold pixels but were computed from a scan, by modality and by the end of their SOP class UID.
-_DERIVED = {"SEG": "segmentation", "RTDOSE": "dose map", "66.4": "segmentation", "66.7": "segmentation",
+_DERIVED_OBJECTS = {"SEG": "segmentation", "RTDOSE": "dose map", "66.4": "segmentation", "66.7": "segmentation",
             "481.2": "dose map", "30": "parametric map"}  # fmt: skip
 _STORAGE_CLASSES = "1.2.840.10008.5.1.4.1.1."
 _CENTIMETRES, _PLANAR_REGION = 3, 1
@@ -32,12 +32,12 @@ def read_dicom(data: bytes) -> tuple[list[np.ndarray], Header, float]:
     """The frames of a DICOM file in eight bits, its header, and the height of a pixel over its width."""
     dataset = _read(io.BytesIO(data))
     if "Rows" not in dataset:
-        raise UnreadableImage("The DICOM file holds no picture. Send an image, not a report or an index.")
+        raise UnreadableImage("The DICOM file holds no image. Send an image, not a report or an index.")
     header, sop_class = _header(dataset), str(dataset.get("SOPClassUID")).removeprefix(_STORAGE_CLASSES)
-    if kind := _DERIVED.get(header.modality) or _DERIVED.get(sop_class):
+    if kind := _DERIVED_OBJECTS.get(header.modality) or _DERIVED_OBJECTS.get(sop_class):
         raise NotAScan(f"The DICOM file is a {kind}, not a scan. Send the image that it was made from.")
     check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
-    return [_displayed(frame, dataset) for frame in iter_pixels(dataset)], header, _pixel_aspect(dataset)
+    return [_render_frame(frame, dataset) for frame in iter_pixels(dataset)], header, _pixel_aspect(dataset)
 
 
 def read_header(path: Path) -> Header:
@@ -58,57 +58,65 @@ def _read(file: IO[bytes], *, stop_before_pixels: bool = False) -> Dataset:
 
 
 def _header(dataset: Dataset) -> Header:
-    anatomy = _group(dataset, "FrameAnatomySequence")
-    side = str(dataset.get("ImageLaterality") or anatomy.get("FrameLaterality") or dataset.get("Laterality")).upper()
+    anatomy = _functional_group(dataset, "FrameAnatomySequence")
+    laterality = str(
+        dataset.get("ImageLaterality") or anatomy.get("FrameLaterality") or dataset.get("Laterality")
+    ).upper()
     patient, exam, modality = (str(dataset.get(name) or "") for name in ("PatientID", "StudyInstanceUID", "Modality"))
-    return Header(patient, exam, modality.strip().upper(), side if side in ("L", "R") else "")
+    return Header(patient, exam, modality.strip().upper(), laterality if laterality in ("L", "R") else "")
 
 
-def _group(dataset: Dataset, sequence: str) -> Dataset:
-    """Where a file keeps some attributes: in the functional group of this name if it has one, or else at its top."""
+def _functional_group(dataset: Dataset, sequence: str) -> Dataset:
+    """The functional group with this name if the file has one, or else the top-level dataset."""
     for name in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
         if dataset.get(name) and dataset[name][0].get(sequence):
             return dataset[name][0][sequence][0]
     return dataset
 
 
-def _displayed(frame: np.ndarray, dataset: Dataset) -> np.ndarray:
+def _render_frame(frame: np.ndarray, dataset: Dataset) -> np.ndarray:
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         palette = apply_color_lut(np.arange(2 ** (8 * frame.itemsize), dtype=frame.dtype), dataset)[:, :3]
         return (palette >> 8 if palette.max() > 255 else palette).astype(np.uint8)[frame]
     if frame.ndim == 3:  # pydicom has already turned YBR into RGB.
         return to_eight_bits(frame, _stated_bits(dataset))
-    padding = _padding(frame, dataset)
+    padding = _padding_mask(frame, dataset)
     grey = np.zeros(frame.shape, np.uint8)
     if padding is None:
-        grey = _grey(frame, dataset)
+        grey = _render_grey(frame, dataset)
     elif not padding.all():
-        grey[~padding] = _grey(frame[~padding], dataset)
+        grey[~padding] = _render_grey(frame[~padding], dataset)
     return grey
 
 
-def _grey(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
+def _render_grey(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     """Apply the modality LUT or rescale, then the first VOI LUT or window, then any inversion."""
-    rescale, voi = _group(dataset, "PixelValueTransformationSequence"), _group(dataset, "FrameVOILUTSequence")
-    slope, intercept = _first(rescale.get("RescaleSlope")) or 1, _first(rescale.get("RescaleIntercept")) or 0
-    centre, width = _first(voi.get("WindowCenter")), _first(voi.get("WindowWidth"))
+    rescale, voi = (
+        _functional_group(dataset, "PixelValueTransformationSequence"),
+        _functional_group(dataset, "FrameVOILUTSequence"),
+    )
+    slope, intercept = (
+        _first_value(rescale.get("RescaleSlope")) or 1,
+        _first_value(rescale.get("RescaleIntercept")) or 0,
+    )
+    centre, width = _first_value(voi.get("WindowCenter")), _first_value(voi.get("WindowWidth"))
     bits = _stated_bits(dataset)
     if modality_lut := _lookup_table(dataset, "ModalityLUTSequence", is_signed=stored.dtype.kind == "i"):
-        stored, slope, intercept = _looked_up(stored, *modality_lut), 1, 0
-        bits = _bits_of(modality_lut[0])
+        stored, slope, intercept = _apply_lookup_table(stored, *modality_lut), 1, 0
+        bits = _table_bits(modality_lut[0])
     is_inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
     if voi_lut := _lookup_table(voi, "VOILUTSequence", is_signed=stored.dtype.kind == "i" or min(slope, intercept) < 0):
-        # Some devices declare 16 bits for a table that holds 12, so its entries decide.
+        # Some devices declare 16 bits for a table that holds 12, so the depth is taken from its entries.
         values = np.rint(stored * float(slope) + intercept)
-        grey = to_unit_range(_looked_up(values, *voi_lut), 0, 2 ** _bits_of(voi_lut[0]) - 1)
+        grey = to_unit_range(_apply_lookup_table(values, *voi_lut), 0, 2 ** _table_bits(voi_lut[0]) - 1)
     elif centre is not None and width is not None and width > 0:
-        grey = _windowed(stored * float(slope) + intercept, centre, width, voi.get("VOILUTFunction"))
+        grey = _apply_window(stored * float(slope) + intercept, centre, width, voi.get("VOILUTFunction"))
     else:  # With no window, a rescale decides only which end is bright.
         grey, is_inverted = to_eight_bits(stored, bits), is_inverted != (slope < 0)
     return 255 - grey if is_inverted else grey
 
 
-def _windowed(values: np.ndarray, centre: float, width: float, function: str | None) -> np.ndarray:
+def _apply_window(values: np.ndarray, centre: float, width: float, function: str | None) -> np.ndarray:
     """pydicom's own windowing returns a range that depends on five other tags; this maps to 0-255."""
     match function:
         case "SIGMOID":
@@ -132,32 +140,32 @@ def _lookup_table(dataset: Dataset, sequence: str, *, is_signed: bool) -> tuple[
     return None
 
 
-def _looked_up(values: np.ndarray, table: np.ndarray, first: int) -> np.ndarray:
+def _apply_lookup_table(values: np.ndarray, table: np.ndarray, first: int) -> np.ndarray:
     return table[(values.astype(np.int64) - first).clip(0, len(table) - 1)]
 
 
-def _bits_of(table: np.ndarray) -> int:
+def _table_bits(table: np.ndarray) -> int:
     return max(8, int(table.max()).bit_length())
 
 
 def _stated_bits(dataset: Dataset) -> int | None:
-    """The bits of a sample's magnitude. A `BitsStored` that only repeats the container's size states nothing."""
+    """The bits of a sample's magnitude. None if `BitsStored` is absent or only repeats `BitsAllocated`."""
     stored = dataset.get("BitsStored")
     return stored - (dataset.get("PixelRepresentation") or 0) if stored and stored < dataset.BitsAllocated else None
 
 
-def _padding(frame: np.ndarray, dataset: Dataset) -> np.ndarray | None:
-    """Which pixels only fill out the rectangle, if the file marks any."""
+def _padding_mask(frame: np.ndarray, dataset: Dataset) -> np.ndarray | None:
+    """The mask of padding pixels, or None if the file declares no padding value."""
     limits = [dataset.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
     if not isinstance(limits[0], int):
         return None
-    ends = np.array([limit for limit in limits if isinstance(limit, int)]).astype(frame.dtype)
-    return (frame >= ends.min()) & (frame <= ends.max())
+    bounds = np.array([limit for limit in limits if isinstance(limit, int)]).astype(frame.dtype)
+    return (frame >= bounds.min()) & (frame <= bounds.max())
 
 
 def _pixel_aspect(dataset: Dataset) -> float:
     sizes: list[Any] = [
-        _group(dataset, "PixelMeasuresSequence").get("PixelSpacing"),
+        _functional_group(dataset, "PixelMeasuresSequence").get("PixelSpacing"),
         *map(dataset.get, ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")),
         *(
             (region.get("PhysicalDeltaY"), region.get("PhysicalDeltaX"))
@@ -170,6 +178,6 @@ def _pixel_aspect(dataset: Dataset) -> float:
     return next((abs(float(height) / float(width)) for height, width in pairs), 1.0)
 
 
-def _first(value: MultiValue | float | None) -> float | None:
+def _first_value(value: MultiValue | float | None) -> float | None:
     first = value[0] if isinstance(value, MultiValue) else value
     return None if first in (None, "") else float(first)

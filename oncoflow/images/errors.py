@@ -1,4 +1,4 @@
-"""Why a file gives no picture, and the limits on those that do. No message quotes the file."""
+"""Decoding errors and image size limits. No message quotes the file."""
 
 from oncoflow.errors import OncoflowError
 
@@ -8,24 +8,24 @@ MAX_FRAMES = 16
 
 
 class UnreadableImage(OncoflowError):
-    """The bytes are not a picture that oncoflow can use."""
+    """The bytes are not an image that oncoflow can use."""
 
     is_fault = True
-    """Whether the file is at fault. If not, refusing it is an ordinary answer and no error."""
+    """Whether the file is faulty. If not, it gets an ordinary `refused` prediction instead of an error."""
 
 
 class ImageTooLarge(UnreadableImage):
-    """The picture is past a stated limit."""
+    """The image exceeds a size limit."""
 
 
 class NotAScan(UnreadableImage):
-    """The file is sound, but holds something that was computed from a scan."""
+    """The file is valid, but holds something that was computed from a scan."""
 
     is_fault = False
 
 
 class SeveralFrames(UnreadableImage):
-    """The file holds different pictures, and choosing one is the user's decision."""
+    """The file holds different images, and choosing one is the user's decision."""
 
     is_fault = False
 
@@ -34,7 +34,7 @@ class SeveralFrames(UnreadableImage):
 
 
 def check_size(width: int, height: int, frames: int) -> None:
-    """Refuse from the header alone, before any pixel is decoded."""
+    """Enforce the limits on the header's sizes, before any pixel is decoded."""
     if width * height > MAX_PIXELS:
         raise too_many_pixels()
     if frames > MAX_FRAMES or width * height * frames > MAX_PIXELS:
@@ -42,5 +42,5 @@ def check_size(width: int, height: int, frames: int) -> None:
 
 
 def too_many_pixels() -> ImageTooLarge:
-    """The error for a picture above the pixel limit."""
+    """The error for an image above the pixel limit."""
     return ImageTooLarge(f"The image has more than {MAX_PIXELS:,} pixels. Crop it or scale it down.")

@@ -1,4 +1,4 @@
-"""Hand-made features of a prepared image's brightness."""
+"""Hand-crafted features of a preprocessed image's intensity."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,7 +17,7 @@ _HOG_SIDE, _HOG_WINDOWS, _HOG_BINS = 25, 3, 6
 
 
 def _glcm(image: np.ndarray) -> dict[str, float]:
-    """From the symmetric co-occurrences of eight grey levels, between each pixel and its right-hand neighbour."""
+    """Texture features from the symmetric co-occurrence matrix of horizontal neighbours, at eight grey levels."""
     matrix = graycomatrix(grey(image) // (256 // _GLCM_LEVELS), [1], [0], _GLCM_LEVELS, symmetric=True, normed=True)
     return {
         f"GLCM {name}": graycoprops(matrix, name).item()
@@ -32,15 +32,17 @@ def _moments(image: np.ndarray) -> dict[str, float]:
     return {"skewness": skewness, "variance": deviation**2, "standard deviation": deviation}
 
 
-def _small(image: np.ndarray, side: int) -> np.ndarray:
+def _downscaled(image: np.ndarray, side: int) -> np.ndarray:
     return np.asarray(Image.fromarray(grey(image)).resize((side, side), Image.Resampling.BOX))
 
 
 def _entropy(image: np.ndarray) -> dict[str, float]:
-    # Mirrored corners, and no blending: either would add grey levels that the picture does not have.
-    turned = ndimage.rotate(_small(image, _ENTROPY_SIDE), _ENTROPY_DEGREES, reshape=False, order=0, mode="reflect")
-    bits = shannon_entropy(turned)
-    return {"entropy": bits, "entropy × deviation": bits * turned.std() / 255}
+    # Corners are mirrored and nothing is interpolated, so that rotation adds no new grey levels.
+    rotated = ndimage.rotate(
+        _downscaled(image, _ENTROPY_SIDE), _ENTROPY_DEGREES, reshape=False, order=0, mode="reflect"
+    )
+    bits = shannon_entropy(rotated)
+    return {"entropy": bits, "entropy × deviation": bits * rotated.std() / 255}
 
 
 def gini(values: np.ndarray) -> float:
@@ -57,10 +59,12 @@ def _hough(image: np.ndarray) -> dict[str, float]:
 
 def _hog(image: np.ndarray) -> dict[str, float]:
     cell = (_HOG_SIDE // _HOG_WINDOWS,) * 2
-    found = hog(_small(image, _HOG_SIDE), _HOG_BINS, cell, (1, 1), block_norm="L2", feature_vector=False)[:, :, 0, 0]
+    histograms = hog(_downscaled(image, _HOG_SIDE), _HOG_BINS, cell, (1, 1), block_norm="L2", feature_vector=False)[
+        :, :, 0, 0
+    ]
     return {
-        f"HOG row {row + 1}, column {column + 1}, {at * 180 // _HOG_BINS}°": value
-        for (row, column, at), value in np.ndenumerate(found)
+        f"HOG row {row + 1}, column {column + 1}, {orientation * 180 // _HOG_BINS}°": value
+        for (row, column, orientation), value in np.ndenumerate(histograms)
     }
 
 
@@ -79,5 +83,5 @@ def describe(image: np.ndarray, groups: Sequence[str]) -> dict[str, float]:
 
 
 def as_maps(image: np.ndarray, groups: Sequence[str]) -> np.ndarray:
-    """The same features in the shape of a network's: features × 1 × 1."""
+    """The features shaped like a backbone's feature maps: features × 1 × 1."""
     return np.array(list(describe(image, groups).values()), np.float32)[:, None, None]

@@ -1,4 +1,4 @@
-"""Filters and edge maps. They run in the predictor too, whose image has no room for OpenCV."""
+"""Filters and edge maps. They run in the predictor too, whose container image has no room for OpenCV."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,11 +7,11 @@ from PIL import Image
 from scipy import ndimage
 from skimage import exposure, feature, filters
 
-_MIN_CONTOUR_SHARE = 0.1
+_MIN_CONTOUR_FRACTION = 0.1
 
 
 def grey(image: np.ndarray) -> np.ndarray:
-    """An image's one channel of brightness."""
+    """The image as one greyscale channel."""
     return image if image.ndim == 2 else np.asarray(Image.fromarray(image).convert("L"))
 
 
@@ -21,12 +21,12 @@ def canny(image: np.ndarray) -> np.ndarray:
 
 
 def _gradient(operator: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
-    """The size of the gradient, scaled so that a straight step gives its own height."""
+    """A gradient magnitude filter, scaled so that a straight step edge gives the height of the step."""
     return lambda image: operator(grey(image).astype(np.float32)) * np.sqrt(2)
 
 
 def _equalised(image: np.ndarray) -> np.ndarray:
-    """Brightness is equalised, and colours stay."""
+    """Histogram equalisation of the brightness, which preserves colours."""
     change = 255 * exposure.equalize_hist(grey(image)) - grey(image)
     return image + (change if image.ndim == 2 else change[..., None])
 
@@ -43,21 +43,21 @@ _FILTERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def filtered(image: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """Grey or RGB bytes after each named filter in turn. An edge map is grey."""
+    """Apply the named filters in order to an eight-bit grey or RGB image. An edge map is grey."""
     for name in names:
         image = np.rint(_FILTERS[name](image)).clip(0, 255).astype(np.uint8)
     return image
 
 
 def largest_contour(image: np.ndarray, edges: str) -> tuple[float, float, float, float]:
-    """The top, bottom, left and right of the contour with the largest box, as shares of the image.
+    """The top, bottom, left and right of the contour with the largest bounding box, as fractions of the image.
 
-    An edge is seldom closed, so the area inside it says nothing. With no sizeable contour, it is the whole image.
+    Edges are seldom closed, so the enclosed area is not used. With no sizeable contour, the result is the whole image.
     """
     strength, neighbours = filtered(image, [edges]), np.ones((3, 3))
-    found = strength > filters.threshold_otsu(strength)
-    contours, _ = ndimage.label(found | ndimage.binary_closing(found, neighbours), neighbours)
-    boxes = [(down.start, down.stop, across.start, across.stop) for down, across in ndimage.find_objects(contours)]
+    edge_mask = strength > filters.threshold_otsu(strength)
+    contours, _ = ndimage.label(edge_mask | ndimage.binary_closing(edge_mask, neighbours), neighbours)
+    boxes = [(rows.start, rows.stop, columns.start, columns.stop) for rows, columns in ndimage.find_objects(contours)]
     largest = max(boxes, key=lambda box: (box[1] - box[0]) * (box[3] - box[2]), default=(0, 0, 0, 0))
     top, bottom, left, right = np.divide(largest, len(image))
-    return (top, bottom, left, right) if min(bottom - top, right - left) >= _MIN_CONTOUR_SHARE else (0, 1, 0, 1)
+    return (top, bottom, left, right) if min(bottom - top, right - left) >= _MIN_CONTOUR_FRACTION else (0, 1, 0, 1)

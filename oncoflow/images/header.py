@@ -1,4 +1,4 @@
-"""What a DICOM file says about its picture."""
+"""The DICOM tags that oncoflow uses, and detection of DICOM files."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
 
 @dataclass(frozen=True)
 class Header:
-    """The patient's id, the study's UID, the modality's code and the side, `L` or `R`. Any may be empty."""
+    """The patient's id, the study's UID, the modality's code and the laterality, `L` or `R`. Any may be empty."""
 
     patient: str = ""
     exam: str = ""

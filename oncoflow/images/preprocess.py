@@ -1,4 +1,4 @@
-"""A picture to a model's input, and a map over that input back to the picture."""
+"""Turns an image into a model's input, and projects a map over that input back onto the image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from oncoflow.study.inputs import Preprocess
 
 @dataclass(frozen=True)
 class CropWindow:
-    """The part of a picture that a model sees."""
+    """The part of an image that a model sees."""
 
     shape: tuple[int, int]
     rows: slice
@@ -23,7 +23,7 @@ class CropWindow:
 
     @classmethod
     def of(cls, pixels: np.ndarray, top: float, bottom: float, left: float, right: float) -> "CropWindow":
-        """The window between these shares of a picture's height and width. It holds at least one pixel."""
+        """The window between these fractions of an image's height and width. It holds at least one pixel."""
 
         def between(start: float, end: float, length: int) -> slice:
             first = min(round(start * length), length - 1)
@@ -33,28 +33,28 @@ class CropWindow:
         return cls((height, width), between(top, bottom, height), between(left, right, width))
 
     def cut(self, pixels: np.ndarray) -> np.ndarray:
-        """This part of the picture, or of its mask."""
+        """Crop the image, or its mask, to this window."""
         return pixels[self.rows, self.columns]
 
     def place(self, side: int) -> tuple[slice, slice]:
-        """Its rows and columns in a model's square input. With padding, it lies at the top and in the middle."""
-        height, width = (part.stop - part.start for part in (self.rows, self.columns))
-        down, across = (
-            max(1, round(side * own / max(height, width))) if self.padded else side for own in (height, width)
+        """The window's rows and columns in a model's square input. With padding, it is top-aligned and centred."""
+        height, width = (span.stop - span.start for span in (self.rows, self.columns))
+        input_height, input_width = (
+            max(1, round(side * length / max(height, width))) if self.padded else side for length in (height, width)
         )
-        return slice(0, down), slice((side - across) // 2, (side - across) // 2 + across)
+        return slice(0, input_height), slice((side - input_width) // 2, (side - input_width) // 2 + input_width)
 
     def shown(self, mask: np.ndarray, side: int) -> np.ndarray:
-        """A picture's mask as it lies over the model's input."""
+        """An image's mask, cropped, resized and padded to align with the model's input."""
         square = np.zeros((side, side), np.float32)
         inside = square[self.place(side)]
         inside[:] = resize_map(self.cut(mask), inside.shape)
         return square
 
     def paste(self, values: np.ndarray, *, keep_sum: bool = False) -> np.ndarray:
-        """A map over the model's input, at its place in the picture. What the model never saw is zero.
+        """Project a map over the model's input back onto the image. Pixels outside the window are zero.
 
-        With `keep_sum`, whatever lies on the padding is spread evenly.
+        With `keep_sum`, the map's sum is preserved: values on the padding are spread evenly over the window.
         """
         full, unpadded = np.zeros(self.shape, np.float32), values[self.place(len(values))]
         inside = self.cut(full)
@@ -73,7 +73,7 @@ class ModelInput(NamedTuple):
 
 
 def prepare(pixels: np.ndarray, settings: Preprocess) -> ModelInput:
-    """A picture's window, resized, filtered, harmonised and padded as the settings ask."""
+    """Crop, resize, filter, harmonise and pad an image as the settings specify."""
     size, margin = settings.size, (1 - settings.centre_share) / 2 if settings.crop == "centre" else 0
     window = CropWindow.of(pixels, margin, 1 - margin, margin, 1 - margin)
     if settings.crop == "contour":
@@ -104,7 +104,7 @@ def _resized(pixels: np.ndarray, size: tuple[int, int], settings: Preprocess) ->
 
 
 def merge_masks(masks: Sequence[np.ndarray]) -> np.ndarray:
-    """Where any of a picture's masks marks a lesion. Masks come as 0/1, 0/255 or colours."""
+    """The union of an image's lesion masks. Masks come as 0/1, 0/255 or colours."""
     levels = [mask.max(axis=2) if mask.ndim == 3 else mask for mask in masks]
-    # Above 32, a mask's low levels are compression noise; below it, they are label numbers.
+    # If a mask's maximum is above 32, its low values are compression noise. Otherwise they are label numbers.
     return np.any([level > (level.max() // 4 if level.max() > 32 else 0) for level in levels], axis=0)

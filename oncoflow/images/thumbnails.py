@@ -1,4 +1,4 @@
-"""Pictures inside a page."""
+"""Images embedded in HTML pages as data URIs."""
 
 import base64
 import io
@@ -13,7 +13,7 @@ def data_uri(content: bytes, kind: str) -> str:
 
 
 def thumbnail(pixels: np.ndarray, side: int = 320) -> str:
-    """A small JPEG of a picture."""
+    """A small JPEG of an image."""
     image, buffer = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail((side, side))
     image.save(buffer, "JPEG", quality=82)

@@ -1,4 +1,4 @@
-"""A timm backbone that takes prepared images and gives feature maps."""
+"""A timm backbone that maps preprocessed images to feature maps."""
 
 import math
 from functools import cache
@@ -19,9 +19,10 @@ from oncoflow.models.tuned_blocks import TunedBlocks
 
 
 class Backbone(nn.Module):
-    """Batch × size × size × 3, from 0 to 255, to batch × channels × height × width.
+    """Maps images (batch × size × size × 3, from 0 to 255) to feature maps (batch × channels × height × width).
 
-    The maps are the network's last or, given `blocks`, those stages' side by side, and then any tuned blocks'.
+    The output is the network's last feature map. Given `blocks`, it is the maps of those stages, followed by the output
+    of any tuned blocks, concatenated along the channel axis.
     """
 
     mean: torch.Tensor
@@ -31,7 +32,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.size, self.blocks = size, blocks
         self._frozen: list[nn.Module] = []
-        self.network = _create(backbone, blocks, size, weights)
+        self.network = _create_network(backbone, blocks, size, weights)
         self.tuned_blocks = TunedBlocks()
         settings = self.network.pretrained_cfg
         self.licence = str(settings.get("license") or "not stated") if weights else ""
@@ -44,7 +45,7 @@ class Backbone(nn.Module):
             return self.eval()(torch.zeros(1, self.size, self.size, 3, device=self.mean.device)).shape[1:]
 
     def freeze(self, share: float) -> None:
-        """Stop the first `share` of the layers that have weights from learning."""
+        """Freeze the first layers that have weights. `share` is the fraction of them to freeze."""
         layers = [module for module in self.network.modules() if list(module.parameters(recurse=False))]
         self._frozen = layers[: round(share * len(layers))]
         for layer in self._frozen:
@@ -53,19 +54,19 @@ class Backbone(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for layer in self._frozen:  # Or its batch statistics would go on learning.
+        for layer in self._frozen:  # Otherwise its batch norm statistics would still be updated.
             layer.training = False
         return self
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         batch = images.permute(0, 3, 1, 2).float()
         if (side := int(batch.shape[-1])) != self.size:
-            resizing = _resizing(side, self.size).to(batch.device)
-            batch = (resizing @ batch @ resizing.T).contiguous(memory_format=torch.channels_last)
+            resize_matrix = _resize_matrix(side, self.size).to(batch.device)
+            batch = (resize_matrix @ batch @ resize_matrix.T).contiguous(memory_format=torch.channels_last)
         batch = (batch - self.mean) / self.std
         if not self.blocks:
             return self._as_maps(self.network.forward_features(batch))
-        maps = [self._as_maps(found) for found in self.network(batch)]
+        maps = [self._as_maps(stage_output) for stage_output in self.network(batch)]
         grid = maps[-1].shape[2], maps[-1].shape[3]
         maps = [m if m.shape[2:] == grid else functional.adaptive_avg_pool2d(m, grid) for m in maps]
         return self.tuned_blocks(torch.cat(maps, 1))
@@ -79,7 +80,7 @@ class Backbone(nn.Module):
 
 
 class PlainCnn(nn.Sequential):
-    """The backbone `plain_cnn`: four rounds of a 3×3 convolution and 2×2 pooling. It has no pretrained weights."""
+    """The backbone `plain_cnn`: four stages of a 3×3 convolution and 2×2 pooling. It has no pretrained weights."""
 
     pretrained_cfg = {"mean": (0.5, 0.5, 0.5), "std": (0.25, 0.25, 0.25)}
 
@@ -97,20 +98,20 @@ def following_blocks(backbone: str, blocks: list[int], size: int, weights: Path 
         return TunedBlocks()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        network = getattr(_create(backbone, [blocks[-1] + count], size, weights), "model", None)
+        network = getattr(_create_network(backbone, [blocks[-1] + count], size, weights), "model", None)
     if not isinstance(network, VisionTransformer):
         raise OncoflowError(f"tuned_blocks needs a plain vision transformer, and {backbone} is none. Set it to 0.")
     return TunedBlocks(network.blocks[blocks[-1] + 1 :], network.embed_dim)
 
 
 @cache
-def _resizing(side: int, size: int) -> torch.Tensor:
-    """Bilinear resizing with antialiasing as a matrix, which OpenVINO applies ten times as fast as its own."""
+def _resize_matrix(side: int, size: int) -> torch.Tensor:
+    """Bilinear resizing with antialiasing as a matrix, which OpenVINO applies ten times as fast as its resize op."""
     with torch.inference_mode(False):
         return torch.from_numpy(resize_map(np.eye(side), (size, side)))
 
 
-def _create(backbone: str, blocks: list[int], size: int, weights: Path | None) -> Any:
+def _create_network(backbone: str, blocks: list[int], size: int, weights: Path | None) -> Any:
     if backbone == "plain_cnn":
         if blocks or weights:
             raise OncoflowError("The backbone plain_cnn takes neither blocks nor weights. Remove them.")

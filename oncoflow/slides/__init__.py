@@ -1,1 +1,1 @@
-"""Whole slides: tiles at the model's own scale, each class's area, and a case's percent necrosis."""
+"""Whole-slide inference: tiling at the model's scale, each class's area, and a case's percent necrosis."""

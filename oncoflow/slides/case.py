@@ -1,4 +1,4 @@
-"""One patient's slides, pooled."""
+"""Pools the results of a case, which is one patient's slides."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ from oncoflow.slides.scan import Classify, Scale, SlideScan, Tile
 
 @dataclass(frozen=True)
 class SlideResult:
-    """One slide of a case: its survey or, if it cannot be opened, why not."""
+    """One slide of a case: its scan or, if it cannot be opened, the reason in `problem`."""
 
     name: str
     digest: str
@@ -47,7 +47,7 @@ def scale_of(manifest: Manifest, tile_microns: float | None) -> Scale:
 def scanned_slides(
     files: Sequence[tuple[Path, float | None]], scale: Scale, classify: Classify
 ) -> Iterator[list[SlideResult]]:
-    """Survey each file, given with its scale if it has none of its own. The slides stay open inside the block."""
+    """Scan each file, given with its scale if it has none of its own. The slides stay open inside the block."""
     if missing := [path for path, _ in files if not path.is_file()]:
         raise OncoflowError("A slide's file does not exist. Check its path.", private=f"It is {missing[0]}.")
     digests = list(thread_map(file_digest, [path for path, _ in files]))
@@ -67,7 +67,7 @@ def scanned_slides(
                 raise OncoflowError(str(error), private=f"The slide is {path}.") from None
         if all(isinstance(slide, UnreadableSlide) for *_, slide in opened):
             raise OncoflowError(f"No slide could be read. {opened[0][2]}")
-        opened = _one_file_a_series(opened)
+        opened = _one_file_per_series(opened)
         yield [
             SlideResult(name, digest, problem=str(slide))
             if isinstance(slide, UnreadableSlide)
@@ -76,77 +76,82 @@ def scanned_slides(
         ]
 
 
-def _one_file_a_series(
+def _one_file_per_series(
     opened: list[tuple[str, str, Slide | UnreadableSlide]],
 ) -> list[tuple[str, str, Slide | UnreadableSlide]]:
     """A DICOM slide is a series of files, each of which opens it. The one that reaches the finest level is kept."""
-    kept: dict[str | int, tuple[int, tuple[str, str, Slide | UnreadableSlide]]] = {}
+    finest: dict[str | int, tuple[int, tuple[str, str, Slide | UnreadableSlide]]] = {}
     for index, item in enumerate(opened):
         slide = item[2]
         key, width = (slide.series or index, slide.size[0]) if isinstance(slide, Slide) else (index, 0)
-        if key not in kept or width > kept[key][0]:
-            kept[key] = width, item
-    return [item for _, item in kept.values()]
+        if key not in finest or width > finest[key][0]:
+            finest[key] = width, item
+    return [item for _, item in finest.values()]
 
 
-def summarise_case(parts: Sequence[SlideResult], manifest: Manifest, rejection: str = "") -> dict[str, Any]:
-    """The content of `case.json`, less its id and model. A model with a `rejection` by the gate grades no case."""
-    tiles = [tile for part in parts if part.scan for tile in part.scan.tiles]
+def summarise_case(results: Sequence[SlideResult], manifest: Manifest, rejection: str = "") -> dict[str, Any]:
+    """The content of `case.json`, without its id and model.
+
+    `rejection` says that the gate rejected the model, in which case every grade is `indeterminate`.
+    """
+    tiles = [tile for result in results if result.scan for tile in result.scan.tiles]
     slides = [
-        {"file": part.name, "sha256": part.digest, "problem": part.problem or None}
-        | ({"size": part.scan.slide.size, "mpp": part.scan.slide.mpp} if part.scan else {})
-        | (_figures(part.scan.tiles, manifest) if part.scan else {})
-        for part in parts
+        {"file": result.name, "sha256": result.digest, "problem": result.problem or None}
+        | ({"size": result.scan.slide.size, "mpp": result.scan.slide.mpp} if result.scan else {})
+        | (_summarise_tiles(result.scan.tiles, manifest) if result.scan else {})
+        for result in results
     ]
-    found = _figures(tiles, manifest)
-    for graded in (found, *slides) if rejection else [found] if any(part.problem for part in parts) else []:
+    summary = _summarise_tiles(tiles, manifest)
+    for graded in (summary, *slides) if rejection else [summary] if any(result.problem for result in results) else []:
         if graded.get("grade"):
             graded["grade"] = "indeterminate"
-    reason = f"{rejection} {_reason(found, parts, manifest)}".strip()
-    return found | {"reason": reason, "rejected": bool(rejection), "slides": slides, "notice": NOTICE}
+    reason = f"{rejection} {_reason(summary, results, manifest)}".strip()
+    return summary | {"reason": reason, "rejected": bool(rejection), "slides": slides, "notice": NOTICE}
 
 
-def as_prediction(case: dict[str, Any], model_version: str) -> Prediction:
-    """What the log keeps of a case: the grade as its label, and each class's share of the area as its probabilities."""
-    total = sum(case["areas_mm2"].values())
+def as_prediction(summary: dict[str, Any], model_version: str) -> Prediction:
+    """A case as a prediction log entry: the label is the grade, and the probabilities are the area fractions."""
+    total = sum(summary["areas_mm2"].values())
     return Prediction(
-        status="refused" if not total else "uncertain" if case["grade"] == "indeterminate" else "ok",
-        label=case["grade"],
-        probabilities={name: area / total for name, area in case["areas_mm2"].items()} if total else None,
-        reason=case["reason"],
+        status="refused" if not total else "uncertain" if summary["grade"] == "indeterminate" else "ok",
+        label=summary["grade"],
+        probabilities={name: area / total for name, area in summary["areas_mm2"].items()} if total else None,
+        reason=summary["reason"],
         model_version=model_version,
     )
 
 
-def _figures(tiles: Sequence[Tile], manifest: Manifest) -> dict[str, Any]:
-    classes, roles, found = manifest.classes, manifest.tiles, None
-    if roles and roles.necrotic and roles.viable:
-        errors = np.array(manifest.reference.errors)
-        found = necrosis(tiles, classes.index(roles.necrotic), classes.index(roles.viable), errors)
+def _summarise_tiles(tiles: Sequence[Tile], manifest: Manifest) -> dict[str, Any]:
+    classes, tile_settings, estimate = manifest.classes, manifest.tiles, None
+    if tile_settings and tile_settings.necrotic and tile_settings.viable:
+        confusion = np.array(manifest.reference.errors)
+        estimate = necrosis(
+            tiles, classes.index(tile_settings.necrotic), classes.index(tile_settings.viable), confusion
+        )
     statuses, counts = ("ok", "uncertain", "refused", "damaged"), Counter(tile.status for tile in tiles)
     return {
-        "necrosis_percent": found and found.percent,
-        "interval": found and [found.low, found.high],
-        "grade": found and found.grade,
+        "necrosis_percent": estimate and estimate.percent,
+        "interval": estimate and [estimate.low, estimate.high],
+        "grade": estimate and estimate.grade,
         "areas_mm2": dict(zip(classes, class_areas(tiles, len(classes)).tolist(), strict=True)),
         "tiles": {status: counts[status] for status in statuses},
         "status_mm2": {status: sum(tile.area for tile in tiles if tile.status == status) for status in statuses},
     }
 
 
-def _reason(found: dict[str, Any], parts: Sequence[SlideResult], manifest: Manifest) -> str:
-    tiles = found["tiles"]
-    if not any(found["areas_mm2"].values()):
-        said = "The model refused every tile of tissue." if tiles["refused"] else "No stained tissue was found."
+def _reason(summary: dict[str, Any], results: Sequence[SlideResult], manifest: Manifest) -> str:
+    tiles = summary["tiles"]
+    if not any(summary["areas_mm2"].values()):
+        reason = "The model refused every tile of tissue." if tiles["refused"] else "No stained tissue was found."
     elif not (manifest.tiles and manifest.tiles.necrotic):
-        said = "This model has no classes for necrotic and viable tumour, so it gives areas and no percentage."
-    elif found["grade"] is None:
-        said = "No tumour was found, so there is no percentage."
+        reason = "This model has no classes for necrotic and viable tumour, so it gives areas and no percentage."
+    elif summary["grade"] is None:
+        reason = "No tumour was found, so there is no percentage."
     else:
-        percent, (low, high) = found["necrosis_percent"], found["interval"]
-        said = f"Necrosis is {percent:.1f}% ({low:.1f}% to {high:.1f}%): the response is {found['grade']}."
+        percent, (low, high) = summary["necrosis_percent"], summary["interval"]
+        reason = f"Necrosis is {percent:.1f}% ({low:.1f}% to {high:.1f}%): the response is {summary['grade']}."
     if tiles["damaged"]:
-        said += f" {tiles['damaged']:,} tile(s) are damaged, and are not counted as tissue."
-    if lost := sum(bool(part.problem) for part in parts):
-        said += f" {lost} slide(s) could not be read, so the case is incomplete."
-    return said
+        reason += f" {tiles['damaged']:,} tile(s) are damaged, and are not counted as tissue."
+    if unreadable := sum(bool(result.problem) for result in results):
+        reason += f" {unreadable} slide(s) could not be read, so the case is incomplete."
+    return reason

@@ -15,18 +15,18 @@ from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, scratch_in
 from oncoflow.slides.reader import Slide, UnreadableSlide
 
-_MICRONS = {"µm": 1, "μm": 1, "um": 1, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
-_NO_SCENE = re.compile(r"label|macro|overview|thumbnail|preview", re.IGNORECASE)
+_MICRONS_PER_UNIT = {"µm": 1, "μm": 1, "um": 1, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_ASSOCIATED_IMAGE_NAME = re.compile(r"label|macro|overview|thumbnail|preview", re.IGNORECASE)
 _MAX_SCENES = 64
 
-# These quote the file's name.
+# These libraries quote the file's name in their logs.
 logging.getLogger("pyvips").disabled = True
 logging.getLogger("tifffile").disabled = True
 
 
 @contextmanager
 def open_slides(path: Path, mpp: float | None = None) -> Iterator[list[Slide]]:
-    """Each scene of a file, as a slide. `mpp` takes the place of the file's own scale."""
+    """Each scene of a file, as a slide. `mpp` (microns per pixel) overrides the file's scale."""
     vendor = openslide.OpenSlide.detect_format(path)
     is_tiff = vendor == "generic-tiff" or (vendor is None and path.suffix.lower() in (".tif", ".tiff", ".btf", ".tf8"))
     scenes = _scenes(path) if is_tiff else None
@@ -35,8 +35,8 @@ def open_slides(path: Path, mpp: float | None = None) -> Iterator[list[Slide]]:
         return
     with scratch_in(cache_folder()) as scratch:
         yield [
-            Slide(_tiled_copy(path, pages, scratch / f"{number}.tif"), (mpp, mpp) if mpp else stated)
-            for number, (pages, stated) in enumerate(scenes or [([0], None)])
+            Slide(_tiled_copy(path, pages, scratch / f"{number}.tif"), (mpp, mpp) if mpp else stated_mpp)
+            for number, (pages, stated_mpp) in enumerate(scenes or [([0], None)])
         ]
 
 
@@ -52,7 +52,7 @@ def _scenes(path: Path) -> list[tuple[list[int], tuple[float, float] | None]] | 
             scenes = [
                 (_channel_pages(series, image), _stated_scale(image))
                 for series, image in zip(tiff.series, images, strict=True)
-                if not _NO_SCENE.search(image.get("Name", ""))
+                if not _ASSOCIATED_IMAGE_NAME.search(image.get("Name", ""))
             ]
     except OncoflowError:
         raise
@@ -80,7 +80,8 @@ def _channel_pages(series: tifffile.TiffPageSeries, image: ElementTree.Element) 
 def _stated_scale(image: ElementTree.Element) -> tuple[float, float] | None:
     pixels = image.findall("{*}Pixels")[0]
     x, y = (
-        float(pixels.get(f"PhysicalSize{axis}", 0)) * _MICRONS.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
+        float(pixels.get(f"PhysicalSize{axis}", 0))
+        * _MICRONS_PER_UNIT.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
         for axis in "XY"
     )
     return (x, y or x) if x else None
@@ -91,7 +92,7 @@ def _tiled_copy(path: Path, pages: list[int], copy: Path) -> Path:
 
     def loaded() -> Any:
         first, *rest = (
-            pyvips.Image.tiffload(str(path), page=at, access="sequential", fail_on="warning") for at in pages
+            pyvips.Image.tiffload(str(path), page=page, access="sequential", fail_on="warning") for page in pages
         )
         return (
             first.bandjoin(rest).copy(interpretation="rgb16" if first.format == "ushort" else "srgb") if rest else first

@@ -12,7 +12,7 @@ from oncoflow.slides.scan import Tile
 GOOD_RESPONSE = 90
 
 _DRAWS = 2000
-_PRIOR = 0.5
+_DIRICHLET_PRIOR = 0.5
 
 Grade = Literal["good", "poor", "indeterminate"]
 
@@ -27,7 +27,7 @@ class Necrosis:
 
     @property
     def grade(self) -> Grade:
-        """The response to chemotherapy, unless the interval spans the line."""
+        """The response to chemotherapy, which is indeterminate if the interval spans `GOOD_RESPONSE`."""
         return "good" if self.low >= GOOD_RESPONSE else "poor" if self.high < GOOD_RESPONSE else "indeterminate"
 
 
@@ -40,40 +40,47 @@ def class_areas(tiles: Sequence[Tile], classes: int) -> np.ndarray:
     return areas
 
 
-def necrosis(tiles: Sequence[Tile], necrotic: int, viable: int, errors: np.ndarray) -> Necrosis | None:
-    """The figure, or None where no tumour was found. `errors` counts the model's calls (columns) by true class."""
-    areas = class_areas(tiles, len(errors))
+def necrosis(tiles: Sequence[Tile], necrotic: int, viable: int, confusion: np.ndarray) -> Necrosis | None:
+    """Percent necrosis with a Monte Carlo interval, or None if no tumour was found.
+
+    `confusion` is the model's confusion matrix, with true classes as rows and predicted labels as columns.
+    """
+    areas = class_areas(tiles, len(confusion))
     if areas[necrotic] + areas[viable] == 0:
         return None
     percent = float(100 * areas[necrotic] / (areas[necrotic] + areas[viable]))
     rng = np.random.default_rng(0)
-    drawn = _confident(tiles, errors, rng) + _doubtful(tiles, len(errors), rng)
-    tumour = drawn[:, necrotic] + drawn[:, viable]
+    sampled_areas = _sample_confident_areas(tiles, confusion, rng) + _sample_uncertain_areas(tiles, len(confusion), rng)
+    tumour = sampled_areas[:, necrotic] + sampled_areas[:, viable]
     # A draw with no tumour says nothing of the percentage.
-    shares = np.divide(drawn[:, necrotic], tumour, out=rng.uniform(size=_DRAWS), where=tumour > 0)
-    low, high = np.percentile(100 * shares, (2.5, 97.5)).tolist()
+    fractions = np.divide(sampled_areas[:, necrotic], tumour, out=rng.uniform(size=_DRAWS), where=tumour > 0)
+    low, high = np.percentile(100 * fractions, (2.5, 97.5)).tolist()
     return Necrosis(percent, min(low, percent), max(high, percent))
 
 
-def _confident(tiles: Sequence[Tile], errors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draws of the true areas that would lead a model with these errors to the `ok` calls that it made."""
-    sure = [tile for tile in tiles if tile.status == "ok"]
-    areas = class_areas(sure, len(errors))
-    if not sure:
-        return np.zeros((_DRAWS, len(errors)))
-    effective = areas.sum() ** 2 / sum(tile.area**2 for tile in sure)  # Slivers are not whole observations.
-    calls = rng.dirichlet(effective * areas / areas.sum() + _PRIOR, _DRAWS)
-    rates = np.stack([rng.dirichlet(row + _PRIOR, _DRAWS) for row in errors], axis=2)
-    shares = np.array([nnls(rate, called)[0] for rate, called in zip(rates, calls, strict=True)])
-    return areas.sum() * shares / shares.sum(axis=1, keepdims=True)
+def _sample_confident_areas(tiles: Sequence[Tile], confusion: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws of the true class areas in `ok` tiles, given their predicted labels and the confusion matrix."""
+    ok_tiles = [tile for tile in tiles if tile.status == "ok"]
+    areas = class_areas(ok_tiles, len(confusion))
+    if not ok_tiles:
+        return np.zeros((_DRAWS, len(confusion)))
+    # Kish's effective sample size: a tile with little tissue counts as less than one observation.
+    effective_count = areas.sum() ** 2 / sum(tile.area**2 for tile in ok_tiles)
+    predicted_fractions = rng.dirichlet(effective_count * areas / areas.sum() + _DIRICHLET_PRIOR, _DRAWS)
+    confusion_rates = np.stack([rng.dirichlet(row + _DIRICHLET_PRIOR, _DRAWS) for row in confusion], axis=2)
+    fractions = np.array(
+        [nnls(rate, predicted)[0] for rate, predicted in zip(confusion_rates, predicted_fractions, strict=True)]
+    )
+    return areas.sum() * fractions / fractions.sum(axis=1, keepdims=True)
 
 
-def _doubtful(tiles: Sequence[Tile], classes: int, rng: np.random.Generator) -> np.ndarray:
+def _sample_uncertain_areas(tiles: Sequence[Tile], classes: int, rng: np.random.Generator) -> np.ndarray:
     """Draws of the areas in uncertain, refused and damaged tiles.
 
-    Whatever puzzles the model in one tile of a case is likely to be in the next, so each kind is drawn as one.
+    The model's errors on the tiles of one case are likely to be correlated, so all uncertain tiles share one draw, and
+    all refused and damaged tiles share another.
     """
-    leanings = sum(
+    expected_areas = sum(
         (
             tile.area * tile.probabilities
             for tile in tiles
@@ -81,8 +88,8 @@ def _doubtful(tiles: Sequence[Tile], classes: int, rng: np.random.Generator) -> 
         ),
         np.zeros(classes),
     )
-    unknown = sum(tile.area for tile in tiles if tile.probabilities is None)
-    drawn = unknown * rng.dirichlet(np.full(classes, 1 / classes), _DRAWS)
-    if leanings.any():
-        drawn += leanings.sum() * rng.dirichlet(2 * leanings / leanings.sum() + 1e-3, _DRAWS)
-    return drawn
+    unclassified_area = sum(tile.area for tile in tiles if tile.probabilities is None)
+    sampled_areas = unclassified_area * rng.dirichlet(np.full(classes, 1 / classes), _DRAWS)
+    if expected_areas.any():
+        sampled_areas += expected_areas.sum() * rng.dirichlet(2 * expected_areas / expected_areas.sum() + 1e-3, _DRAWS)
+    return sampled_areas

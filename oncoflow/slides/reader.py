@@ -29,26 +29,27 @@ class UnreadableSlide(OncoflowError):
 
 
 class Slide:
-    """An open slide, which any number of threads may read. Its `series` is the UID that DICOM's files share."""
+    """An open slide, which any number of threads may read. Its `series` is the UID that a DICOM slide's files share."""
 
     def __init__(self, path: Path, mpp: tuple[float, float] | None = None) -> None:
         self._path, self._local = path, threading.local()
-        opened = self._handle()
-        found = opened.properties
-        stated = [float(found.get(f"openslide.mpp-{axis}") or 0) for axis in "xy"]
-        self.mpp = mpp or (stated[0], stated[1])
+        handle = self._handle()
+        properties = handle.properties
+        stated_mpp = [float(properties.get(f"openslide.mpp-{axis}") or 0) for axis in "xy"]
+        self.mpp = mpp or (stated_mpp[0], stated_mpp[1])
         if not all(MIN_MPP <= value <= MAX_MPP for value in self.mpp):
             raise OncoflowError(
                 f"A slide's scale is unknown, or not between {MIN_MPP} and {MAX_MPP} µm a pixel. Give it with --mpp: "
                 "it is in the scanner's software."
             )
-        self.series: str = found.get("dicom.SeriesInstanceUID", "")
-        self._is_ycbcr = found.get("dicom.PhotometricInterpretation") == "YBR_ICT" and _lacks_transform(path)
-        self.size: tuple[int, int] = opened.dimensions
-        self._downsamples: tuple[float, ...] = opened.level_downsamples
-        left, top = (int(found.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+        self.series: str = properties.get("dicom.SeriesInstanceUID", "")
+        self._is_ycbcr = properties.get("dicom.PhotometricInterpretation") == "YBR_ICT" and _lacks_transform(path)
+        self.size: tuple[int, int] = handle.dimensions
+        self._downsamples: tuple[float, ...] = handle.level_downsamples
+        left, top = (int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
         width, height = (
-            int(found.get(f"openslide.bounds-{n}", at)) for n, at in zip(("width", "height"), self.size, strict=True)
+            int(properties.get(f"openslide.bounds-{name}", full_size))
+            for name, full_size in zip(("width", "height"), self.size, strict=True)
         )
         self.bounds: Box = (left, top, left + width, top + height)
 
@@ -58,8 +59,8 @@ class Slide:
         def edges(start: int, end: int, mpp: float) -> list[tuple[int, int]]:
             cuts = sorted(
                 {
-                    min(end, start + round(at * microns / mpp))
-                    for at in range(math.ceil((end - start) * mpp / microns) + 1)
+                    min(end, start + round(index * microns / mpp))
+                    for index in range(math.ceil((end - start) * mpp / microns) + 1)
                 }
             )
             return list(pairwise(cuts))
@@ -67,11 +68,11 @@ class Slide:
         left, top, right, bottom = self.bounds
         if self.square_millimetres(self.bounds) * 1e6 / microns**2 > MAX_TILES:
             raise OncoflowError(f"At this scale, a slide would have over {MAX_TILES:,} tiles. Check --mpp.")
-        across, down = edges(left, right, self.mpp[0]), edges(top, bottom, self.mpp[1])
-        return [(x, y, x_end, y_end) for y, y_end in down for x, x_end in across]
+        x_ranges, y_ranges = edges(left, right, self.mpp[0]), edges(top, bottom, self.mpp[1])
+        return [(x, y, x_end, y_end) for y, y_end in y_ranges for x, x_end in x_ranges]
 
     def within_bounds(self, box: Box) -> Box:
-        """A box as viewers place it, which crop a slide to its scanned area."""
+        """A box relative to the corner of the scanned area, which is the origin that slide viewers use."""
         left, top = self.bounds[:2]
         return box[0] - left, box[1] - top, box[2] - left, box[3] - top
 
@@ -81,16 +82,19 @@ class Slide:
 
     def level_for(self, mpp: float) -> int:
         """The coarsest level that is at least as fine as a scale, within 2%: scanners' levels are seldom exact."""
-        return max((at for at, step in enumerate(self._downsamples) if step * max(self.mpp) <= 1.02 * mpp), default=0)
+        return max(
+            (level for level, downsample in enumerate(self._downsamples) if downsample * max(self.mpp) <= 1.02 * mpp),
+            default=0,
+        )
 
     def read(self, box: Box, mpp: float) -> np.ndarray:
-        """A box as RGB at a scale. What was not scanned is white."""
+        """Read a box as RGB at `mpp` microns per pixel. Unscanned areas are white."""
         level, extent = self.level_for(mpp), (box[2] - box[0], box[3] - box[1])
-        stored = [max(1, round(side / self._downsamples[level])) for side in extent]
-        if max(stored) > _MAX_READ_SIDE:
+        level_size = [max(1, round(side / self._downsamples[level])) for side in extent]
+        if max(level_size) > _MAX_READ_SIDE:
             raise OncoflowError("A slide has no level near the model's scale. Check --mpp, or save it as a pyramid.")
         try:
-            rgba = np.array(self._handle().read_region(box[:2], level, (stored[0], stored[1])))
+            rgba = np.array(self._handle().read_region(box[:2], level, (level_size[0], level_size[1])))
         except openslide.OpenSlideError:
             del self._local.slide  # After one error, a handle refuses every read.
             raise UnreadableSlide("A region of the slide is damaged.") from None
@@ -99,8 +103,10 @@ class Slide:
             pixels = cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
         if rgba[..., 3].min() < 128:
             pixels[rgba[..., 3] < 128] = 255
-        wanted = [max(1, round(side * own / mpp)) for side, own in zip(extent, self.mpp, strict=True)]
-        return cv2.resize(pixels, wanted, interpolation=cv2.INTER_AREA if wanted[0] <= stored[0] else cv2.INTER_LINEAR)
+        output_size = [max(1, round(side * base_mpp / mpp)) for side, base_mpp in zip(extent, self.mpp, strict=True)]
+        return cv2.resize(
+            pixels, output_size, interpolation=cv2.INTER_AREA if output_size[0] <= level_size[0] else cv2.INTER_LINEAR
+        )
 
     def _handle(self) -> openslide.OpenSlide:
         if not hasattr(self._local, "slide"):

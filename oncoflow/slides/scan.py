@@ -1,4 +1,4 @@
-"""Streams a slide's tiles through a model. It keeps their answers and a thumbnail, and none of their pixels."""
+"""Streams a slide's tiles through a model. It keeps their predictions and a thumbnail, and none of their pixels."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,11 +14,11 @@ from oncoflow.slides.tissue import Background
 
 MIN_TISSUE = 0.02
 _THUMBNAIL_SIDE = 1600
-_GLANCE_SIDE = 64
+_PREVIEW_SIDE = 64
 _PATCHES_ACROSS, _PATCH_SIDE = 12, 24
 
 Classify = Callable[[np.ndarray], tuple[str, np.ndarray]]
-"""A square tile to its status and its probabilities."""
+"""Maps a square tile to its status and its probabilities."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Tile:
 
     @property
     def label(self) -> int | None:
-        """The most probable class of a tile that was answered."""
+        """The predicted class index, or None for a refused or damaged tile."""
         return None if self.probabilities is None else int(self.probabilities.argmax())
 
 
@@ -48,14 +48,14 @@ class Scale:
         """The scale at which tiles are read."""
         return self.microns / self.pixels
 
-    def filled(self, picture: np.ndarray) -> np.ndarray:
-        """A tile at the slide's edge, mirrored out to a square. Stretching it would change its scale."""
-        down, across = (max(0, self.pixels - side) for side in picture.shape[:2])
-        return np.pad(picture, ((0, down), (0, across), (0, 0)), "symmetric")[: self.pixels, : self.pixels]
+    def filled(self, image: np.ndarray) -> np.ndarray:
+        """Mirror-pad a tile at the slide's edge to a square. Stretching it would change its scale."""
+        pad_bottom, pad_right = (max(0, self.pixels - side) for side in image.shape[:2])
+        return np.pad(image, ((0, pad_bottom), (0, pad_right), (0, 0)), "symmetric")[: self.pixels, : self.pixels]
 
 
 class SlideScan:
-    """All that is known of one slide. `tissue` is the thumbnail's mask."""
+    """One slide's classified tiles and thumbnail. `tissue` is the thumbnail's tissue mask."""
 
     def __init__(self, slide: Slide, scale: Scale, classify: Classify, title: str = "Reading the slide") -> None:
         self.slide, self._scale, self._classify = slide, scale, classify
@@ -65,18 +65,20 @@ class SlideScan:
         self.thumbnail = np.full((max(1, rows.stop), max(1, columns.stop), 3), 255, np.uint8)
         self.tissue = np.zeros(self.thumbnail.shape[:2], np.uint8)
         boxes = slide.tiles(scale.microns)
-        self.glass = Background.among(self._patches())
-        # One thread more than the cores, so that some read while others are in the network.
-        found = track(thread_map(self._look, boxes, min(CORES, 16) + 1), title, len(boxes))
-        self.tiles = [tile for tile in found if tile]
+        self.glass = Background.among(self._sample_patches())
+        # One thread more than the cores, so that some read while others run inference.
+        results = track(thread_map(self._process_tile, boxes, min(CORES, 16) + 1), title, len(boxes))
+        self.tiles = [tile for tile in results if tile]
 
     def place(self, box: Box) -> tuple[slice, slice]:
         """A box's rows and columns in the thumbnail."""
-        left, top, right, bottom = (round((at - self.slide.bounds[n % 2]) * self._zoom) for n, at in enumerate(box))
+        left, top, right, bottom = (
+            round((coordinate - self.slide.bounds[index % 2]) * self._zoom) for index, coordinate in enumerate(box)
+        )
         return slice(top, bottom), slice(left, right)
 
-    def _patches(self) -> list[np.ndarray]:
-        """Small pictures on a grid over the slide, from its corners inwards."""
+    def _sample_patches(self) -> list[np.ndarray]:
+        """Small patches on a grid that spans the slide, corners included."""
         slide, patches = self.slide, []
         left, top, right, bottom = slide.bounds
         side = min(max(1, round(_PATCH_SIDE * self._scale.mpp / slide.mpp[0])), right - left, bottom - top)
@@ -86,33 +88,38 @@ class SlideScan:
                     patches.append(slide.read((x, y, x + side, y + side), self._scale.mpp))
         return patches
 
-    def _look(self, box: Box) -> Tile | None:
+    def _process_tile(self, box: Box) -> Tile | None:
         slide, scale = self.slide, self._scale
-        if self._is_glass(box):
+        if self._is_background(box):
             return None
         try:
-            picture = slide.read(box, scale.mpp)
+            image = slide.read(box, scale.mpp)
         except UnreadableSlide:
             return Tile(box, slide.square_millimetres(box), "damaged")
-        mask = self.glass.tissue(picture, scale.mpp)
-        self._paste(picture, self.thumbnail, box)
-        if (share := float(mask.mean())) < MIN_TISSUE:
+        mask = self.glass.tissue(image, scale.mpp)
+        self._paste(image, self.thumbnail, box)
+        if (tissue_fraction := float(mask.mean())) < MIN_TISSUE:
             return None
         self._paste(mask.astype(np.uint8), self.tissue, box)
-        status, probabilities = self._classify(scale.filled(picture))
-        return Tile(box, share * slide.square_millimetres(box), status, None if status == "refused" else probabilities)
+        status, probabilities = self._classify(scale.filled(image))
+        return Tile(
+            box, tissue_fraction * slide.square_millimetres(box), status, None if status == "refused" else probabilities
+        )
 
-    def _is_glass(self, box: Box) -> bool:
-        """A glance at a coarse level, if there is one. Pale tissue fades there, so less stain will do."""
-        coarse = self._scale.microns / _GLANCE_SIDE
-        if self.slide.level_for(coarse) > self.slide.level_for(self._scale.mpp):
+    def _is_background(self, box: Box) -> bool:
+        """Whether a tile is background, judged cheaply on a coarser pyramid level if there is one.
+
+        Pale tissue fades at that level, so the stain threshold is lower.
+        """
+        coarse_mpp = self._scale.microns / _PREVIEW_SIDE
+        if self.slide.level_for(coarse_mpp) > self.slide.level_for(self._scale.mpp):
             with suppress(UnreadableSlide):
-                glance = self.slide.read(box, coarse)
-                if (self.glass.chroma(glance) >= 0.75 * self.glass.threshold).mean() < MIN_TISSUE / 8:
-                    self._paste(glance, self.thumbnail, box)
+                preview = self.slide.read(box, coarse_mpp)
+                if (self.glass.chroma(preview) >= 0.75 * self.glass.threshold).mean() < MIN_TISSUE / 8:
+                    self._paste(preview, self.thumbnail, box)
                     return True
         return False
 
-    def _paste(self, picture: np.ndarray, canvas: np.ndarray, box: Box) -> None:
+    def _paste(self, image: np.ndarray, canvas: np.ndarray, box: Box) -> None:
         if (target := canvas[self.place(box)]).size:
-            target[:] = cv2.resize(picture, target.shape[1::-1], interpolation=cv2.INTER_AREA)
+            target[:] = cv2.resize(image, target.shape[1::-1], interpolation=cv2.INTER_AREA)

@@ -1,4 +1,4 @@
-"""A sheet of cases and their slides."""
+"""Reads a spreadsheet of cases and their slides."""
 
 from pathlib import Path, PurePosixPath
 from typing import Annotated
@@ -41,9 +41,9 @@ def read_cases(address: str) -> list[Case]:
             "The sheet of cases needs a column `case` and a column `slide`, with one row for each slide."
         )
     cases: dict[str, Case] = {}
-    places = columns(table.header)
+    column_indices = columns(table.header)
     for number, row in table.rows:
-        name, slide, scale = (row[at] if at is not None and at < len(row) else "" for at in places)
+        name, slide, scale = (row[index] if index is not None and index < len(row) else "" for index in column_indices)
         if not (name and slide):
             raise OncoflowError(
                 f"Row {number} of the sheet of cases lacks its case or its slide. Fill it in, or remove it."
@@ -55,13 +55,13 @@ def read_cases(address: str) -> list[Case]:
             raise OncoflowError(
                 f"Row {number} of the sheet of cases has an mpp that is no number above 0. Correct it."
             ) from None
-        cases.setdefault(label_key(name), Case(name=name)).slides.append((_beside(address, slide), mpp))
+        cases.setdefault(label_key(name), Case(name=name)).slides.append((_resolve_slide_address(address, slide), mpp))
     if not 0 < len(cases) <= MAX_CASES:
         raise OncoflowError(f"The sheet has {len(cases):,} cases. Give from 1 to {MAX_CASES:,}.")
     return list(cases.values())
 
 
-def _beside(sheet: str, slide: str) -> str:
+def _resolve_slide_address(sheet: str, slide: str) -> str:
     if "://" in slide:
         return slide
     path = PurePosixPath(slide.replace("\\", "/"))

@@ -1,4 +1,4 @@
-"""Tissue against glass."""
+"""Segments tissue from the glass background."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-# How far from the glass's colour a pixel must be, in levels: the least on clean glass, and the most on noisy glass.
+# Bounds of the chroma threshold, in eight-bit levels. Clean glass gets the lower one, and noisy glass the upper.
 _MIN_CHROMA, _MAX_CHROMA = 6, 15
 # Spaces up to this wide, between cells or fibres, are part of the tissue. Necrosis is full of them.
 _GAP_MICRONS = 60
@@ -26,7 +26,7 @@ class Background:
 
     @classmethod
     def among(cls, patches: Sequence[np.ndarray]) -> "Background":
-        """The glass in small patches from all over a slide: the brightest without texture. With none, it is white."""
+        """Estimate the background from a slide's brightest patches without texture. With none, it is white."""
         flat = [patch for patch in patches if _may_be_glass(patch)]
         flat = [patch for patch in flat if patch.min() < 255] or flat  # What was not scanned is pure white.
         if not flat:
@@ -41,14 +41,14 @@ class Background:
         """How far each RGB pixel is from every shade of the glass, and of grey."""
         planes = cv2.split(pixels)
         if max(self.colour) - min(self.colour) < 1:
-            return _spread(planes)
+            return _channel_range(planes)
         gains = [min(self.colour) / level for level in self.colour]
         balanced = [cv2.convertScaleAbs(plane, alpha=gain) for plane, gain in zip(planes, gains, strict=True)]
-        return cv2.min(_spread(balanced), _spread(planes))
+        return cv2.min(_channel_range(balanced), _channel_range(planes))
 
     def tissue(self, pixels: np.ndarray, mpp: float) -> np.ndarray:
-        """Where a stained picture holds tissue."""
-        # The colour noise of single pixels would join up into tissue, so faint stain must hold over several.
+        """The tissue mask of a stained image."""
+        # The colour noise of single pixels would join up into tissue, so faint stain must span several.
         smooth = self.chroma(cv2.blur(pixels, (3, 3))) >= self.threshold
         mask: np.ndarray = (smooth & (self.chroma(pixels) >= self.threshold)).astype(np.uint8)
         for operation, microns in ((cv2.MORPH_CLOSE, _GAP_MICRONS), (cv2.MORPH_OPEN, _SPECK_MICRONS)):
@@ -57,7 +57,7 @@ class Background:
         return mask > 0
 
 
-def _spread(planes: Sequence[np.ndarray]) -> np.ndarray:
+def _channel_range(planes: Sequence[np.ndarray]) -> np.ndarray:
     red, green, blue = planes
     return cv2.max(cv2.max(red, green), blue) - cv2.min(cv2.min(red, green), blue)
 

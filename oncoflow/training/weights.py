@@ -16,12 +16,12 @@ _FILE = "model.safetensors"
 
 
 def weights_file(recipe: BackboneSettings, store: Store) -> Path | None:
-    """The recipe's weights on this machine, or None if it asks to start from random ones."""
+    """The local path of the recipe's pretrained weights, or None for random initialisation."""
     if not recipe.pretrained:
         return None
     if recipe.weights is None:
-        kept = store.find_folder(f"weights/{recipe.backbone}")
-        return kept / _FILE if kept else _from_hub(recipe.backbone)
+        stored_folder = store.find_folder(f"weights/{recipe.backbone}")
+        return stored_folder / _FILE if stored_folder else _from_hub(recipe.backbone)
     if not recipe.weights.endswith(".safetensors"):
         raise OncoflowError(f"The weights {recipe.weights} are not a .safetensors file. Convert them to one.")
     return fetch_file(recipe.weights, _MAX_BYTES)
@@ -29,13 +29,15 @@ def weights_file(recipe: BackboneSettings, store: Store) -> Path | None:
 
 def weights_digests(recipe: Recipe, store: Store) -> list[str]:
     """The digest of every weights file that the recipe or its search can start from."""
-    files = {weights_file(found, store) for found in recipe.backbones()}
+    files = {weights_file(settings, store) for settings in recipe.backbones()}
     return sorted(file_digest(file) for file in files if file)
 
 
 def keep_weights(recipe: Recipe, store: Store) -> list[str]:
     """Copy the hub's weights for a recipe and its search into the store, and return the backbones' names."""
-    names = sorted({found.backbone for found in recipe.backbones() if found.pretrained and not found.weights})
+    names = sorted(
+        {settings.backbone for settings in recipe.backbones() if settings.pretrained and not settings.weights}
+    )
     for name in names:
         store.build(f"weights/{name}", partial(_copy_from_hub, name))
     return names
