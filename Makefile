@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 SCRATCH ?= build/bench
+WORKERS ?= 2
+SEED ?= 0
 BIN := $(VENV)/bin
 TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
@@ -10,22 +12,44 @@ TRAINING_BASE ?= $(BASE)
 PREFIX = $(or $(ONCOFLOW_REGISTRY:/=),localhost/oncoflow)
 TAG = $(shell $(PYTHON) -m oncoflow.code_version)
 BUILD = $(ENGINE) build $(BUILD_OPTIONS) --build-arg PIP_OPTIONS="$(PIP_OPTIONS)"
+# uv knows where PyTorch publishes its CPU build, which lacks 4 GB of CUDA libraries.
+CPU_TORCH = ($(BIN)/pip install --quiet --constraint constraints.txt uv && UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=0 \
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --torch-backend cpu --no-deps \
+	--constraint constraints.txt torch torchvision 2>/dev/null)
+# Each worker runs whole test files. Tests run in a random order, which the seed fixes.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --randomly-seed $(SEED)
 
-.PHONY: install demo test fuzz bench soak lint tools package wheels images policies deploy test-live clean
+.PHONY: install install-light demo test test-quick test-gpu fuzz bench soak lint tools package wheels images policies deploy test-live clean
 
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
+	@nvidia-smi >/dev/null 2>&1 || $(CPU_TORCH) || echo "PyTorch's CPU build cannot be had, so its default build is used."
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+# Enough to predict, without torch.
+install-light:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --constraint constraints.txt --requirement requirements-light.txt
+	$(BIN)/pip install --no-deps --editable .
 
 demo: install
 	$(BIN)/oncoflow run demo --out out/demo
 	@echo "To have the oncoflow command in this shell: source $(BIN)/activate"
 
 test: install tools
-	$(TOOLS) $(BIN)/pytest $(PYTEST_ARGS)
+	$(TOOLS) $(PYTEST) $(PYTEST_ARGS)
+
+test-quick: install
+	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
+
+# It installs nothing, and needs only torch, timm, Lightning and pytest: in the virtual environment, or else in PYTHON.
+test-gpu: GPU_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
+test-gpu:
+	ONCOFLOW_TEST_DEVICE=cuda $(GPU_PYTHON) -m pytest --noconftest tests/gpu $(PYTEST_ARGS)
+	$(GPU_PYTHON) -m benchmarks.gpu
 
 fuzz: install
 	$(BIN)/pytest tests/fuzz tests/serving/test_fuzz.py --hypothesis-profile long $(PYTEST_ARGS)
@@ -80,7 +104,7 @@ deploy: install
 
 # Checks a real install. The kubeconfig must be named on the command line: one in the environment does not count.
 test-live: install
-	$(BIN)/pytest tests/live --override-ini addopts=-ra --verbose --context "$(CONTEXT)" --host "$(HOST)" \
+	$(BIN)/pytest tests/live -p no:randomly --override-ini addopts=-ra --verbose --context "$(CONTEXT)" --host "$(HOST)" \
 		--kubeconfig "$(if $(filter command line,$(origin KUBECONFIG)),$(KUBECONFIG))" $(addprefix --set=,$(SET)) $(PYTEST_ARGS)
 
 clean:

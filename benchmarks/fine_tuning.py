@@ -23,9 +23,9 @@ def measure(setting):
 
 
 def second_epoch(backbone, scratch):
-    import numpy as np
-
-    from oncoflow.data.dataset.preprocessing import Prepared
+    from oncoflow.artifacts.mode import Mode
+    from oncoflow.backends.local.backend import LocalBackend
+    from oncoflow.data.dataset.preprocessing import open_dataset
     from oncoflow.steps import data
     from oncoflow.store import open_store
     from oncoflow.study.load import load_study
@@ -35,10 +35,13 @@ def second_epoch(backbone, scratch):
     recipe = f"candidates.timed={{family: fine-tune, backbone: {backbone}, epochs: 2}}"
     study = load_study("demo", overrides=["preprocess.size=224", "oversample.method=none", recipe])
     store, ends = open_store(str(scratch)), []
-    plan = data.audit_and_split(study, store, "run", data.ingest(study, store, "run", "", ""))
-    family = create_family(study.recipes["timed"], Prepared(store, data.preprocess(study, store, plan.key).key))
-    rows = np.arange(IMAGES + 2)
-    family.fit(Task(rows[2:], rows[:2], study.oversample, 0, report=lambda _: ends.append(time.perf_counter())))
+    plan = data.audit_and_split(
+        study, store, Mode.RUN, data.ingest(study, store, LocalBackend(study, store), Mode.RUN, "", "")
+    )
+    images = open_dataset(store, data.preprocess(study, store, plan.key).key)
+    family = create_family(study.recipes["timed"], images, store)
+    rows = images.ids[: IMAGES + 2].tolist()
+    family.fit(Task(rows[2:], rows[:2], study.oversample, 0, on_epoch=lambda _: ends.append(time.perf_counter())))
     return ends[1] - ends[0]
 
 

@@ -48,7 +48,7 @@ def gradcam_alone(setting):
 
     def ours(pixels):
         case = model.assess(pixels)
-        return case.window.paste(gradcam(subject, case, int(case.probabilities.argmax())))
+        return case.window.map_to_image(gradcam(subject, case, int(case.probabilities.argmax())))
 
     found = (Cost(median_seconds(function, pictures)) for function in (ours, eager.gradcam))
     return row("Grad-CAM's map, in the process", *found, "3 times")

@@ -30,7 +30,9 @@ def measure(setting):
 
     def partition(case, target, evaluations=500):
         masker = shap.maskers.Image(blurred(case.image), case.image.shape)
-        explainer = shap.PartitionExplainer(lambda images: eager.chances(images.astype(np.uint8))[:, target], masker)
+        explainer = shap.PartitionExplainer(
+            lambda images: eager.probabilities(images.astype(np.uint8))[:, target], masker
+        )
         return explainer(case.image[None], max_evals=evaluations, batch_size=8, silent=True).values[0].sum(-1)
 
     def scores(method, case):

@@ -138,7 +138,9 @@ def promote(
 
     with step_context("Promote", locals()) as step:
         decision = step.backend.deployer().deploy(read_decision(verdict))
-        deployment.metadata.update(release.live_facts(step.study, step.store) | step.backend.deployer().publish())
+        deployment.metadata.update(
+            release.champion_metadata(step.study, step.store) | step.backend.deployer().publish()
+        )
         write_decision(deployment, decision)
         version = Registry(step.store, step.study.name).find(decision.digest)
         Path(model_card.path).write_text(card.model_card(step.store, version, shared=True), encoding="utf-8")

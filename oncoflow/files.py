@@ -18,7 +18,7 @@ _PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
 
 
 @contextmanager
-def partial_in(parent: Path) -> Iterator[Path]:
+def temporary_path_in(parent: Path) -> Iterator[Path]:
     """An unused path in a folder, for a temporary file or folder that is removed afterwards.
 
     Writers share a lock on the folder. If no other writer holds it, what crashed writers left is removed first.
@@ -40,7 +40,7 @@ def partial_in(parent: Path) -> Iterator[Path]:
 
 def remove_partials(parent: Path) -> None:
     """Remove what crashed writers left in a folder, unless another writer is at work there."""
-    with partial_in(parent):
+    with temporary_path_in(parent):
         pass
 
 
@@ -52,9 +52,9 @@ def _remove(path: Path) -> None:
 
 
 @contextmanager
-def scratch_in(parent: Path) -> Iterator[Path]:
+def temporary_folder_in(parent: Path) -> Iterator[Path]:
     """A temporary folder on the same disk as `parent`, so that its content can be renamed into place."""
-    with partial_in(parent) as folder:
+    with temporary_path_in(parent) as folder:
         folder.mkdir(mode=0o700)
         yield folder
 

@@ -1,6 +1,7 @@
 """Converts an ordinary five-field cron line into the six fields that KFP reads."""
 
 import re
+from typing import Any
 
 from croniter import CroniterBadDateError, CroniterError, croniter
 
@@ -29,12 +30,21 @@ def kfp_cron(line: str) -> str:
 
 
 def _expand(text: str, position: int) -> str:
-    """A validated field. Ranges become lists, since KFP rejects one that wraps around, such as `fri-sun`."""
-    alone = " ".join(text if index == position else "*" for index in range(len(_FIELDS)))
+    """A validated field. Days of the week become a list, since KFP rejects both 7 and `fri-sun`."""
     try:
         if not all(map(_STANDARD_PART.fullmatch, text.split(","))):
             raise CroniterError
-        values = croniter.expand(alone)[0][position]
+        values = _values(text, position)
     except CroniterError:
         raise OncoflowError(f"{text[:20]!r} is no {_FIELDS[position]} in a cron line. Correct it.") from None
-    return ",".join(map(str, values)) if "-" in text or (position == 4 and not text.startswith("*")) else text
+    if position == 4:
+        return text if text.startswith("*") else ",".join(map(str, values))
+    for first, last in re.findall(r"(\w+)-(\w+)", text):
+        if _values(first, position) > _values(last, position):
+            raise OncoflowError(f"The range {first}-{last} in the cron line runs backwards. Write it as two ranges.")
+    return text
+
+
+def _values(text: str, position: int) -> list[Any]:
+    alone = " ".join(text if index == position else "*" for index in range(len(_FIELDS)))
+    return croniter.expand(alone)[0][position]

@@ -8,7 +8,7 @@ from kfp import compiler, dsl
 from oncoflow.artifacts.mode import Mode
 from oncoflow.components import data, monitoring, release, slides, training
 from oncoflow.errors import OncoflowError
-from oncoflow.pipelines.placement import Placer
+from oncoflow.pipelines.placement import TaskConfigurer
 from oncoflow.study.base import normalise_text
 from oncoflow.study.schema import Study
 
@@ -31,7 +31,7 @@ class Released(NamedTuple):
 _MAX_CURVES = 10
 
 
-def argument(text: str) -> str:
+def escape_argument(text: str) -> str:
     """JSON as a pipeline parameter. It goes as a string, since KFP turns the integers of a dict into floats."""
     # KFP rewrites `python3` and `{{$...}}` wherever they occur in an argument, Argo any `{{...}}`, and the
     # kubelet `$(NAME)` and `$$`.
@@ -42,7 +42,7 @@ def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RU
     """A study's pipeline. `inspect` ends after the audit, and only `run` goes beyond the evaluation."""
     if mode.trains and not study_config.recipes:
         raise OncoflowError("The study has no candidates to train. Add one, or start the file with `extends: busi`.")
-    default_study, configure = argument(study_config.model_dump_json()), Placer(study_config.cluster)
+    default_study, configure = escape_argument(study_config.model_dump_json()), TaskConfigurer(study_config.cluster)
     # A local run trains one candidate at a time, since each already uses every core, or the one GPU.
     parallelism = None if study_config.cluster else 1
 
@@ -80,7 +80,7 @@ def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RU
 
 def build_promotion(study_config: Study, store_address: str) -> Any:
     """The release steps alone, started by a person's decision. Each run passes the decision as a JSON `argument`."""
-    default_study, configure = argument(study_config.model_dump_json()), Placer(study_config.cluster)
+    default_study, configure = escape_argument(study_config.model_dump_json()), TaskConfigurer(study_config.cluster)
 
     def pipeline(decision: str, study: str = default_study, store: str = store_address) -> None:
         _stage_and_promote(
@@ -93,7 +93,7 @@ def build_promotion(study_config: Study, store_address: str) -> Any:
 
 def build_monitor(study_config: Study, store_address: str) -> Any:
     """The pipeline that monitors a study's champion."""
-    default_study, configure = argument(study_config.model_dump_json()), Placer(study_config.cluster)
+    default_study, configure = escape_argument(study_config.model_dump_json()), TaskConfigurer(study_config.cluster)
 
     def pipeline(study: str = default_study, store: str = store_address) -> None:
         configure(monitoring.monitor(study=study, store=store))
@@ -104,7 +104,7 @@ def build_monitor(study_config: Study, store_address: str) -> Any:
 
 def build_cases(study_config: Study, store_address: str, model: str, sheet: str, tile_microns: float | None) -> Any:
     """The pipeline that assesses each case in a sheet. Locally it runs two at a time, which is KFP's local limit."""
-    default_study, configure = argument(study_config.model_dump_json()), Placer(study_config.cluster)
+    default_study, configure = escape_argument(study_config.model_dump_json()), TaskConfigurer(study_config.cluster)
 
     def pipeline(study: str = default_study, store: str = store_address, cases: str = sheet) -> None:
         common = {"study": study, "store": store}
@@ -118,7 +118,7 @@ def build_cases(study_config: Study, store_address: str, model: str, sheet: str,
     return dsl.pipeline(pipeline, name=f"oncoflow-{study_config.name}-cases", description=description)
 
 
-def _stage_and_promote(configure: Placer, store: str, verdict: Any) -> Any:
+def _stage_and_promote(configure: TaskConfigurer, store: str, verdict: Any) -> Any:
     staging = configure(release.stage_and_verify(store=store, verdict=verdict)).output
     return configure(release.promote(store=store, verdict=verdict, staging=staging)).outputs["deployment"]
 

@@ -100,7 +100,7 @@ class Server:
         return error_type(f"Kubeflow Pipelines refused a request ({reason}). {remedy}")
 
 
-def named(name: str) -> str:
+def name_filter(name: str) -> str:
     """The filter of a list call for the objects with a display name."""
     return json.dumps({"predicates": [{"operation": 1, "key": "display_name", "stringValue": name}]})
 

@@ -24,7 +24,7 @@ from oncoflow.artifacts.mode import Mode
 from oncoflow.audit.runs import RUN_VARIABLE, RunOutcome
 from oncoflow.components.lineage import step_of
 from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, read_decision, store_key
-from oncoflow.data.sources.locations import conceal, with_concealed
+from oncoflow.data.sources.locations import encrypt_address, with_encrypted_locations
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, remove_partials
@@ -46,7 +46,7 @@ STEP_ENVIRONMENT = {
 _FULL_DISK_BYTES = 4 * 2**20
 
 
-class Watcher(Protocol):
+class RunListener(Protocol):
     """Shows a run's progress to the user."""
 
     def started(self, step: str) -> None: ...
@@ -55,10 +55,10 @@ class Watcher(Protocol):
     def reused(self, step: str) -> None: ...
 
 
-def run_locally(study: Study, store: Store, watcher: Watcher, mode: Mode = Mode.RUN, folds: str = "") -> RunOutcome:
+def run_locally(study: Study, store: Store, watcher: RunListener, mode: Mode = Mode.RUN, folds: str = "") -> RunOutcome:
     """Run a study. Steps that an earlier run finished on the same data, settings and code are reused."""
-    study = with_concealed(study, store).model_copy(update={"cluster": None})
-    pipeline = build_pipeline(study, safe_path(store.address), mode, conceal(folds, store))
+    study = with_encrypted_locations(study, store).model_copy(update={"cluster": None})
+    pipeline = build_pipeline(study, safe_path(store.address), mode, encrypt_address(folds, store))
     outputs = run_pipeline(pipeline, new_run(study.name), store, watcher)
     return RunOutcome(
         plan=store_key(outputs["split"]),
@@ -73,7 +73,7 @@ def new_run(name: str) -> str:
     return f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
 
 
-def run_pipeline(pipeline: Any, run: str, store: Store, watcher: Watcher) -> dict[str, Any]:
+def run_pipeline(pipeline: Any, run: str, store: Store, watcher: RunListener) -> dict[str, Any]:
     """Run a pipeline and return its outputs. If a step fails, its error is raised again here."""
     root = store.local / "work" / "pipelines"
     root.mkdir(parents=True, exist_ok=True)
@@ -117,7 +117,7 @@ def safe_path(path: Path | str) -> str:
 class _RunnerOutput(io.TextIOBase):
     """Replaces standard output. The steps' events go to the watcher, and everything else to the log."""
 
-    def __init__(self, log: TextIO, watcher: Watcher) -> None:
+    def __init__(self, log: TextIO, watcher: RunListener) -> None:
         self._log, self._watcher = log, watcher
         self._pending: dict[int, str] = {}  # Parallel tasks print from threads of their own.
         self.step, self.saw_full_disk = "Ingest", False

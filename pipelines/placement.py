@@ -43,7 +43,7 @@ POLICIES = {
 }
 
 
-class Placer:
+class TaskConfigurer:
     """Applies a study's `cluster` section, if it has one, to tasks."""
 
     def __init__(self, cluster: Cluster | None) -> None:

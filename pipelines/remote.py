@@ -14,7 +14,7 @@ from oncoflow.code_version import code_version
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.pipelines.definition import write_yaml
-from oncoflow.pipelines.kfp_server import AlreadyExists, Server, Unauthorised, named
+from oncoflow.pipelines.kfp_server import AlreadyExists, Server, Unauthorised, name_filter
 from oncoflow.study.cluster import Cluster
 
 ENDED = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
@@ -116,7 +116,7 @@ class Kubeflow:
             lambda: server.listed(
                 server.experiments.experiment_service_list_experiments,
                 "experiments",
-                filter=named(name),
+                filter=name_filter(name),
                 **server.scope,
             ),
             lambda: server.call(server.experiments.experiment_service_create_experiment, experiment=experiment),
@@ -130,7 +130,7 @@ class Kubeflow:
         )
         pipeline_id = _get_or_create(
             lambda: server.listed(
-                service.pipeline_service_list_pipelines, "pipelines", filter=named(pipeline.name), **server.scope
+                service.pipeline_service_list_pipelines, "pipelines", filter=name_filter(pipeline.name), **server.scope
             ),
             lambda: server.call(service.pipeline_service_create_pipeline, pipeline=new_pipeline),
         ).pipeline_id
@@ -142,7 +142,7 @@ class Kubeflow:
                     service.pipeline_service_list_pipeline_versions,
                     "pipeline_versions",
                     pipeline_id=pipeline_id,
-                    filter=named(name),
+                    filter=name_filter(name),
                 ),
                 lambda: server.call(
                     server.uploads.upload_pipeline_version, uploadfile=str(path), name=name, pipelineid=pipeline_id

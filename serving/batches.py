@@ -12,7 +12,7 @@ from oncoflow.serving.protocol import RequestError
 T = TypeVar("T")
 
 
-def answer_each(
+def process_each(
     files: Sequence[bytes | None], process: Callable[[np.ndarray], T], refuse: Callable[[str], T]
 ) -> list[T]:
     """Decode and process one file at a time, so that only one decoded image is in memory."""

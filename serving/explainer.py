@@ -24,7 +24,7 @@ from oncoflow.explain.methods import chosen_method
 from oncoflow.explain.overlay import png
 from oncoflow.images.errors import ImageTooLarge
 from oncoflow.registry import find_bundle
-from oncoflow.serving.batches import answer_each
+from oncoflow.serving.batches import process_each
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.listen import TOKEN_VARIABLE
 from oncoflow.serving.protocol import QUERY_HEADER, ExplainRequest, RequestError, parse_v1
@@ -79,7 +79,7 @@ class ExplainerModel(kserve.Model):
             refusal = self._model.refuse(reason)
             return refusal, _reply(Attribution(refusal), request)
 
-        results = answer_each(files, explain_image, refuse)
+        results = process_each(files, explain_image, refuse)
         record(self._log, [prediction for prediction, _ in results], files, headers, "explain")
         return {"explanations": [prediction.model_dump() | explanation for prediction, explanation in results]}
 

@@ -14,12 +14,12 @@ _ERRORS = {
     "401": "The token is missing or wrong",
     "413": "The body, the batch or the image is too large",
     "429": "The queue is full",
-    "503": "The answer could not be recorded, or the explainer is not running",
+    "503": "The prediction could not be recorded, or the explainer is not running",
 }
 _REF_TEMPLATE = "#/components/schemas/{model}"
 
 
-def describe(app: FastAPI) -> None:
+def add_v1_schemas(app: FastAPI) -> None:
     """Make `/openapi.json` describe the requests that the server accepts and the replies that it returns."""
     generate = app.openapi
 

@@ -13,10 +13,10 @@ from oncoflow.audit.predictions import PredictionLog
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.serving import clinician, metrics, protocol
-from oncoflow.serving.batches import answer_each
+from oncoflow.serving.batches import process_each
 from oncoflow.serving.collector import ModelCollector
 from oncoflow.serving.limits import Limits
-from oncoflow.serving.openapi import describe
+from oncoflow.serving.openapi import add_v1_schemas
 from oncoflow.serving.recording import record
 from oncoflow.serving.server import create_app
 from oncoflow.serving.sidecar import Sidecar
@@ -61,7 +61,7 @@ class Predictor(kserve.Model):
             files = protocol.parse_v2(payload, max_batch)
         else:
             _, files = protocol.parse_v1(payload, protocol.PredictRequest, {}, max_batch)
-        return answer_each(files, lambda pixels: model.prediction(model.assess(pixels)), model.refuse), files
+        return process_each(files, lambda pixels: model.prediction(model.assess(pixels)), model.refuse), files
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def _app(
     sidecar = Sidecar(explainer_port, model.manifest.name, model.digest, explainer_token, limits)
     app = create_app(Predictor(model, log, sidecar, limits), limits, token, (*clinician.PATHS, "/health/explainer"))
     clinician.add_page(app, model, limits)
-    describe(app)
+    add_v1_schemas(app)
 
     @app.get("/health/explainer", summary="Whether the explainer is up, with the predictor's bundle")
     async def explainer_health(response: Response) -> dict[str, bool | str]:

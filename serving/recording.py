@@ -42,4 +42,6 @@ def record(
         log.record(list(zip(predictions, map(log.hash_of, files), strict=True)), caller, verb)
     except NotRecorded as error:
         logging.getLogger("oncoflow.serving").error("%s", error)
-        raise RequestError(503, "The answer could not be recorded in the store, so none is given. Try again.") from None
+        raise RequestError(
+            503, "The prediction could not be recorded in the store, so none is given. Try again."
+        ) from None

@@ -43,6 +43,20 @@ def store(tmp_path_factory):
     return open_store(str(tmp_path_factory.mktemp("store")))
 
 
+@pytest.fixture(scope="session")
+def bench(tmp_path_factory):
+    from tests.steps_bench import Bench  # It imports torch, which many test modules do without.
+
+    return Bench(tmp_path_factory.mktemp("bench"))
+
+
+def pytest_collection_modifyitems(items):
+    """`make test-quick` leaves out the tests that need a whole pipeline run, a server or the real datasets."""
+    for item in items:
+        if {"run", "minio", "plane", "real_data"} & set(item.fixturenames):
+            item.add_marker("slow")
+
+
 @dataclass(frozen=True)
 class Run:
     study: Path

@@ -25,7 +25,7 @@ def assess(model, path, rows):
 
     with scanned_slides([(path, 1.0)], scale_of(model.manifest, None), classify) as parts:
         areas = dict.fromkeys(model.manifest.classes, 0.0)
-        for tile in parts[0].survey.tiles:
+        for tile in parts[0].scan.tiles:
             areas[rows[tile.box[0] // 1024]["label"]] += tile.area
         dead, live = areas[model.manifest.tiles.necrotic], areas[model.manifest.tiles.viable]
         return 100 * dead / (dead + live) if dead + live else None, summarise_case(parts, model.manifest)

@@ -25,7 +25,7 @@ def main():
 
     def assess(path):
         case = model.assess(decode(path.read_bytes()).pixels)
-        return case.status == "refused", case.novelty
+        return case.status == "refused", case.ood_score
 
     print(f"The model refuses beyond a distance of {model.manifest.thresholds.novelty:.2f}.")
     for name, pattern in SETS.items():

@@ -13,7 +13,9 @@ import numpy as np
 from scipy import stats
 
 from oncoflow.artifacts.job import Job
-from oncoflow.backends.local.tuner import search
+from oncoflow.artifacts.mode import Mode
+from oncoflow.backends.local.backend import LocalBackend
+from oncoflow.backends.local.tuner import OptunaTuner
 from oncoflow.steps import data
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
@@ -39,14 +41,16 @@ def main():
     best = {"bayesian": [], "random": []}
     with tempfile.TemporaryDirectory() as folder:
         store = open_store(folder)
-        plan = data.audit_and_split(study, store, "run", data.ingest(study, store, "run", "", "")).key
+        plan = data.audit_and_split(
+            study, store, Mode.RUN, data.ingest(study, store, LocalBackend(study, store), Mode.RUN, "", "")
+        ).key
         job = Job.get(
             store, data.oversample(study, store, plan, data.preprocess(study, store, plan).key, "final/head").key
         )
         for seed in range(arguments.seeds):
             for method, found in best.items():
                 settings = Tuning(method=method, trials=arguments.trials, short_run=1, patience=arguments.trials)
-                trials = search(job.model_copy(update={"seed": seed}), settings, store).trials
+                trials = OptunaTuner(settings, store).search(job.model_copy(update={"seed": seed})).trials
                 found.append(np.minimum.accumulate([t.losses[-1] if t.state == "finished" else np.inf for t in trials]))
             print(f"seed {seed}:", *(f"{method} {found[-1][-1]:.3f}" for method, found in best.items()), flush=True)
     for count in (arguments.trials // 2, arguments.trials):

@@ -12,12 +12,14 @@ import tempfile
 import numpy as np
 import torch
 
+from oncoflow.artifacts.mode import Mode
+from oncoflow.backends.local.backend import LocalBackend
 from oncoflow.bundle.calibration import log_loss
-from oncoflow.data.dataset.preprocessing import Prepared
-from oncoflow.models.backbone import Backbone
+from oncoflow.data.dataset.preprocessing import open_dataset
 from oncoflow.steps import data
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
+from oncoflow.training.backbones import load_backbone
 from oncoflow.training.families.factory import create_family
 from oncoflow.training.tasks import Task
 
@@ -28,27 +30,32 @@ def main(source):
     study = load_study("osteosarcoma", data=source, overrides=["data.partial=true"])
     with tempfile.TemporaryDirectory() as folder:
         store, recipe = open_store(folder), study.recipes["dino"]
-        plan = data.audit_and_split(study, store, "run", data.ingest(study, store, "run", "", "")).key
-        prepared = Prepared(store, data.preprocess(study, store, plan).key)
+        plan = data.audit_and_split(
+            study, store, Mode.RUN, data.ingest(study, store, LocalBackend(study, store), Mode.RUN, "", "")
+        ).key
+        dataset = open_dataset(store, data.preprocess(study, store, plan).key)
         outer_folds = [found for found in data.load_plan(store, plan).outer_folds if found.held_out]
-        trunk, images = Backbone.of(recipe, prepared), torch.tensor(prepared.images) / 255
+        backbone, images = load_backbone(recipe, dataset.image_size, store), dataset.as_batch().image / 255
         with torch.no_grad():
             shifted = {
-                name: torch.cat([trunk(255 * batch ** torch.tensor(powers)) for batch in images.split(4)])
+                name: torch.cat([backbone(255 * batch ** torch.tensor(powers)) for batch in images.split(4)])
                 for name, powers in SHIFTS.items()
             }
         for stain in (0, 0.3):
             varied = recipe.model_copy(update={"augment": recipe.augment.model_copy(update={"stain": stain})})
-            family, logits = create_family(varied, prepared), np.zeros((len(SHIFTS), 3, len(images), prepared.classes))
+            family, logits = (
+                create_family(varied, dataset, store),
+                np.zeros((len(SHIFTS), 3, len(images), dataset.classes)),
+            )
             for seed in range(3):
                 for found in outer_folds:
-                    train, held_out = prepared.positions(found.development), prepared.positions(found.held_out)
-                    head = family.fit(Task(train, held_out, study.oversample, seed)).model
+                    held_out = np.searchsorted(dataset.ids, found.held_out)
+                    head = family.fit(Task(found.development, found.held_out, study.oversample, seed)).model.whole_image
                     with torch.no_grad():
-                        logits[:, seed, held_out] = [head(maps[held_out]).numpy() for maps in shifted.values()]
+                        logits[:, seed, held_out] = [head(maps[held_out]).logits.numpy() for maps in shifted.values()]
             for name, each in zip(SHIFTS, logits, strict=True):
-                accuracy = (each.argmax(-1) == prepared.labels).mean()
-                loss = np.mean([log_loss(own, prepared.labels) for own in each])
+                accuracy = (each.argmax(-1) == dataset.labels).mean()
+                loss = np.mean([log_loss(own, dataset.labels) for own in each])
                 print(f"stain {stain}, shift {name}: accuracy {accuracy:.3f}, log loss {loss:.3f}", flush=True)
 
 

@@ -13,17 +13,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from oncoflow.artifacts.mode import Mode
+from oncoflow.backends.local.backend import LocalBackend
 from oncoflow.bundle.calibration import fit_calibration, fit_thresholds
 from oncoflow.bundle.classifiers import Classifier
 from oncoflow.bundle.prediction import calibrated_probabilities
-from oncoflow.data.dataset.preprocessing import Prepared, prepare_images
+from oncoflow.data.dataset.preprocessing import open_dataset, write_dataset
 from oncoflow.data.splits.stratify import stratify
+from oncoflow.models.network import TrainableLayers
 from oncoflow.steps import data as steps
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
 from oncoflow.training.families.base import Fit
 from oncoflow.training.families.factory import create_family
-from oncoflow.training.modules import Top, gathered
 from oncoflow.training.tasks import Task
 
 _BACKBONE = {"backbone": "resnet18.a1_in1k"}
@@ -37,15 +39,17 @@ _FOLDS = 5
 
 
 @torch.no_grad()
-def served_logits(family: Any, fits: list[Fit], positions: np.ndarray) -> np.ndarray:
+def served_logits(family: Any, fits: list[Fit], ids: np.ndarray) -> np.ndarray:
     """What the export of these fits would give."""
     match family.recipe.family:
         case "frozen-head":
-            return Top.merged([fit.model[0] for fit in fits])(gathered(family._maps, positions)).float().numpy()
+            return TrainableLayers.merged([fit.model.whole_image for fit in fits])(
+                family.features.subset(ids).as_batch().features
+            ).logits.numpy()
         case "fine-tune":
-            return fits[0].model.eval()(family._images(positions))[0].float().numpy()
+            return fits[0].model.eval()(family.images.subset(ids).as_batch().image).logits.numpy()
         case _:
-            return Classifier([fit.model[0] for fit in fits]).logits(family.vectors[positions, 0])
+            return Classifier([fit.model.classifier for fit in fits]).logits(family.vectors(ids)[:, 0])
 
 
 def main() -> None:
@@ -59,15 +63,18 @@ def main() -> None:
     fields = {"name": "coverage", "classes": ["benign", "malignant", "normal"], "cancer": ["malignant"]}
     fields |= {"preprocess": {"size": 96, "grey": True}, "candidates": CANDIDATES}
     study, store = load_study(fields, data=arguments.busi), open_store(str(arguments.scratch))
-    split = steps.audit_and_split(study, store, "crossval", steps.ingest(study, store, "crossval", "", ""))
+    split = steps.audit_and_split(
+        study, store, Mode.CROSSVAL, steps.ingest(study, store, LocalBackend(study, store), Mode.CROSSVAL, "", "")
+    )
     plan = steps.load_plan(store, split.key)
-    data = Prepared(store, prepare_images(plan, study, store))
-    rows = [plan.table.rows[index] for index in data.rows]
+    data = open_dataset(store, write_dataset(plan, study, store))
+    rows = [plan.table.rows[index] for index in data.ids]
+    assert (data.ids == np.arange(len(data))).all(), "An image's id is taken for its position below."
     groups = np.array([row.group for row in rows])
     for name, recipe in study.recipes.items():
         if arguments.family not in (None, name):
             continue
-        family = create_family(recipe, data)
+        family = create_family(recipe, data, store)
         for share in (0.15, 0.6):
             coverage = []
             for draw in range(arguments.draws):
@@ -80,7 +87,7 @@ def main() -> None:
                         study.oversample,
                         draw,
                     )
-                    for fold in range(_FOLDS if family.out_of_fold else 1)
+                    for fold in range(_FOLDS if family.fits_every_fold else 1)
                 ]
                 fits, fitted = [family.fit(task) for task in tasks], np.concatenate([task.validation for task in tasks])
                 logits, labels = np.concatenate([fit.logits for fit in fits]), data.labels[fitted]

@@ -6,8 +6,8 @@ from typing import Any
 
 from oncoflow.audit import runs
 from oncoflow.audit.runs import RunOutcome
-from oncoflow.backends.kubeflow.settings import check_reachable, with_images
-from oncoflow.data.sources.locations import with_concealed
+from oncoflow.backends.kubeflow.settings import check_cluster_compatible, with_images
+from oncoflow.data.sources.locations import with_encrypted_locations
 from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.pipelines.remote import CANCELLED, Kubeflow
 from oncoflow.store import Store, open_store
@@ -16,11 +16,11 @@ from oncoflow.study.schema import Study
 
 def connect(study: Study, store: str, host: str) -> tuple[Study, Store, Kubeflow]:
     """Run the client-side checks, and return the study as it is sent to the cluster, its store and the KFP client."""
-    check_reachable(study, store)
+    check_cluster_compatible(study, store)
     opened_store, study = open_store(store), with_images(study)
     opened_store.names("models")
     assert study.cluster
-    return with_concealed(study, opened_store), opened_store, Kubeflow(host, study.cluster, study.name)
+    return with_encrypted_locations(study, opened_store), opened_store, Kubeflow(host, study.cluster, study.name)
 
 
 def run_to_end(kubeflow: Kubeflow, pipeline: Any, store: Store) -> RunOutcome:

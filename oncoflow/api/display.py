@@ -47,7 +47,7 @@ class Display:
 
 
 @contextmanager
-def displayed() -> Iterator[Display]:
+def show_progress() -> Iterator[Display]:
     """Show the progress of the enclosed work."""
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, force_jupyter=False)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from oncoflow.api.cluster import connect, follow, run_to_end
-from oncoflow.api.display import displayed
+from oncoflow.api.display import show_progress
 from oncoflow.artifacts.mode import Mode
 from oncoflow.audit.runs import RunOutcome
-from oncoflow.data.sources.locations import conceal
+from oncoflow.data.sources.locations import encrypt_address
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.definition import build_cases, build_pipeline
 from oncoflow.pipelines.local import new_run, run_locally, run_pipeline, safe_path
@@ -21,14 +21,14 @@ def execute(study: Study, store: str, mode: Mode, folds: str = "", host: str | N
             raise OncoflowError("A cluster cannot read the local path in --folds. Give an s3:// or https:// address.")
         study, opened_store, kubeflow = connect(study, store, host)
         return opened_store, run_to_end(
-            kubeflow, build_pipeline(study, store, mode, conceal(folds, opened_store)), opened_store
+            kubeflow, build_pipeline(study, store, mode, encrypt_address(folds, opened_store)), opened_store
         )
     opened_store = open_store(store)
-    with displayed() as display:
+    with show_progress() as display:
         return opened_store, run_locally(study, opened_store, display, mode, folds)
 
 
-def evaluated(study: Study, store: str, mode: Mode, folds: str = "", host: str | None = None) -> Path:
+def run_evaluation(study: Study, store: str, mode: Mode, folds: str = "", host: str | None = None) -> Path:
     """Run the pipeline in a mode that ends with the evaluation, and return that evaluation's folder."""
     opened_store, outcome = execute(study, store, mode, folds, host)
     assert outcome.evaluation
@@ -45,13 +45,13 @@ def run_cases(
     try:
         if host is None:
             opened_store, local_study = open_store(store), study.model_copy(update={"cluster": None})
-            sheet = conceal(sheet if "://" in sheet else str(Path(sheet).absolute()), opened_store)
+            sheet = encrypt_address(sheet if "://" in sheet else str(Path(sheet).absolute()), opened_store)
             pipeline = build_cases(local_study, safe_path(opened_store.address), safe_path(model), sheet, tile_microns)
-            with displayed() as display:
+            with show_progress() as display:
                 run_pipeline(pipeline, run, opened_store, display)
         else:
             study, opened_store, kubeflow = connect(study, store, host)
-            run = kubeflow.submit(build_cases(study, store, model, conceal(sheet, opened_store), tile_microns))
+            run = kubeflow.submit(build_cases(study, store, model, encrypt_address(sheet, opened_store), tile_microns))
             follow(kubeflow, run, opened_store)
     except OncoflowError as error:
         return run, error

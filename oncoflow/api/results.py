@@ -15,7 +15,7 @@ from oncoflow.registry import Decision
 
 @dataclass(frozen=True)
 class Result:
-    """`folder` holds the result's files. It is `out` if that was given, and otherwise a read-only folder in the store."""
+    """`folder` holds the result's files. It is `out` or, if that was not given, a folder in the store."""
 
     folder: Path
 
@@ -56,7 +56,7 @@ class Evaluation(Result):
         return self.folder / PREDICTIONS
 
     def _caption(self) -> str:
-        images = "held-out images" if self.metrics.held_out else "images that the model may have learnt from"
+        images = "held-out images" if self.metrics.held_out else "images that the model may have been trained on"
         return f"On {self.metrics.images:,} {images}."
 
     def _repr_html_(self) -> str:

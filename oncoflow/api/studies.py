@@ -18,7 +18,7 @@ from pathlib import Path
 
 from oncoflow.api import files
 from oncoflow.api.arguments import Location, Overrides, StudyLike, resolve_study, store_address
-from oncoflow.api.display import displayed
+from oncoflow.api.display import show_progress
 from oncoflow.api.results import CrossValidation, Evaluation, Inspection, Run
 from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.artifacts.mode import Mode
@@ -102,19 +102,21 @@ def crossval(
 
     `folds` is a sheet with the columns `path` and `fold`. With `leakage_gap`, the study is also run on a random split.
     """
-    from oncoflow.api.execution import evaluated
+    from oncoflow.api.execution import run_evaluation
     from oncoflow.reports.comparison import LEAKAGE_REPORT, write_leakage
 
     settings, address, sheet = resolve_study(study, data, overrides), store_address(store), os.fspath(folds or "")
     if sheet and "://" not in sheet:
         sheet = str(Path(sheet).absolute())
     output = _output(out, "crossval", [*files.EVALUATION, LEAKAGE_REPORT, "leakage.json"], settings, sheet)
-    grouped, leaky_metrics = evaluated(settings, address, Mode.CROSSVAL, sheet, host), None
+    grouped, leaky_metrics = run_evaluation(settings, address, Mode.CROSSVAL, sheet, host), None
     if output:
         files.deliver(output, files.evaluation_files(grouped))
     if leakage_gap:
         explanations = settings.explanations.model_copy(update={"methods": []})
-        leaky = evaluated(settings.model_copy(update={"explanations": explanations}), address, Mode.LEAKY, sheet, host)
+        leaky = run_evaluation(
+            settings.model_copy(update={"explanations": explanations}), address, Mode.LEAKY, sheet, host
+        )
         leaky_metrics = read_evaluation(leaky)
         if output:
             with output.writing() as staged:
@@ -141,7 +143,7 @@ def evaluate(
 
     settings, opened = resolve_study(study, data, overrides), open_store(store_address(store))
     output = _output(out, "evaluate", files.EVALUATION, settings)
-    with displayed():
+    with show_progress():
         bundle = BundleModel(find_bundle(os.fspath(model), opened.address))
         evaluation = opened.folder(evaluate_external(bundle, settings, opened))
     if output:

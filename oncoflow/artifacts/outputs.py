@@ -10,7 +10,7 @@ from pathlib import Path
 from oncoflow.artifacts.names import BUNDLE_MANIFEST
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
-from oncoflow.files import scratch_in
+from oncoflow.files import temporary_folder_in
 
 OUTPUT_RECORD = ".oncoflow-output.json"
 """The file in an output folder that gives each result's command and SHA-256."""
@@ -39,7 +39,7 @@ class OutputFolder:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a staging folder for the results, then replace the command's earlier results with its contents."""
-        with scratch_in(self._nearest_existing()) as staged:
+        with temporary_folder_in(self._nearest_existing()) as staged:
             yield staged
             results = _files(staged, ["*"])
             assert results.keys() == _files(staged, self._names).keys(), "A result has a name that was not declared."

@@ -44,14 +44,14 @@ class Row(BaseModel):
         """Whether the image may be trained or tested on."""
         return self.split != EXCLUDED
 
-    def remark(self, note: str) -> None:
+    def add_note(self, note: str) -> None:
         """Add to the row's note."""
         self.note = f"{self.note} {note}".strip()
 
     def exclude(self, note: str) -> None:
         """Leave the image out, and say why."""
         self.split = EXCLUDED
-        self.remark(note)
+        self.add_note(note)
 
 
 class UnusedInput(BaseModel):

@@ -108,7 +108,7 @@ class PredictionLog:
         except BaseException as error:
             self._count = _STREAM_ENTRIES  # The entry may or may not have been written, so start a new stream.
             for _, written in batch:
-                message = f"The answer could not be recorded, so none is given. {error}"
+                message = f"The prediction could not be recorded, so none is given. {error}"
                 written.set_exception(NotRecorded(message) if isinstance(error, OncoflowError) else error)
         else:
             for _, written in batch:

@@ -26,7 +26,7 @@ class Trace:
     lineage: str
 
     @property
-    def in_force(self) -> Decision | None:
+    def champion_decision(self) -> Decision | None:
         """The decision that made the model champion, as of the prediction or, without one, at present."""
         earlier = _decisions_before(self.prediction, self.decisions) if self.prediction else self.decisions
         last = next(reversed(active_promotions(earlier)), None)

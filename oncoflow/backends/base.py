@@ -41,7 +41,7 @@ class Deployer(ABC):
         """Whether the champion is already served with the study's current settings."""
 
     @abstractmethod
-    def obstacle(self, decisions: list[Decision]) -> str:
+    def blocking_reason(self, decisions: list[Decision]) -> str:
         """Why this deployer must not change the champion of a study with these decisions, or an empty string."""
 
     @abstractmethod

@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax, logit, stdtrit
 from oncoflow.artifacts.table import Row
 from oncoflow.bundle.manifest import Calibration, Manifest, Thresholds
 from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
-from oncoflow.bundle.reference import Reference, effective_errors
+from oncoflow.bundle.reference import Reference, effective_confusion_matrix
 from oncoflow.study.schema import StatusSettings
 
 
@@ -101,5 +101,7 @@ def build_reference(
     ]
     predicted, labels = probabilities.argmax(axis=1), np.array([manifest.classes.index(row.label) for row in rows])
     reference = Reference.of(statuses, [manifest.classes[index] for index in predicted], signals)
-    reference.errors = effective_errors(labels, predicted, np.array([row.group for row in rows]), len(manifest.classes))
+    reference.errors = effective_confusion_matrix(
+        labels, predicted, np.array([row.group for row in rows]), len(manifest.classes)
+    )
     return reference

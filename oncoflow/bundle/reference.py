@@ -13,7 +13,7 @@ class Reference(BaseModel):
     """Counts of statuses and of predicted labels (refused images have none), and each signal's quantiles at `LEVELS`.
 
     The signals are `brightness`, `contrast` and `novelty`, which is the out-of-distribution score. `errors` is the
-    confusion matrix from `effective_errors`.
+    confusion matrix from `effective_confusion_matrix`.
     """
 
     images: int = 0
@@ -33,7 +33,9 @@ class Reference(BaseModel):
         )
 
 
-def effective_errors(labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray, classes: int) -> list[list[float]]:
+def effective_confusion_matrix(
+    labels: np.ndarray, predicted: np.ndarray, groups: np.ndarray, classes: int
+) -> list[list[float]]:
     """A confusion matrix whose rows count independent observations: a patient's images tend to fail together.
 
     Each row is scaled by the design effect of its recall, to between its number of groups and its number of images.

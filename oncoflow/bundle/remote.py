@@ -12,7 +12,7 @@ from oncoflow.bundle.manifest import Manifest, read_bundle
 from oncoflow.data.sources.archives import safe_parts
 from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.errors import OncoflowError
-from oncoflow.files import cache_folder, move_folder, scratch_in
+from oncoflow.files import cache_folder, move_folder, temporary_folder_in
 from oncoflow.store import open_store
 
 _MAX_BYTES = 20 * 10**9
@@ -32,7 +32,7 @@ def fetch_bundle(address: str) -> Path:
             raise OncoflowError(
                 f"{address} has no valid {BUNDLE_MANIFEST}. Give the address of a model/ folder."
             ) from None
-        with scratch_in(folder.parent) as scratch:
+        with temporary_folder_in(folder.parent) as scratch:
             staging = scratch / "bundle"
             for name, sha256 in files.items():
                 target = staging.joinpath(*safe_parts(name))

@@ -34,11 +34,11 @@ def trace(
 
 def verify(store: StoreAddress = DEFAULT_STORE) -> None:
     """Check every digest and chain in the store, and name what has changed."""
-    from oncoflow.api.display import displayed
+    from oncoflow.api.display import show_progress
     from oncoflow.audit.verify import Verification
     from oncoflow.store import open_store
 
-    with displayed():
+    with show_progress():
         verification = Verification(opened_store := open_store(store))
     if not verification.counts.total():
         raise OncoflowError(f"The store {opened_store.address} holds nothing to verify. Check --store.")
@@ -78,7 +78,7 @@ def monitor(
     """Compare a model's recent traffic with its reference and, given diagnoses, report its real accuracy."""
     from prometheus_client import generate_latest
 
-    from oncoflow.api.display import displayed
+    from oncoflow.api.display import show_progress
     from oncoflow.artifacts.names import REPORT
     from oncoflow.artifacts.outputs import OutputFolder
     from oncoflow.monitoring.drift import MIN_IMAGES
@@ -87,7 +87,7 @@ def monitor(
     from oncoflow.study.schema import Monitor
 
     output = out and OutputFolder(out, "monitor", [REPORT, "metrics.json", "metrics.prom"], [truth])
-    with displayed():
+    with show_progress():
         result = step.monitor(model, open_store(store), Monitor(window=window, days=days, truth=truth))
     too_few_note = f" That is too few to tell drift, which needs {MIN_IMAGES}." if result.images < MIN_IMAGES else ""
     print(f"{result.name}@{result.digest[:12]} was asked about {result.images:,} distinct images.{too_few_note}")

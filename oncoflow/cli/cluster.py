@@ -89,7 +89,7 @@ def doctor(
     """Check a cluster before a run, and give the fix for each failure."""
     from itertools import chain
 
-    from oncoflow.backends.kubeflow.doctor import attempt, examine
+    from oncoflow.backends.kubeflow.doctor import run_check, run_checks
     from oncoflow.backends.kubeflow.kube import Kube
     from oncoflow.backends.kubeflow.settings import with_images
     from oncoflow.study.load import load_study
@@ -103,7 +103,7 @@ def doctor(
 
     kube, failures = Kube.from_context(context), 0
     for finding in chain(
-        [attempt("Kubeflow Pipelines", check_pipelines)] if host else [], examine(kube, settings, store)
+        [run_check("Kubeflow Pipelines", check_pipelines)] if host else [], run_checks(kube, settings, store)
     ):
         failures += finding.verdict == "FAIL"
         print(f"{finding.verdict:<5} {finding.title}{finding.problem and ': '}{finding.problem}", flush=True)
@@ -115,10 +115,10 @@ def weights(study: StudyName, overrides: Overrides = None, store: StoreAddress =
     """Copy a study's pretrained weights into the store, for clusters with no internet."""
     from oncoflow.store import open_store
     from oncoflow.study.load import load_study
-    from oncoflow.training.weights import keep_weights
+    from oncoflow.training.weights import store_weights
 
     recipes, opened_store = load_study(study, overrides=overrides or ()).recipes.values(), open_store(store)
-    for name in sorted({name for recipe in recipes for name in keep_weights(recipe, opened_store)}):
+    for name in sorted({name for recipe in recipes for name in store_weights(recipe, opened_store)}):
         print(f"{name} is in {opened_store.address}.")
 
 

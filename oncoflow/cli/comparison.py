@@ -20,7 +20,7 @@ def compare(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Cross-validate a study's candidates and ablations under repeated seeds, and test their differences."""
-    from oncoflow.api.execution import evaluated
+    from oncoflow.api.execution import run_evaluation
     from oncoflow.artifacts.names import REPORT
     from oncoflow.artifacts.outputs import OutputFolder
     from oncoflow.cli.results import interval_line
@@ -36,7 +36,7 @@ def compare(
         for seeded_study in variant.studies:
             print(f"Variant {number} of {len(variants)}: {variant.name}, seed {seeded_study.seed}", file=sys.stderr)
             evaluations[variant.name].append(
-                evaluated(seeded_study, store, Mode.CROSSVAL if with_test else Mode.COMPARE)
+                run_evaluation(seeded_study, store, Mode.CROSSVAL if with_test else Mode.COMPARE)
             )
     with output.writing() as staged:
         comparison = write_comparison(staged, settings, variants, evaluations, with_test)

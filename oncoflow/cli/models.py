@@ -101,7 +101,7 @@ def recalibrate(
 ) -> None:
     """Fit a new version's calibration and thresholds to a site's own labelled images."""
     from oncoflow.api import files
-    from oncoflow.api.display import displayed
+    from oncoflow.api.display import show_progress
     from oncoflow.artifacts.evaluation import read_evaluation
     from oncoflow.artifacts.names import REPORT
     from oncoflow.artifacts.outputs import OutputFolder
@@ -114,11 +114,13 @@ def recalibrate(
     from oncoflow.study.load import load_study
 
     opened_store, bundle = open_store(store), BundleModel(find_bundle(model, store))
-    settings = load_study(study or external.study_of(bundle.manifest), data=one_source(data), overrides=overrides or ())
+    settings = load_study(
+        study or external.study_fields_from_manifest(bundle.manifest), data=one_source(data), overrides=overrides or ()
+    )
     output = out and OutputFolder(
         out, "recalibrate", [*files.EVALUATION, *files.MODEL], [bundle.folder, *settings.data.locations]
     )
-    with displayed():
+    with show_progress():
         version, decision = recalibration.recalibrate(bundle, settings, opened_store)
     evaluation = opened_store.folder(version.evaluation)
     metrics = read_evaluation(evaluation)

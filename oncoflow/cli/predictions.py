@@ -94,13 +94,13 @@ def write_explanations(
     model: Model, files: Sequence[Path], method: str, target: str | None, out: OutputFolder
 ) -> list[str]:
     """Explain each file into `out`, and return a message for each that could not be read."""
-    from oncoflow.api.display import displayed
+    from oncoflow.api.display import show_progress
     from oncoflow.explain.overlay import png
     from oncoflow.progress import track
 
     lines: list[str] = []
     unreadable: list[str] = []
-    with displayed(), out.writing() as staged:
+    with show_progress(), out.writing() as staged:
         for path in track(files, "Explaining"):
             try:
                 explanation = model.explain(path, method, target)

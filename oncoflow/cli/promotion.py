@@ -54,12 +54,12 @@ def change_champion(
         decision = deployer.deploy(decision)
     else:
         from oncoflow.api.cluster import connect, follow
-        from oncoflow.pipelines.definition import argument, build_promotion
+        from oncoflow.pipelines.definition import build_promotion, escape_argument
 
         study, _, kubeflow = connect(study, store.address, host)
         decision.deployment = study.model_dump()["cluster"]
         title = f"{'roll back to' if restored else 'promote'} {version.reference}"
-        parameters = {"decision": argument(decision.model_dump_json())}
+        parameters = {"decision": escape_argument(decision.model_dump_json())}
         run = kubeflow.submit(build_promotion(study, store.address), title, parameters)
         decision = follow(kubeflow, run, store).decision or decision
     if decision.outcome == "held":

@@ -27,7 +27,7 @@ def slide(
 ) -> None:
     """Measure each class's area on a case's slides, and its percent tumour necrosis."""
     from oncoflow.api.arguments import this_user
-    from oncoflow.api.display import displayed
+    from oncoflow.api.display import show_progress
     from oncoflow.artifacts.names import REPORT
     from oncoflow.artifacts.outputs import OutputFolder
     from oncoflow.bundle.model import BundleModel
@@ -38,7 +38,7 @@ def slide(
 
     output = OutputFolder(out, "slide", FILES, slides)
     bundle, files = BundleModel(find_bundle(model, store), throughput=True), [(path, mpp) for path in slides]
-    with displayed(), output.writing() as staged:
+    with show_progress(), output.writing() as staged:
         case = assess_case(bundle, files, tile_microns, open_store(store), this_user(), staged)
     print(case["reason"])
     for name, area in case["areas_mm2"].items():

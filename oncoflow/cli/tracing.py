@@ -35,8 +35,8 @@ def print_trace(store: Store, trace: Trace) -> None:
             when = "when it answered" if trace.prediction else "now"
             _print_line(
                 "",
-                f"champion {when}, by decision of {trace.in_force.by}"
-                if trace.in_force
+                f"champion {when}, by decision of {trace.champion_decision.by}"
+                if trace.champion_decision
                 else f"not the champion {when}",
             )
         for decision in (decision for decision in trace.decisions if decision.digest == version.digest):

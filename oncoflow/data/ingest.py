@@ -20,7 +20,7 @@ from oncoflow.data.labels.listing import list_images
 from oncoflow.data.labels.masks import looks_like_mask
 from oncoflow.data.labels.modalities import exclude_other_modalities
 from oncoflow.data.labels.patients import identify_patients
-from oncoflow.data.sources.locations import with_revealed
+from oncoflow.data.sources.locations import with_decrypted_locations
 from oncoflow.data.sources.source import open_source
 from oncoflow.digests import code_digest, digest, file_digest
 from oncoflow.errors import OncoflowError
@@ -59,7 +59,7 @@ class Ingested:
 
 def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
     """Ingest a study's data. With `keep_files`, each usable image is copied to the store as `images/<row.stored>`."""
-    source, pseudonyms = open_source(with_revealed(study, store)), Pseudonyms(store)
+    source, pseudonyms = open_source(with_decrypted_locations(study, store)), Pseudonyms(store)
     table, patients = list_images(source, study, pseudonyms)
     _check_complete(table, study)
     names = sorted({name for row in table.rows for name in (row.path, *row.masks)})
@@ -133,7 +133,7 @@ class _Scanner:
             if all(mask.stored_shape in (image.stored_shape, (row.height, row.width)) for mask, _ in decoded_masks):
                 row.masks = [stored for _, stored in decoded_masks]
         if masks and not row.masks:
-            row.remark("Its mask is unreadable or of another size, and is not used.")
+            row.add_note("Its mask is unreadable or of another size, and is not used.")
             self._unused_masks.update(masks)
         return compute_fingerprint(image.pixels)
 

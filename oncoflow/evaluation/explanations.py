@@ -74,7 +74,7 @@ class ExplanationScores:
         for method, heat_map in maps.items():
             scores = self._method_scores[method]
             if lesion is not None:
-                scores.hits.append(measures.peak_in_lesion(assessment.window.paste(heat_map), lesion))
+                scores.hits.append(measures.peak_in_lesion(assessment.window.map_to_image(heat_map), lesion))
                 scores.centre_hits.append(measures.centre_in_lesion(lesion))
             if sampled:
                 curves = measures.deletion_and_insertion(
@@ -118,7 +118,7 @@ class ExplanationScores:
             self.shap_by_class.setdefault(predicted, []).append(cells)
         if len(self.examples) < _MAX_EXAMPLES:
             overlays = {
-                method: thumbnail(overlay(pixels, assessment.window.paste(heat_map), signed=method in SIGNED))
+                method: thumbnail(overlay(pixels, assessment.window.map_to_image(heat_map), signed=method in SIGNED))
                 for method, heat_map in maps.items()
             }
             self.examples.append(

@@ -36,7 +36,7 @@ class LabelledPredictions:
         """Each image's most probable class, unless `predicted_labels` overrides it."""
         return self.probabilities.argmax(axis=1) if self.predicted_labels is None else self.predicted_labels
 
-    def only(self, mask: np.ndarray) -> "LabelledPredictions":
+    def subset(self, mask: np.ndarray) -> "LabelledPredictions":
         """The predictions for a subset of the images."""
         arrays: dict[str, Any] = {n: getattr(self, n)[mask] for n in ("labels", "probabilities", "statuses", "groups")}
         return replace(

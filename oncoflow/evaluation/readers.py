@@ -29,7 +29,7 @@ def compare_with_reader(rows: Sequence[Row], predictions: LabelledPredictions, r
     if not has_reading.any():
         return ReaderComparison.model_validate(fields)
     model, readings = (
-        predictions.only(has_reading),
+        predictions.subset(has_reading),
         np.array([valid_readings.index(cell) for cell in cells if cell in valid_readings]),
     )
     if reader.cancer_from:

@@ -31,7 +31,7 @@ def by_subgroup(
         present = [name for name in (*names, _OTHER, _MISSING) if name in values]
         if len(present) > 1:
             subgroups[column] = {
-                name: _measure_subgroup(predictions.only(np.array(values) == name)) for name in present
+                name: _measure_subgroup(predictions.subset(np.array(values) == name)) for name in present
             }
     return subgroups
 

@@ -56,7 +56,7 @@ class Explainer:
             return Attribution(prediction)
         target = target or prediction.label
         values = method_function(method)(self.subject, assessment, classes.index(target))
-        full_map = assessment.window.paste(
+        full_map = assessment.window.map_to_image(
             values, keep_sum=method == "shap"
         )  # SHAP's values sum to a change in probability.
         return Attribution(prediction, target, full_map, overlay(pixels, full_map, signed=method in SIGNED))

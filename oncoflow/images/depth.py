@@ -20,20 +20,20 @@ def to_eight_bits(samples: np.ndarray, bits: int | None = None) -> np.ndarray:
     low, high = _robust_range(samples)
     is_fractional = samples.dtype.kind == "f" and high < 32 and bool((samples % 1).any())
     if low < 0:
-        return to_unit_range(samples, *_range_near(samples, low, high))
+        return rescale_to_uint8(samples, *_range_near(samples, low, high))
     if samples.dtype.kind in "fb" and high <= 1 and not (is_fractional and 0 < high < 1 / 8):
-        return to_unit_range(samples, 0, 1)
+        return rescale_to_uint8(samples, 0, 1)
     if bits is None or not 2**bits / 8 <= high < 2**bits:
         bits = next((depth for depth in _DEPTHS if high < 2**depth), None)
     if bits is None or is_fractional:
-        return to_unit_range(samples, 0, _range_near(samples, 0, high)[1])
+        return rescale_to_uint8(samples, 0, _range_near(samples, 0, high)[1])
     if bits < 8:
-        return to_unit_range(samples, 0, 2**bits - 1)
+        return rescale_to_uint8(samples, 0, 2**bits - 1)
     integers = np.rint(samples) if samples.dtype.kind == "f" else samples
     return (integers.clip(0, 2**bits - 1).astype(np.uint32) >> (bits - 8)).astype(np.uint8)
 
 
-def to_unit_range(samples: np.ndarray, black: float, white: float) -> np.ndarray:
+def rescale_to_uint8(samples: np.ndarray, black: float, white: float) -> np.ndarray:
     """Map `black` to 0 and `white` to 255."""
     scaled = (samples.astype(np.float32) - black) * (255 / ((white - black) or 1))
     return np.rint(scaled.clip(0, 255)).astype(np.uint8)

@@ -13,7 +13,7 @@ from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut, iter_pixels
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
-from oncoflow.images.depth import to_eight_bits, to_unit_range
+from oncoflow.images.depth import rescale_to_uint8, to_eight_bits
 from oncoflow.images.errors import NotAScan, UnreadableImage, check_size
 from oncoflow.images.header import Header
 
@@ -108,7 +108,7 @@ def _render_grey(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     if voi_lut := _lookup_table(voi, "VOILUTSequence", is_signed=stored.dtype.kind == "i" or min(slope, intercept) < 0):
         # Some devices declare 16 bits for a table that holds 12, so the depth is taken from its entries.
         values = np.rint(stored * float(slope) + intercept)
-        grey = to_unit_range(_apply_lookup_table(values, *voi_lut), 0, 2 ** _table_bits(voi_lut[0]) - 1)
+        grey = rescale_to_uint8(_apply_lookup_table(values, *voi_lut), 0, 2 ** _table_bits(voi_lut[0]) - 1)
     elif centre is not None and width is not None and width > 0:
         grey = _apply_window(stored * float(slope) + intercept, centre, width, voi.get("VOILUTFunction"))
     else:  # With no window, a rescale decides only which end is bright.
@@ -120,11 +120,11 @@ def _apply_window(values: np.ndarray, centre: float, width: float, function: str
     """pydicom's own windowing returns a range that depends on five other tags; this maps to 0-255."""
     match function:
         case "SIGMOID":
-            return to_unit_range(np.tanh(2 * (values - centre) / width), -1, 1)
+            return rescale_to_uint8(np.tanh(2 * (values - centre) / width), -1, 1)
         case "LINEAR_EXACT":
-            return to_unit_range(values, centre - width / 2, centre + width / 2)
+            return rescale_to_uint8(values, centre - width / 2, centre + width / 2)
         case _:
-            return to_unit_range(values, centre - width / 2, centre + width / 2 - 1)
+            return rescale_to_uint8(values, centre - width / 2, centre + width / 2 - 1)
 
 
 def _lookup_table(dataset: Dataset, sequence: str, *, is_signed: bool) -> tuple[np.ndarray, int] | None:

@@ -77,11 +77,11 @@ _GROUPS: dict[str, Callable[[np.ndarray], dict[str, float]]] = {
 }
 
 
-def describe(image: np.ndarray, groups: Sequence[str]) -> dict[str, float]:
+def named_features(image: np.ndarray, groups: Sequence[str]) -> dict[str, float]:
     """The features of the named groups, by name."""
     return {name: value for group in groups for name, value in _GROUPS[group](image).items()}
 
 
 def as_maps(image: np.ndarray, groups: Sequence[str]) -> np.ndarray:
     """The features shaped like a backbone's feature maps: features × 1 × 1."""
-    return np.array(list(describe(image, groups).values()), np.float32)[:, None, None]
+    return np.array(list(named_features(image, groups).values()), np.float32)[:, None, None]

@@ -32,11 +32,11 @@ class CropWindow:
         height, width = pixels.shape[:2]
         return cls((height, width), between(top, bottom, height), between(left, right, width))
 
-    def cut(self, pixels: np.ndarray) -> np.ndarray:
+    def crop(self, pixels: np.ndarray) -> np.ndarray:
         """Crop the image, or its mask, to this window."""
         return pixels[self.rows, self.columns]
 
-    def place(self, side: int) -> tuple[slice, slice]:
+    def input_slices(self, side: int) -> tuple[slice, slice]:
         """The window's rows and columns in a model's square input. With padding, it is top-aligned and centred."""
         height, width = (span.stop - span.start for span in (self.rows, self.columns))
         input_height, input_width = (
@@ -44,20 +44,20 @@ class CropWindow:
         )
         return slice(0, input_height), slice((side - input_width) // 2, (side - input_width) // 2 + input_width)
 
-    def shown(self, mask: np.ndarray, side: int) -> np.ndarray:
+    def mask_to_input(self, mask: np.ndarray, side: int) -> np.ndarray:
         """An image's mask, cropped, resized and padded to align with the model's input."""
         square = np.zeros((side, side), np.float32)
-        inside = square[self.place(side)]
-        inside[:] = resize_map(self.cut(mask), inside.shape)
+        inside = square[self.input_slices(side)]
+        inside[:] = resize_map(self.crop(mask), inside.shape)
         return square
 
-    def paste(self, values: np.ndarray, *, keep_sum: bool = False) -> np.ndarray:
+    def map_to_image(self, values: np.ndarray, *, keep_sum: bool = False) -> np.ndarray:
         """Project a map over the model's input back onto the image. Pixels outside the window are zero.
 
         With `keep_sum`, the map's sum is preserved: values on the padding are spread evenly over the window.
         """
-        full, unpadded = np.zeros(self.shape, np.float32), values[self.place(len(values))]
-        inside = self.cut(full)
+        full, unpadded = np.zeros(self.shape, np.float32), values[self.input_slices(len(values))]
+        inside = self.crop(full)
         inside[:] = resize_map(unpadded, inside.shape)
         if keep_sum:
             inside[:] = (inside * unpadded.size + values.sum() - unpadded.sum()) / inside.size
@@ -82,8 +82,8 @@ def prepare(pixels: np.ndarray, settings: Preprocess) -> ModelInput:
         square = np.asarray(_resized(pixels, (size, size), settings).convert("RGB"))
         window = CropWindow.of(pixels, *largest_contour(square, settings.contour_edges))
     window = replace(window, padded=settings.pad)
-    rows, columns = window.place(size)
-    image = _resized(window.cut(pixels), (columns.stop - columns.start, rows.stop), settings)
+    rows, columns = window.input_slices(size)
+    image = _resized(window.crop(pixels), (columns.stop - columns.start, rows.stop), settings)
     sample = np.asarray(image)[::2, ::2] / np.float32(255)
     intensity = {"brightness": round(float(sample.mean()), 4), "contrast": round(float(sample.std()), 4)}
     canvas = Image.new(image.mode, (size, size))

@@ -100,7 +100,7 @@ def following_blocks(backbone: str, blocks: list[int], size: int, weights: Path 
         torch.manual_seed(0)
         network = getattr(_create_network(backbone, [blocks[-1] + count], size, weights), "model", None)
     if not isinstance(network, VisionTransformer):
-        raise OncoflowError(f"tuned_blocks needs a plain vision transformer, and {backbone} is none. Set it to 0.")
+        raise OncoflowError(f"tuned_blocks needs a plain vision transformer, and {backbone} is not one. Set it to 0.")
     return TunedBlocks(network.blocks[blocks[-1] + 1 :], network.embed_dim)
 
 
@@ -127,7 +127,7 @@ def _create_network(backbone: str, blocks: list[int], size: int, weights: Path |
         network = timm.create_model(backbone, **options)
     except Exception:  # Each of timm's architectures, and safetensors, fails in its own way.
         raise OncoflowError(
-            f"timm cannot build {backbone} so. Check the candidate's blocks, tuned_blocks, size and weights."
+            f"timm cannot build {backbone} with these blocks, tuned_blocks, size and weights. Check them."
         ) from None
     if hasattr(network, "pre_logits"):  # VGG keeps nine tenths of its weights there, after the maps.
         network.pre_logits = nn.Identity()

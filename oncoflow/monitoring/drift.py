@@ -19,7 +19,7 @@ _SIGNIFICANCE_LEVEL = 0.01 / 6
 _MIN_SHIFT, _MIN_MIX_CHANGE = 0.2, 0.15
 _MIN_RISE = {"uncertain": 0.1, "refused": 0.03}
 # `novelty` is the stored name of the out-of-distribution score.
-_SIGNALS = {"novelty": "Unlikeness to the training images", "brightness": "Brightness", "contrast": "Contrast"}
+_SIGNALS = {"novelty": "Distance from the training images", "brightness": "Brightness", "contrast": "Contrast"}
 
 
 def drift(predictions: Sequence[LoggedPrediction | Prediction], reference: Reference) -> dict[str, Check]:

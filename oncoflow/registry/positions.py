@@ -10,7 +10,7 @@ from oncoflow.store.chain import entry_key
 _READERS = 8
 
 
-def advanced_streams(store: Store, name: str, known: Mapping[str, int]) -> dict[str, int]:
+def grown_stream_lengths(store: Store, name: str, known: Mapping[str, int]) -> dict[str, int]:
     """The number of entries in each of a study's streams that has grown beyond its `known` length."""
 
     def length(stream: str) -> int:

@@ -10,7 +10,7 @@ from oncoflow.bundle.manifest import link_or_copy, read_bundle
 from oncoflow.code_version import code_version
 from oncoflow.errors import OncoflowError
 from oncoflow.files import copy_folder
-from oncoflow.registry.positions import advanced_streams
+from oncoflow.registry.positions import grown_stream_lengths
 from oncoflow.registry.records import PIPELINE, Decision, Version, active_promotions
 from oncoflow.store import Store
 from oncoflow.store.chain import CHECKSUM_MANIFEST
@@ -119,7 +119,7 @@ class Registry:
                 known_lengths = {
                     stream: count for earlier in decisions for stream, count in (earlier.predictions or {}).items()
                 }
-                entry.predictions = advanced_streams(self.store, self.name, known_lengths)
+                entry.predictions = grown_stream_lengths(self.store, self.name, known_lengths)
             if self.store.append(self._decisions, len(decisions), entry.model_dump_json().encode()):
                 return entry
 

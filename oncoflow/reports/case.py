@@ -73,7 +73,7 @@ def _examples(
         examples = []
         for number, slide, tile, probabilities in sorted(tiles, key=lambda item: key(item[3]))[:_EXAMPLES]:
             image = slide.read(tile.box, scale.mpp)
-            overlay = explainer.explain(scale.filled(image), method).overlay
+            overlay = explainer.explain(scale.pad_to_square(image), method).overlay
             cropped_overlay = [] if overlay is None else [overlay[: image.shape[0], : image.shape[1]]]
             facts = {
                 "slide": number,

@@ -12,7 +12,7 @@ import openslide
 import tifffile
 
 from oncoflow.errors import OncoflowError
-from oncoflow.files import cache_folder, scratch_in
+from oncoflow.files import cache_folder, temporary_folder_in
 from oncoflow.slides.reader import Slide, UnreadableSlide
 
 _MICRONS_PER_UNIT = {"µm": 1, "μm": 1, "um": 1, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6}
@@ -33,7 +33,7 @@ def open_slides(path: Path, mpp: float | None = None) -> Iterator[list[Slide]]:
     if not is_tiff or (vendor and scenes is None):
         yield [Slide(path, (mpp, mpp) if mpp else None)]
         return
-    with scratch_in(cache_folder()) as scratch:
+    with temporary_folder_in(cache_folder()) as scratch:
         yield [
             Slide(_tiled_copy(path, pages, scratch / f"{number}.tif"), (mpp, mpp) if mpp else stated_mpp)
             for number, (pages, stated_mpp) in enumerate(scenes or [([0], None)])

@@ -48,7 +48,7 @@ class Scale:
         """The scale at which tiles are read."""
         return self.microns / self.pixels
 
-    def filled(self, image: np.ndarray) -> np.ndarray:
+    def pad_to_square(self, image: np.ndarray) -> np.ndarray:
         """Mirror-pad a tile at the slide's edge to a square. Stretching it would change its scale."""
         pad_bottom, pad_right = (max(0, self.pixels - side) for side in image.shape[:2])
         return np.pad(image, ((0, pad_bottom), (0, pad_right), (0, 0)), "symmetric")[: self.pixels, : self.pixels]
@@ -65,7 +65,7 @@ class SlideScan:
         self.thumbnail = np.full((max(1, rows.stop), max(1, columns.stop), 3), 255, np.uint8)
         self.tissue = np.zeros(self.thumbnail.shape[:2], np.uint8)
         boxes = slide.tiles(scale.microns)
-        self.glass = Background.among(self._sample_patches())
+        self.glass = Background.estimate(self._sample_patches())
         # One thread more than the cores, so that some read while others run inference.
         results = track(thread_map(self._process_tile, boxes, min(CORES, 16) + 1), title, len(boxes))
         self.tiles = [tile for tile in results if tile]
@@ -101,7 +101,7 @@ class SlideScan:
         if (tissue_fraction := float(mask.mean())) < MIN_TISSUE:
             return None
         self._paste(mask.astype(np.uint8), self.tissue, box)
-        status, probabilities = self._classify(scale.filled(image))
+        status, probabilities = self._classify(scale.pad_to_square(image))
         return Tile(
             box, tissue_fraction * slide.square_millimetres(box), status, None if status == "refused" else probabilities
         )

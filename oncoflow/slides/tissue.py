@@ -25,7 +25,7 @@ class Background:
     threshold: float = _MIN_CHROMA
 
     @classmethod
-    def among(cls, patches: Sequence[np.ndarray]) -> "Background":
+    def estimate(cls, patches: Sequence[np.ndarray]) -> "Background":
         """Estimate the background from a slide's brightest patches without texture. With none, it is white."""
         flat = [patch for patch in patches if _may_be_glass(patch)]
         flat = [patch for patch in flat if patch.min() < 255] or flat  # What was not scanned is pure white.

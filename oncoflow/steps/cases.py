@@ -19,7 +19,7 @@ from oncoflow.audit import runs
 from oncoflow.audit.predictions import Caller
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.data.sources.fetch import fetch_file
-from oncoflow.data.sources.locations import reveal
+from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.progress import track
 from oncoflow.registry import find_bundle
@@ -56,7 +56,7 @@ def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None)
     manifest, digest = read_bundle(folder := find_bundle(model, store.address))
     scale_of(manifest, tile_microns)
     pinned = f"{manifest.name}@{digest}" if store.find_folder(f"bundles/{digest}") == folder else model
-    cases = read_cases(reveal(sheet, store))
+    cases = read_cases(decrypt_address(sheet, store))
     batch = CaseList(model=pinned, classes=manifest.classes, tile_microns=tile_microns, cases=cases)
     store.append(f"runs/{runs.current_run()}/batch", 0, batch.model_dump_json().encode())
     return len(batch.cases)

@@ -19,7 +19,7 @@ from oncoflow.data.dataset.preprocessing import read_index, write_dataset
 from oncoflow.data.dedup.groups import DuplicateLink, near_duplicate_links
 from oncoflow.data.sheets.reader import MAX_BYTES
 from oncoflow.data.sources.fetch import fetch_file
-from oncoflow.data.sources.locations import reveal
+from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.data.splits.folds import read_folds
 from oncoflow.data.splits.planning import plan_comparison, plan_crossval, plan_leaky, plan_run
 from oncoflow.digests import code_digest, digest
@@ -59,7 +59,7 @@ class Inputs(BaseModel):
 def ingest(study: Study, store: Store, backend: Backend, mode: Mode, folds: str, code: str) -> str:
     """Read the data and fetch the weights. Returns the key of the run's `Inputs`."""
     cache_id = store.cache_id()
-    folds_file = fetch_file(reveal(folds, store), MAX_BYTES) if folds else None
+    folds_file = fetch_file(decrypt_address(folds, store), MAX_BYTES) if folds else None
     backend.prepare(mode)
     weights = {name: weights_digests(recipe, store) for name, recipe in study.recipes.items() if mode.trains}
     ingested = ingestion.ingest(study, store, keep_files=mode.trains)

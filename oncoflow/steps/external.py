@@ -25,7 +25,7 @@ from oncoflow.study.schema import Study
 
 
 @dataclass(frozen=True)
-class Unseen:
+class UnseenData:
     """The data that a model was not trained on. If there are `doubts` about overlap, `rows` may not be held out."""
 
     table: Table
@@ -35,7 +35,7 @@ class Unseen:
     doubts: list[str]
 
 
-def study_of(manifest: Manifest) -> dict[str, Any]:
+def study_fields_from_manifest(manifest: Manifest) -> dict[str, Any]:
     """The fields of a study with a model's own classes and targets, and no data or candidates."""
     status_settings = {"sensitivity": manifest.thresholds.sensitivity, "min_confidence": manifest.thresholds.confidence}
     return manifest.model_dump(include={"name", "modality", "classes", "cancer"}) | {"answers": status_settings}
@@ -89,7 +89,7 @@ def check_classes(classes: list[str], study: Study, remedy: str) -> None:
         )
 
 
-def unseen_rows(model: BundleModel, study: Study, store: Store) -> Unseen:
+def unseen_rows(model: BundleModel, study: Study, store: Store) -> UnseenData:
     """Ingest a study's data, and leave out every group that the model was trained on."""
     ingested = ingest(study, store)
     table, cohort = ingested.table, find_cohort(store, model.manifest.name, model.digest)
@@ -108,4 +108,4 @@ def unseen_rows(model: BundleModel, study: Study, store: Store) -> Unseen:
             "Every image is unreadable or is one that the model was trained on. Give it new data. "
             f"{count:,} were left out with this note: {reason}"
         )
-    return Unseen(table, rows, ingested.fingerprints, cohort, overlap.doubts)
+    return UnseenData(table, rows, ingested.fingerprints, cohort, overlap.doubts)

@@ -55,8 +55,8 @@ def gate(
         verdict = Verdict("promoted", "It was the champion already, and its images or serving settings have changed.")
     elif missed := read_evaluation(store.folder(evaluation_key)).shortfalls:
         verdict = Verdict("rejected", f"Its {'; its '.join(missed)}.")
-    elif obstacle := deployer.obstacle(decisions):
-        verdict = Verdict("held", f"It meets the minimum metrics. {obstacle}")
+    elif blocking_reason := deployer.blocking_reason(decisions):
+        verdict = Verdict("held", f"It meets the minimum metrics. {blocking_reason}")
     elif champion is None:
         verdict = Verdict("promoted", "It is the study's first model to meet the minimum metrics.")
     elif earlier_outcomes.count("promoted") > earlier_outcomes.count("reverted"):

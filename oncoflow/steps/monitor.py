@@ -7,7 +7,7 @@ from oncoflow.audit.predictions import STAGING, LoggedPrediction, newest_first
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.data.sheets.reader import MAX_BYTES
 from oncoflow.data.sources.fetch import fetch_file
-from oncoflow.data.sources.locations import reveal
+from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.monitoring.drift import MIN_IMAGES, drift
 from oncoflow.monitoring.result import MonitorResult
 from oncoflow.monitoring.truth import diagnosed_metrics, shortfall_checks
@@ -29,7 +29,9 @@ def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
                 break
     checks, diagnosed = drift(list(window.values()), manifest.reference), None
     if settings.truth:
-        diagnosed = diagnosed_metrics(fetch_file(reveal(settings.truth, store), MAX_BYTES), store, manifest, digest)
+        diagnosed = diagnosed_metrics(
+            fetch_file(decrypt_address(settings.truth, store), MAX_BYTES), store, manifest, digest
+        )
         for version in Registry(store, manifest.name).versions():
             if version.digest == digest:
                 checks |= shortfall_checks(diagnosed, read_evaluation(store.folder(version.evaluation)))
@@ -51,4 +53,4 @@ def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
 
 def page(result: MonitorResult) -> str:
     """A result as an HTML page. It contains no patient data."""
-    return render("monitor.html", found=result, least=MIN_IMAGES, table=None, reveal=True)
+    return render("monitor.html", found=result, least=MIN_IMAGES, table=None, decrypt_address=True)

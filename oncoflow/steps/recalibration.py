@@ -13,18 +13,18 @@ from oncoflow.bundle.calibration import build_reference, fit_calibration, fit_th
 from oncoflow.bundle.manifest import Calibration, Manifest, write_bundle
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
-from oncoflow.data.sources.locations import with_concealed
+from oncoflow.data.sources.locations import with_encrypted_locations
 from oncoflow.data.splits.stratify import stratify
 from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import summarise
 from oncoflow.evaluation.results import build_result
 from oncoflow.evaluation.scoring import ScoredImage, labelled_predictions, score_rows, write_probes
-from oncoflow.files import scratch_in
+from oncoflow.files import temporary_folder_in
 from oncoflow.registry import PIPELINE, Decision, Registry, Version
 from oncoflow.reports.evaluation import EvaluationReport, write_evaluation
 from oncoflow.steps import gate
-from oncoflow.steps.external import Unseen, check_classes, unseen_rows
+from oncoflow.steps.external import UnseenData, check_classes, unseen_rows
 from oncoflow.store import Store
 from oncoflow.study.schema import Gate, StatusSettings, Study
 
@@ -57,7 +57,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
     refitted.provenance = manifest.provenance | {
         "recalibrated": {"from": model.digest, "data_digest": unseen.table.digest, "images": len(unseen.rows)}
     }
-    with scratch_in(store.local / "work") as bundle:
+    with temporary_folder_in(store.local / "work") as bundle:
         new_digest = write_bundle(
             bundle, refitted, {name: model.folder / name for name in manifest.files if name != TRAINING_HASHES}
         )
@@ -84,7 +84,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         key_settings = study.model_dump(include={"seed", "evaluation", "gate"})
         key = f"evaluations/{digest(new_digest, unseen.table, unseen.doubts, key_settings, code_digest())[:32]}"
         store.build(key, build)
-        settings = with_concealed(study, store).model_dump(mode="json")
+        settings = with_encrypted_locations(study, store).model_dump(mode="json")
         version = registry.register(bundle, key, settings, parent=model.digest)
     champion = registry.promotion()
     if champion and champion.digest == version.digest:
@@ -102,7 +102,7 @@ def _verdict(
     registry: Registry,
     version: Version,
     study: Study,
-    unseen: Unseen,
+    unseen: UnseenData,
     before: list[ScoredImage],
     after: list[ScoredImage],
 ) -> gate.Verdict:
@@ -149,7 +149,7 @@ def _refit_manifest(manifest: Manifest, scored: list[ScoredImage], settings: Sta
     logits = np.array([item.logits for item in accepted])
     labels = np.array([manifest.classes.index(item.row.label) for item in accepted])
     is_cancer = np.isin(manifest.classes, manifest.cancer)
-    calibration = holding_sensitivity(
+    calibration = preserve_sensitivity(
         fit_calibration(logits, labels),
         manifest.calibration,
         logits[is_cancer[labels]],
@@ -161,7 +161,7 @@ def _refit_manifest(manifest: Manifest, scored: list[ScoredImage], settings: Sta
     return manifest.model_copy(update={"calibration": calibration, "thresholds": thresholds})
 
 
-def holding_sensitivity(
+def preserve_sensitivity(
     new: Calibration, old: Calibration, logits: np.ndarray, is_cancer: np.ndarray, target: float
 ) -> Calibration:
     """`new`, with its cancer bias raised until it matches the sensitivity of `old`, or reaches `target`.

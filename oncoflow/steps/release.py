@@ -32,7 +32,7 @@ def stage(study: Study, store: Store, deployer: Deployer, decision: Decision) ->
         return StepResult(key, {"staged": "yes", "images": len(probes), "largest_gap": endpoint.verify(probes, store)})
 
 
-def live_facts(study: Study, store: Store) -> dict[str, str]:
+def champion_metadata(study: Study, store: Store) -> dict[str, str]:
     """Which version is the champion and, on a cluster, where it is served."""
     if (champion := Registry(store, study.name).promotion()) is None:
         return {}

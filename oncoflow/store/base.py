@@ -9,7 +9,7 @@ from pathlib import Path
 
 from oncoflow.digests import folder_digests
 from oncoflow.errors import OncoflowError
-from oncoflow.files import scratch_in
+from oncoflow.files import temporary_folder_in
 from oncoflow.store.chain import CHECKSUM_MANIFEST, LogEntry, StoreDamaged, checksum_manifest, entry_key
 
 _CACHE_ID = "work/cache-id"
@@ -78,7 +78,7 @@ class Store(ABC):
     def build(self, key: str, builder: Callable[[Path], object]) -> Path:
         """The folder under `key`. If it is absent, `builder` first fills an empty one."""
         if self.find_folder(key) is None:
-            with scratch_in(self.local / "work") as scratch:
+            with temporary_folder_in(self.local / "work") as scratch:
                 built = scratch / "built"
                 built.mkdir()
                 builder(built)

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from oncoflow.digests import folder_digests
-from oncoflow.files import move_folder, partial_in
+from oncoflow.files import move_folder, temporary_path_in
 from oncoflow.store.base import Store
 
 
@@ -26,7 +26,7 @@ class FolderStore(Store):
     def create(self, key: str, data: bytes) -> bool:
         target = self.local / key
         _make_folder(target.parent)
-        with partial_in(self.local) as partial:
+        with temporary_path_in(self.local) as partial:
             partial.write_bytes(data)
             _sync(partial)
             try:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from oncoflow.digests import digest, file_digest, folder_digests
 from oncoflow.errors import OncoflowError
-from oncoflow.files import cache_folder, move_folder, scratch_in
+from oncoflow.files import cache_folder, move_folder, temporary_folder_in
 from oncoflow.parallel import thread_map
 from oncoflow.store.base import Store
 from oncoflow.store.bucket import Bucket
@@ -50,7 +50,7 @@ class S3Store(Store):
         upload = index.upload
         cached = self.local / "folders" / upload
         if not cached.is_dir():
-            with scratch_in(cached.parent) as scratch:
+            with temporary_folder_in(cached.parent) as scratch:
                 for name, expected in index.files.items():
                     file = (scratch / upload / name).resolve()
                     inside = file.is_relative_to(scratch.resolve())

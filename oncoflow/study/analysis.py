@@ -27,7 +27,7 @@ class Reader(Section):
         return self
 
 
-class Analysis(Section):
+class EvaluationSettings(Section):
     """What an evaluation reports besides the overall metrics."""
 
     subgroups: Annotated[dict[str, list[float]], BeforeValidator(without_nulls)] = {}

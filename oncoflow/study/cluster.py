@@ -87,7 +87,7 @@ class Steps(Section):
     cases: TrainStepSettings = TrainStepSettings()
 
     @property
-    def of_trials(self) -> TrainStepSettings:
+    def trial_settings(self) -> TrainStepSettings:
         """The settings that Katib's trials run with."""
         return self.trial or self.train
 

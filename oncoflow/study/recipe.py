@@ -36,12 +36,12 @@ class Recipe(Section):
         """This recipe at one point of its search space."""
         return self.model_validate(self.model_dump() | dict(values) | {"search": {}})
 
-    def is_whole(self, setting: str) -> bool:
+    def is_integer(self, setting: str) -> bool:
         """Whether a setting takes integers only."""
         schema = self.model_json_schema()["properties"][setting]
         return any(option.get("type") == "integer" for option in schema.get("anyOf", [schema]))
 
-    def corners(self) -> list[Self]:
+    def search_extremes(self) -> list[Self]:
         """This recipe, and its variants at the ends of each range and at each choice."""
         variants = [self]
         for setting, dimension in self.search.items():
@@ -54,7 +54,7 @@ class Recipe(Section):
 
     def backbones(self) -> list["BackboneSettings"]:
         """Every backbone that this recipe or its search can use."""
-        parts = (part for corner in self.corners() for part in (corner, getattr(corner, "close_up", None)))
+        parts = (part for corner in self.search_extremes() for part in (corner, getattr(corner, "close_up", None)))
         return [part for part in parts if isinstance(part, BackboneSettings)]
 
     @model_validator(mode="after")
@@ -63,7 +63,7 @@ class Recipe(Section):
         for setting in self.search:
             if setting not in settings:
                 raise ValueError(f"search.{setting} is not a setting. Choose from {', '.join(settings)}")
-        self.corners()
+        self.search_extremes()
         return self
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from oncoflow.study.analysis import Analysis, Compare
+from oncoflow.study.analysis import Compare, EvaluationSettings
 from oncoflow.study.base import Fraction, Name, Section, label_key, without_nulls
 from oncoflow.study.cluster import Cluster
 from oncoflow.study.data import Data, Split
@@ -27,7 +27,7 @@ class Tuning(Section):
     patience: PositiveInt = 12
     min_gain: NonNegativeFloat = 0.001
 
-    def start(self, dimensions: int) -> int:
+    def initial_trials(self, dimensions: int) -> int:
         """The number of initial random trials.
 
         It exceeds the number of dimensions, since with fewer points the surrogate model only proposes corners of the
@@ -90,7 +90,7 @@ class Study(Section):
     tuning: Tuning = Tuning()
     answers: StatusSettings = StatusSettings()
     explanations: Explanations = Explanations()
-    evaluation: Analysis = Analysis()
+    evaluation: EvaluationSettings = EvaluationSettings()
     compare: Compare = Compare()
     gate: Gate = Gate()
     monitor: Monitor = Monitor()
@@ -168,14 +168,16 @@ class Study(Section):
     def _check_recipes(self) -> Self:
         for name, recipe in self.recipes.items():
             oversample = self.oversample_of(recipe)
-            if any((getattr(corner, "size", None) or 0) > self.preprocess.size for corner in recipe.corners()):
+            if any((getattr(corner, "size", None) or 0) > self.preprocess.size for corner in recipe.search_extremes()):
                 raise ValueError(f"candidates.{name}.size: raise preprocess.size to at least this size")
             if oversample.synthesises and not isinstance(recipe, ClassifierRecipe):
                 raise ValueError(
                     f"candidates.{name}: {oversample.method} mixes feature vectors, which only the deep-features and "
                     "hand-made families have. Give this candidate another oversample.method"
                 )
-            if oversample.method == "augment" and any(getattr(corner, "views", 2) < 2 for corner in recipe.corners()):
+            if oversample.method == "augment" and any(
+                getattr(corner, "views", 2) < 2 for corner in recipe.search_extremes()
+            ):
                 raise ValueError(f"candidates.{name}.views: oversampling by augment needs 2 or more")
         return self
 

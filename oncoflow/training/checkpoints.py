@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """The checkpoints of one fit, of which only the newest is kept. With `save_last`, the last epoch is always saved."""
+    """One fit's checkpoints, of which only the newest is kept. With `save_last`, the last epoch is always saved."""
 
     def __init__(self, store: Store, key: str, save_last: bool) -> None:
         self._store, self.key, self._save_last = store, key, save_last

@@ -54,7 +54,7 @@ class FoldSelection(BaseModel):
 
 
 class Selection(Record):
-    """The selection in each outer fold. Each winner's bundle is beside this record, in a folder named after its fold."""
+    """The selection in each outer fold. Each winner's bundle is beside this record, in the fold's folder."""
 
     outer_folds: dict[str, FoldSelection]
 

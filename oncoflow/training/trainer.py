@@ -76,7 +76,7 @@ class Trainer:
 
     @property
     def numerics(self) -> str:
-        """The device type and precision, such as `cuda bf16-mixed`. Cached results that depend on them are keyed by it."""
+        """The device type and precision, such as `cuda bf16-mixed`. It is part of the key of cached features."""
         return f"{self._fabric.device.type} {self._fabric.strategy.precision.precision}"
 
     @property

@@ -33,7 +33,7 @@ def weights_digests(recipe: Recipe, store: Store) -> list[str]:
     return sorted(file_digest(file) for file in files if file)
 
 
-def keep_weights(recipe: Recipe, store: Store) -> list[str]:
+def store_weights(recipe: Recipe, store: Store) -> list[str]:
     """Copy the hub's weights for a recipe and its search into the store, and return the backbones' names."""
     names = sorted(
         {settings.backbone for settings in recipe.backbones() if settings.pretrained and not settings.weights}

@@ -49,7 +49,7 @@ def test_training_images_are_known_again_however_they_were_saved(run, own_store,
 def test_without_the_store_that_trained_it_nothing_is_called_held_out(run, site, tmp_path):
     options = ["--data", site, "--out", tmp_path / "out", "--store", tmp_path / "other", *QUICK]
     said = oncoflow("evaluate", run.model, run.study, *options).stdout
-    assert "images that the model may have learnt from" in said
+    assert "images that the model may have been trained on" in said
     assert "held-out" not in said + (tmp_path / "out/report.html").read_text()
     assert json.loads((tmp_path / "out/metrics.json").read_text())["held_out"] is False
 
@@ -64,7 +64,7 @@ def test_a_recalibration_is_gated_and_a_running_server_follows_it(run, site, own
     said = oncoflow("recalibrate", "small", "--data", site, "--store", own_store, "--out", tmp_path / "out").stdout
     assert "sensitivity" in said
     assert Registry(open_store(str(own_store)), "small").decisions()[-1].outcome in ("passed", "held")
-    assert "has learnt from this image" in (tmp_path / "out/left-out.csv").read_text()
+    assert "was trained on this image" in (tmp_path / "out/left-out.csv").read_text()
     assert "The data that trained its weights" in (tmp_path / "out/model-card.md").read_text()
     old, new = (json.loads((folder / "bundle.json").read_text()) for folder in (run.model, tmp_path / "out/model"))
     assert old["calibration"] != new["calibration"]
@@ -119,5 +119,5 @@ def test_a_clock_set_back_does_not_change_a_trace(run, own_store, monkeypatch):
     earlier, registry = predicted(), Registry(store := open_store(str(own_store)), "small")
     monkeypatch.setattr(registry_module, "datetime", SetBack)
     registry.revert(registry.promotion(), "Withdrawn.")
-    assert trace(store, earlier).in_force.outcome == "promoted"
-    assert trace(store, predicted()).in_force is None
+    assert trace(store, earlier).champion_decision.outcome == "promoted"
+    assert trace(store, predicted()).champion_decision is None

@@ -132,7 +132,7 @@ def test_kaggle_oral_layout(tmp_path, store):
     names = ["test/OSCC/OSCC_400x_1.jpg", "train/Normal/Normal_100x_1.jpg", "train/OSCC/aug_12_345.jpg"]
     write_files(tmp_path, dict(zip(names, IMAGES.values(), strict=True)))
     rows = rows_of(store, tmp_path, "data.partial=true", name="oral")
-    assert [(row.label, row.usable, row.source) for row in rows] == [
+    assert [(row.label, row.usable, row.origin) for row in rows] == [
         ("oscc", True, "400x"), ("normal", True, "100x"), ("oscc", False, "")
     ]  # fmt: skip
 

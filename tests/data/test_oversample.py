@@ -6,12 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from oncoflow.artifacts.table import Row, Table
+from oncoflow.data.dataset.datasets import FeatureDataset
 from oncoflow.data.dataset.oversample import class_weights, training_vectors
+from oncoflow.data.dataset.shards import TARGETS, Shard, ShardArrays
 from oncoflow.data.splits.planning import split_once
 from oncoflow.study.inputs import Oversample
 from oncoflow.study.load import load_study
 from oncoflow.study.recipe import HandMade
-from oncoflow.training.families.shallow import ShallowFamily
+from oncoflow.training.families.hand_made import HandMadeFamily
 from oncoflow.training.tasks import Task
 
 METHODS = ["none", "random", "augment", "smote", "adasyn", "weights"]
@@ -30,28 +32,30 @@ def test_no_synthetic_or_augmented_row_derives_from_a_validation_or_test_group(p
         (at, label) for at, (label, images) in enumerate([(0, 1), (1, 1), (2, 1)] * 4 + patients) for _ in range(images)
     ]
     rows = [
-        Row(path=f"{at}.png", label=STUDY.classes[label], patients=[f"p{patient}"], picture=f"{at:064x}")
+        Row(path=f"{at}.png", label=STUDY.classes[label], patients=[f"p{patient}"], pixel_digest=f"{at:064x}")
         for at, (patient, label) in enumerate(owners)
     ]
     (found,) = split_once(Table(rows=rows), [], STUDY, {}).outer_folds
-    train = np.array([row for at, own in enumerate(found.folds) if at != fold for row in own])
+    train = np.array([row for at, own in enumerate(found.inner_folds) if at != fold for row in own])
     fitted = []
 
-    class Traced(ShallowFamily):
-        def extract(self):
-            return np.eye(2 * len(rows), dtype=np.float32).reshape(len(rows), 2, -1, 1, 1)
+    class Traced(HandMadeFamily):
+        def extract_features(self):
+            return data
 
     def remember(recipe, sample, seed):
         fitted.append(sample)
         raise StopIteration
 
-    data = type("Data", (), {"labels": np.array([label for _, label in owners]), "classes": 3})
+    inputs = np.eye(2 * len(rows), dtype=np.float32).reshape(len(rows), 2, 1, 1, -1)
+    targets = np.array([(index, label, 0, False) for index, (_, label) in enumerate(owners)], TARGETS)
+    data = FeatureDataset([Shard(targets, "", lambda: ShardArrays(inputs, inputs[..., 0]))], 3)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr("oncoflow.training.families.shallow.fit_classifier", remember)
-        task = Task(train, np.array(found.folds[fold]), Oversample(method=method), seed)
-        Traced(HandMade(family="hand-made"), data).fit(task)
+        patch.setattr("oncoflow.training.families.feature_classifier.fit_classifier", remember)
+        task = Task(train, np.array(found.inner_folds[fold]), Oversample(method=method), seed)
+        Traced(HandMade(family="hand-made"), data, None).fit(task)
     (sample,) = fitted
-    held_out = {rows[at].group for at in (*found.folds[fold], *found.held_out)}
+    held_out = {rows[at].group for at in (*found.inner_folds[fold], *found.held_out)}
     for vector, label in zip(sample.vectors, sample.labels, strict=True):
         sources = np.flatnonzero(np.abs(vector) > 1e-5) // 2
         assert vector.sum() == pytest.approx(1, abs=1e-3)

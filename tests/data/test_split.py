@@ -19,7 +19,7 @@ STUDY = load_study("busi")
 def row(number, patient=None, label=None):
     patients = [] if patient is None else [f"patient-{patient}"]
     return Row(
-        path=f"{number}.png", picture=f"{number:012d}", label=label or STUDY.classes[number % 3], patients=patients
+        path=f"{number}.png", pixel_digest=f"{number:012d}", label=label or STUDY.classes[number % 3], patients=patients
     )
 
 
@@ -28,13 +28,13 @@ def table(count, *more):
 
 
 def link(first, second):
-    return row(first).picture, row(second).picture
+    return row(first).pixel_digest, row(second).pixel_digest
 
 
 def run_plan(table, copies, store, **options):
     for found in table.rows:
-        found.stored = found.picture
-    return plan_run(table, copies, np.zeros(len(table.rows), FINGERPRINT), STUDY, store, **options)
+        found.stored = found.pixel_digest
+    return plan_run(table, copies, np.zeros(len(table.rows), FINGERPRINT), STUDY, store, lambda ledger: [], **options)
 
 
 def sides(plan):
@@ -53,7 +53,7 @@ def assert_no_leak(plan, copies):
     rows = plan.table.rows
     for found in plan.outer_folds:
         parts = defaultdict(set)
-        for part, members in enumerate([found.held_out, *found.folds]):
+        for part, members in enumerate([found.held_out, *found.inner_folds]):
             for index in members:
                 for tie in (rows[index].pixel_digest, rows[index].group, *rows[index].patients):
                     parts[tie].add(part)
@@ -112,7 +112,7 @@ def test_new_images_follow_their_group_and_a_bridge_is_excluded(store):
     plan = run_plan(table(90), [link(60, train), link(60, test), link(61, test)], store)
     assert before.items() <= sides(plan).items()
     assert (sides(plan)[60], sides(plan)[61]) == ("excluded", "test")
-    assert "would tie the train and test sides" in plan.table.rows[60].note
+    assert "would tie the train and test splits" in plan.table.rows[60].note
 
 
 def test_a_test_image_that_proves_tied_to_training_is_dropped(store):

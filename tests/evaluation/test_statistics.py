@@ -80,7 +80,7 @@ def test_a_comparison_finds_a_real_gap_and_copies_add_no_evidence():
         assert repeated == {name: pytest.approx(value) for name, value in pair.items()}
     page = render(
         "comparison.html",
-        found=found | {"includes_test_groups": True},
+        results=found | {"includes_test_groups": True},
         study=load_study("demo"),
         table=None,
         reveal=True,

@@ -3,13 +3,13 @@ import pytest
 import torch
 from captum.attr import LayerGradCam
 
+from benchmarks.peers.eager import eager_network
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import calibrated_probabilities
 from oncoflow.data.sources.phantoms import draw_phantom
 from oncoflow.explain import measures
 from oncoflow.explain.explainable import blurred
 from oncoflow.explain.explainer import Explainer, method_function
-from oncoflow.models.network import load_network
 
 PICTURE, MASK = draw_phantom("malignant", np.random.default_rng(4))
 
@@ -21,14 +21,14 @@ def explainer(run):
 
 def test_gradcam_is_captums_on_the_whole_torch_networks(explainer):
     case, expected = explainer.model.assess(PICTURE), 0
-    for part, look in zip(explainer.model.stages, case.forward.stages, strict=True):
+    for stage, output in zip(explainer.model.stages, case.forward.stages, strict=True):
         network, shown = (
-            load_network(part.folder, part.architecture, 3),
-            look.box.cut(case.image, part.architecture.size),
+            eager_network(stage.folder, stage.architecture, 3),
+            output.roi.crop(case.image, stage.architecture.size),
         )
-        whole = LayerGradCam(lambda images, network=network: network(images)[0], network.bag.last_maps)
+        whole = LayerGradCam(lambda images, network=network: network(images).logits, network.heads.gradcam_layer)
         cells = whole.attribute(torch.tensor(shown[None]).float(), target=1)[0, 0].detach().numpy()
-        expected += look.box.spread(cells, len(case.image))
+        expected += output.roi.to_density(cells, len(case.image))
     np.testing.assert_allclose(
         method_function("gradcam")(explainer.subject, case, 1),
         expected.clip(min=0) / expected.max(),

@@ -42,7 +42,7 @@ def test_the_contour_crop_finds_the_largest_shape(edges):
     box = window.rows.start, window.rows.stop, window.columns.start, window.columns.stop
     assert box == pytest.approx((40, 160, 100, 220), abs=7)
     assert (image == 200).mean() > 0.8
-    assert prepare(0 * picture, Preprocess(crop="contour"))[1].cut(picture).shape == picture.shape
+    assert prepare(0 * picture, Preprocess(crop="contour"))[1].crop(picture).shape == picture.shape
 
 
 @given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["none", "centre", "contour"]), *[st.booleans()] * 2)
@@ -50,12 +50,12 @@ def test_a_map_goes_back_to_where_the_model_looked(height, width, crop, colour, 
     picture = np.random.default_rng(0).integers(0, 256, (height, width, 3) if colour else (height, width), np.uint8)
     settings = Preprocess(size=32, crop=crop, centre_share=0.5, filters=["median", "canny"], harmonise=pad, pad=pad)
     image, window, _ = prepare(picture, settings)
-    full = window.paste(np.ones((32, 32)), keep_sum=True)
+    full = window.map_to_image(np.ones((32, 32)), keep_sum=True)
     assert (image.shape, image.dtype, full.shape) == ((32, 32, 3), np.uint8, (height, width))
     assert full.sum() == pytest.approx(32 * 32, rel=1e-3)
-    assert np.count_nonzero(full) == window.cut(full).size
+    assert np.count_nonzero(full) == window.crop(full).size
     if crop == "centre":
-        assert window.cut(full).shape == pytest.approx((height / 2, width / 2), abs=1.01)
+        assert window.crop(full).shape == pytest.approx((height / 2, width / 2), abs=1.01)
 
 
 @pytest.mark.parametrize("shape", [(300, 150), (100, 400)])
@@ -65,8 +65,8 @@ def test_padding_keeps_a_lesions_shape_and_its_mask_and_map_follow_it(shape):
     image, window, _ = prepare(picture, Preprocess(size=200, pad=True))
     bright = image[..., 0] > 137
     assert bright.any(0).sum() == pytest.approx(bright.any(1).sum(), abs=1)
-    assert (bright != (window.shown(picture == 255, 200) > 0.5)).sum() < 4
-    assert ((window.paste(bright) > 0.5) == (picture == 255)).mean() > 0.995
+    assert (bright != (window.mask_to_input(picture == 255, 200) > 0.5)).sum() < 4
+    assert ((window.map_to_image(bright) > 0.5) == (picture == 255)).mean() > 0.995
 
 
 def test_harmonising_undoes_gain_contrast_and_most_of_a_fall_with_depth():

@@ -16,7 +16,7 @@ from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, JOB
 from oncoflow.backends.kubeflow.model_registry import TOKEN_KEY
 from oncoflow.backends.kubeflow.settings import with_images
 from oncoflow.data.sources.phantoms import write_phantoms
-from oncoflow.pipelines.kfp_server import named
+from oncoflow.pipelines.kfp_server import name_filter
 from oncoflow.pipelines.remote import ENDED, Kubeflow
 from oncoflow.registry import Registry
 from oncoflow.store import open_store
@@ -208,7 +208,7 @@ class Site:
         list_them = self.server.experiments.experiment_service_list_experiments
         return [
             found.experiment_id
-            for found in self._listed(list_them, "experiments", filter=named(f"oncoflow-{self.name}"))
+            for found in self._listed(list_them, "experiments", filter=name_filter(f"oncoflow-{self.name}"))
         ]
 
     def _listed(self, method, field, **arguments):

@@ -43,7 +43,7 @@ def test_a_model_trained_on_shuffled_labels_is_rejected_even_with_no_floors(run,
     lines = [f"{row['path']},{row['label'] if row['split'] == 'test' else labels.pop()}" for row in rows]
     (data / "labels.csv").write_text("\n".join(["path,label", *lines]))
     said = again(run, store, tmp_path / "out", "gate.floors.accuracy=0", data=data)
-    assert "small@2 was rejected. It is worse than small@1, on 28 images that neither has learnt from" in said
+    assert "small@2 was rejected. It is worse than small@1, on 28 images that neither was trained on" in said
     refusal = oncoflow("promote", "small@2", "--reason", "Try it", "--store", store, check=False).stderr
     assert "The gate rejected small@2" in refusal
     assert answer(run, store) == before

@@ -12,10 +12,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from kfp import dsl
 
+from oncoflow.artifacts.mode import Mode
 from oncoflow.audit import runs
+from oncoflow.backends.local.backend import LocalBackend
+from oncoflow.backends.select import select_backend
 from oncoflow.components.runtime import RETRIES_VARIABLE, step_context
 from oncoflow.errors import OncoflowError
-from oncoflow.pipelines.definition import argument
+from oncoflow.pipelines.definition import escape_argument
 from oncoflow.steps import data
 from oncoflow.study.load import load_study
 
@@ -37,7 +40,7 @@ with runtime.step_context("Flaky", {"store": sys.argv[1]}), pathlib.Path("attemp
 @given(AWKWARD)
 @example("$(HOME) $$ {{x}} python3")
 def test_a_parameter_holds_nothing_that_kubeflow_rewrites(text):
-    given = argument(json.dumps({"a": {text: text}}))
+    given = escape_argument(json.dumps({"a": {text: text}}))
     assert json.loads(given) == {"a": {text: text}}
     assert not REWRITTEN.search(given) and "python3" not in given
 
@@ -68,14 +71,15 @@ def test_only_a_passing_failure_starts_a_step_again(store, tmp_path, monkeypatch
 
 def test_deleting_the_cache_changes_the_key_of_every_later_step(store):
     study = load_study("demo", overrides=["data.phantoms=30"])
-    first, again = (data.ingest(study, store, "inspect", "", "code") for _ in range(2))
+    first, again = (data.ingest(study, store, LocalBackend(study, store), Mode.INSPECT, "", "code") for _ in range(2))
     store.discard("")
-    assert first == again != data.ingest(study, store, "inspect", "", "code")
+    assert first == again != data.ingest(study, store, LocalBackend(study, store), Mode.INSPECT, "", "code")
 
 
-def test_a_run_that_would_overflow_argo_is_refused_before_it_trains(monkeypatch):
+def test_a_run_that_would_overflow_argo_is_refused_before_it_trains(store, monkeypatch):
+    study = load_study("demo")
     plan = SimpleNamespace(outer_folds=[SimpleNamespace(name=f"fold-{number}") for number in range(13)])
-    assert len(data.job_names(load_study("demo"), plan)) == 26
+    assert len(data.job_names(study, select_backend(study, store), plan)) == 26
     monkeypatch.setenv("ONCOFLOW_POD_NAMESPACE", "kubeflow")
     with pytest.raises(OncoflowError, match="would train 26 times"):
-        data.job_names(load_study("demo"), plan)
+        data.job_names(study, select_backend(study, store), plan)

@@ -1,7 +1,7 @@
 import pytest
 
 from oncoflow.backends.kubeflow.capacity import unschedulable_pods
-from oncoflow.backends.kubeflow.doctor import examine
+from oncoflow.backends.kubeflow.doctor import run_checks
 from oncoflow.backends.kubeflow.install import read_secret
 from oncoflow.backends.kubeflow.kube import CONFIG_MAPS
 from tests.platform.conftest import on_cluster
@@ -14,7 +14,7 @@ PLATFORM = {"cpu": "1730m", "memory": "4Gi"}
 def problems(kube, store, *changes):
     """Doctor's findings, short of the images, which need a kubelet."""
     found = {}
-    for finding in examine(kube, on_cluster("demo", *changes), store):
+    for finding in run_checks(kube, on_cluster("demo", *changes), store):
         found[finding.title] = f"{finding.verdict} {finding.problem}"
         if finding.title == "Nodes":
             return {title: problem for title, problem in found.items() if not problem.startswith("ok")}

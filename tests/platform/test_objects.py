@@ -7,7 +7,7 @@ import pytest
 from oncoflow.backends.kubeflow.cleanup import cleanup_job
 from oncoflow.backends.kubeflow.doctor import sample_experiments
 from oncoflow.backends.kubeflow.inference_service import inference_service
-from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, SECRETS, ApiRefusal
+from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, SECRETS, ApiError
 from oncoflow.backends.kubeflow.rollout import InferenceServices
 from oncoflow.errors import OncoflowError
 from oncoflow.study.load import shipped_studies
@@ -87,7 +87,7 @@ def test_inference_services_and_their_pods(plane, account, serving):
     as_root["spec"]["containers"][1]["securityContext"]["runAsUser"] = 0
     with pytest.raises(OncoflowError, match="minReplica"):
         account.apply(INFERENCE_SERVICES, misspelt)
-    with pytest.raises(ApiRefusal, match="PodSecurity"):
+    with pytest.raises(ApiError, match="PodSecurity"):
         dry_run(plane.admin, PODS, "oncoflow", as_root)
 
 
@@ -106,5 +106,5 @@ def test_a_change_of_mode_and_a_strangers_service_are_refused_before_any_work(pl
     ("kind", "namespace"), [(SECRETS, "kubeflow"), (SECRETS, "oncoflow"), (INFERENCE_SERVICES, PROFILE)]
 )
 def test_the_account_has_no_other_rights(account, kind, namespace):
-    with pytest.raises(ApiRefusal, match="make deploy"):
+    with pytest.raises(ApiError, match="make deploy"):
         account.get(kind, namespace, "oncoflow")

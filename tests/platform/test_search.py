@@ -64,13 +64,13 @@ def katib(plane, account, store, monkeypatch):
         job = Job(
             name="head",
             recipe=study.recipes["head"],
-            prepared="",
-            folds=[],
+            dataset="",
+            inner_folds=[],
             oversample=study.oversample,
             seed=0,
             code="",
         )
-        return pool.submit(katib_search.search, job, study, store, account, "kubeflow")
+        return pool.submit(katib_search.KatibTuner(study, store, account, "kubeflow").search, job)
 
     with ThreadPoolExecutor() as pool:
         yield Katib(plane, start)

@@ -3,7 +3,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from oncoflow.bundle.reference import effective_errors
+from oncoflow.bundle.reference import effective_confusion_matrix
 from oncoflow.data.ingest import ingest
 from oncoflow.errors import OncoflowError
 from oncoflow.slides.case import scanned_slides
@@ -131,5 +131,5 @@ def test_the_interval_holds_the_truth_under_a_biased_model():
 
 def test_a_patients_tiles_that_fail_together_count_as_one():
     labels, groups = np.zeros(40, int), np.arange(40) // 10
-    assert effective_errors(labels, groups // 3, groups, 2) == [[3, 1], [0, 0]]
-    assert effective_errors(labels, (np.arange(40) % 4 == 0) * 1, groups, 2) == [[30, 10], [0, 0]]
+    assert effective_confusion_matrix(labels, groups // 3, groups, 2) == [[3, 1], [0, 0]]
+    assert effective_confusion_matrix(labels, (np.arange(40) % 4 == 0) * 1, groups, 2) == [[30, 10], [0, 0]]

@@ -36,8 +36,10 @@ def test_the_papers_arms():
     assert len(arms) == 10
     assert [study.seed for study in arms["vgg16"]] == [0, 1, 2, 3, 4]
     assert list(arms["vgg16"][0].candidates) == ["vgg16"]
-    assert not any(c.pretrained for recipe in arms["no-pretraining"][0].recipes.values() for c in recipe.corners())
-    assert {c.size for recipe in arms["low-resolution"][0].recipes.values() for c in recipe.corners()} == {128}
+    assert not any(
+        c.pretrained for recipe in arms["no-pretraining"][0].recipes.values() for c in recipe.search_extremes()
+    )
+    assert {c.size for recipe in arms["low-resolution"][0].recipes.values() for c in recipe.search_extremes()} == {128}
     assert len(variants_of(load_study("paper-vgg16-xgboost"))) == 9
     both = variants_of(load_study("breast-usg"))[-1].studies[0]
     assert (both.winner, list(both.candidates)) == ("both", ["dino", "convnext", "both"])
@@ -53,9 +55,9 @@ def test_the_papers_arms():
         ("evaluation.subgroups.age=[50]", "no sheet has the column 'age'"),
         ("evaluation.reader={column: a, scale: [1, 2]}", "cancer_from"),
         ("method=nothing", "There is no study nothing"),
-        ("compare.ablations.a=[split.seed=3]", "Arms must share them"),
-        ("compare.ablations.a=[tuning.trails=3]", "arm a: .*\n.*Did you mean trials"),
-        ("compare.ablations.dino=[seed=3]", "two arms named dino"),
+        ("compare.ablations.a=[split.seed=3]", "Variants must share them"),
+        ("compare.ablations.a=[tuning.trails=3]", "variant a: .*\n.*Did you mean trials"),
+        ("compare.ablations.dino=[seed=3]", "two variants named dino"),
         ("compare.ablations.not-harmonised=null", "nothing to compare"),
     ],
 )

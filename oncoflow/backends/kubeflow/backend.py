@@ -21,14 +21,14 @@ class KubeflowBackend(Backend):
     def prepare(self, mode: Mode) -> None:
         from oncoflow.backends.kubeflow.kube import Kube
         from oncoflow.backends.kubeflow.rollout import InferenceServices
-        from oncoflow.backends.kubeflow.settings import check_reachable
-        from oncoflow.training.weights import keep_weights
+        from oncoflow.backends.kubeflow.settings import check_cluster_compatible
+        from oncoflow.training.weights import store_weights
 
-        check_reachable(self.study, self.store.address)
+        check_cluster_compatible(self.study, self.store.address)
         if mode.releases:
             InferenceServices(Kube.from_pod(), self.study.name, self.store.address).check(self._cluster)
         for recipe in self.study.recipes.values():  # Later pods then read the weights from the store.
-            keep_weights(recipe, self.store)
+            store_weights(recipe, self.store)
 
     def check_job_count(self, count: int) -> None:
         if count > MAX_JOBS:

@@ -78,7 +78,7 @@ def _concurrent_pods(study: Study, cluster: Cluster) -> Iterator[list[_Pod]]:
             yield [step(name, settings), *live_pods]
     if search_count := sum(bool(recipe.search and study.tuning.trials) for recipe in study.recipes.values()):
         waiting = [step("tune", steps.tune), _Pod("Katib's services", _KATIB_SERVICES)] * search_count
-        yield [step("trial", steps.of_trials), *waiting, *live_pods]
+        yield [step("trial", steps.trial_settings), *waiting, *live_pods]
     yield [serving_pod, step("release", steps.release), *live_pods]
 
 

@@ -56,7 +56,7 @@ def wait_for_workflow(kube: Kube, namespace: str, name: str) -> bool:
     return False
 
 
-def sweep(kube: Kube, run: str, namespace: str, serving_namespace: str) -> None:
+def delete_run_resources(kube: Kube, run: str, namespace: str, serving_namespace: str) -> None:
     """Delete a run's unfinished Experiments, with their trials, and its staging services."""
     run_selector = f"{pods.RUN_LABEL}={run}"
     for experiment in kube.find(EXPERIMENTS, namespace, run_selector):

@@ -8,7 +8,7 @@ import sys
 import time
 
 from oncoflow.audit import runs
-from oncoflow.backends.kubeflow.cleanup import sweep, wait_for_workflow
+from oncoflow.backends.kubeflow.cleanup import delete_run_resources, wait_for_workflow
 from oncoflow.backends.kubeflow.deployer import undo_promotion
 from oncoflow.backends.kubeflow.environment import NAMESPACE_VARIABLE, WORKFLOW_VARIABLE, adopt_pod_settings
 from oncoflow.backends.kubeflow.kube import Kube
@@ -27,7 +27,7 @@ def clean_up(kube: Kube, store: Store, study: str, serving_namespace: str) -> No
     if wait_for_workflow(kube, namespace, os.environ[WORKFLOW_VARIABLE]):
         return
     time.sleep(SETTLE_SECONDS)
-    sweep(kube, run, namespace, serving_namespace)
+    delete_run_resources(kube, run, namespace, serving_namespace)
     if runs.find_outcome(store, run) is None:
         undo_promotion(
             Registry(store, study), InferenceServices(kube, study, store.address), "Its run was cancelled or failed."

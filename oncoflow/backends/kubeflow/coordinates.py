@@ -24,11 +24,11 @@ def parameters(recipe: Recipe) -> list[dict[str, Any]]:
         space: dict[str, Any]
         if not isinstance(dimension, Range):
             kind, space = "categorical", {"list": [str(index) for index in range(len(dimension))]}
-        elif recipe.is_whole(setting) and dimension.scale == "linear":
+        elif recipe.is_integer(setting) and dimension.scale == "linear":
             kind, space = "int", {"min": str(int(dimension.min)), "max": str(int(dimension.max))}
             space["distribution"] = "uniform"
         else:
-            margin = 0.5 * recipe.is_whole(setting)
+            margin = 0.5 * recipe.is_integer(setting)
             low, high = (dimension.min - margin, dimension.max + margin) if dimension.scale == "log" else (1, math.e)
             kind, space = "double", {"min": repr(low), "max": repr(high), "distribution": "logUniform"}
         specs.append({"name": setting, "parameterType": kind, "feasibleSpace": space})
@@ -42,7 +42,7 @@ def settings(recipe: Recipe, point: Mapping[str, str]) -> dict[str, Value]:
         if not isinstance(dimension, Range):
             values[setting] = dimension[int(point[setting])]
             continue
-        number, is_integer = float(point[setting]), recipe.is_whole(setting)
+        number, is_integer = float(point[setting]), recipe.is_integer(setting)
         if dimension.scale == "linear" and not is_integer:
             number = dimension.min + math.log(number) * (dimension.max - dimension.min)
         number = min(max(number, dimension.min), dimension.max)

@@ -37,7 +37,7 @@ class KServeDeployer(Deployer):
             self._cluster
         )
 
-    def obstacle(self, decisions: list[Decision]) -> str:
+    def blocking_reason(self, decisions: list[Decision]) -> str:
         return ""
 
     def staged(self, decision: Decision) -> AbstractContextManager[Endpoint]:

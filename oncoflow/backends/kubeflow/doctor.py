@@ -18,7 +18,7 @@ from oncoflow.backends.kubeflow.environment import ACCESS_KEYS, ENDPOINT
 from oncoflow.backends.kubeflow.experiment import NAMESPACE_LABEL, experiment
 from oncoflow.backends.kubeflow.inference_service import SERVICE_ACCOUNT
 from oncoflow.backends.kubeflow.install import read_secret
-from oncoflow.backends.kubeflow.kube import ApiRefusal, Kind, Kube, KubeObject, pod_problem
+from oncoflow.backends.kubeflow.kube import ApiError, Kind, Kube, KubeObject, pod_problem
 from oncoflow.backends.kubeflow.probe import check_steps
 from oncoflow.backends.kubeflow.rollout import InferenceServices
 from oncoflow.code_version import code_version
@@ -40,11 +40,11 @@ class Finding:
     problem: str = ""
 
 
-class Advice(OncoflowError):
+class CheckWarning(OncoflowError):
     """A check raises this for a warning."""
 
 
-def examine(kube: Kube, study: Study, store: str) -> Iterator[Finding]:
+def run_checks(kube: Kube, study: Study, store: str) -> Iterator[Finding]:
     """Run every check, or only the first if the API is unreachable. The study needs a complete `cluster` section."""
     doctor = _Doctor(kube, study, store)
     checks: dict[str, Callable[[], str]] = {
@@ -62,18 +62,18 @@ def examine(kube: Kube, study: Study, store: str) -> Iterator[Finding]:
         **{f"Image {name}": partial(doctor.image, name) for name in ("components", "predictor", "explainer")},
     }
     for number, (title, check) in enumerate(checks.items()):
-        finding = attempt(title, check)
+        finding = run_check(title, check)
         yield finding
         if finding.problem and number == 0:
             return
 
 
-def attempt(title: str, check: Callable[[], str]) -> Finding:
+def run_check(title: str, check: Callable[[], str]) -> Finding:
     """Run one check, which may either return its problem or raise it."""
     try:
         problem = check()
     except OncoflowError as error:
-        return Finding(title, "WARN" if isinstance(error, Advice) else "FAIL", str(error))
+        return Finding(title, "WARN" if isinstance(error, CheckWarning) else "FAIL", str(error))
     return Finding(title, "FAIL" if problem else "ok", problem)
 
 
@@ -191,7 +191,7 @@ class _Doctor:
         for key in ("spec", "templateDefaults", "retryStrategy", "retryPolicy"):
             setting = (setting or {}).get(key)
         if setting not in (None, "Always", "OnFailure"):
-            raise Advice(
+            raise CheckWarning(
                 f"Argo's retryPolicy is {setting}, so a step that is evicted or runs out of memory fails its run. "
                 "A new run goes on from its checkpoint. To have it retried, set retryPolicy to Always under "
                 "workflowDefaults: kubectl edit configmap --namespace {} {}".format(*_ARGO_SETTINGS)
@@ -263,10 +263,10 @@ class _Doctor:
         """Read something that a Kubeflow profile's owner may not be allowed to read. A refusal becomes a warning."""
         try:
             return read()
-        except ApiRefusal as error:
+        except ApiError as error:
             if error.status != 403:
                 raise
-            raise Advice(f"This was not checked, because you may not read {description}.") from None
+            raise CheckWarning(f"This was not checked, because you may not read {description}.") from None
 
     def _is_allowed(self, namespace: str, kind: Kind, verb: str) -> bool:
         resource, _, subresource = kind.plural.partition("/")

@@ -19,7 +19,11 @@ _KEEP_JOB_SECONDS = 7 * 86_400
 def experiment(job: Job, study: Study, namespace: str, store: str, run: str, attempt: int = 0) -> KubeObject:
     """The Experiment of one job in one run. The same `attempt` gives the same name."""
     tuning, cluster, title = study.tuning, study.cluster or Cluster(), f"{study.name}-{job.name}"
-    bayesian = {"base_estimator": "GP", "acq_func": "EI", "n_initial_points": tuning.start(len(job.recipe.search))}
+    bayesian = {
+        "base_estimator": "GP",
+        "acq_func": "EI",
+        "n_initial_points": tuning.initial_trials(len(job.recipe.search)),
+    }
     algorithm, settings = ("bayesianoptimization", bayesian) if tuning.method == "bayesian" else ("random", {})
     spec = {
         "objective": {
@@ -63,7 +67,7 @@ def _algorithm(name: str, **settings: object) -> KubeObject:
 
 
 def _trial_job(job: Job, cluster: Cluster, store: str, run: str) -> KubeObject:
-    step = cluster.steps.of_trials
+    step = cluster.steps.trial_settings
     assignments = [f"{name}=${{trialParameters.{name}}}" for name in job.recipe.search]
     command = ["python", "-m", "oncoflow.backends.kubeflow.trial", job.key, "--katib", *assignments]
     environment = {"ONCOFLOW_STORE": store, RUN_VARIABLE: run}

@@ -33,7 +33,7 @@ CONFIG_MAPS = Kind("", "v1", "configmaps")
 SERVICE_ACCOUNTS = Kind("", "v1", "serviceaccounts")
 
 
-class ApiRefusal(OncoflowError):
+class ApiError(OncoflowError):
     """The API answered with an error."""
 
     def __init__(self, message: str, status: int) -> None:
@@ -125,7 +125,7 @@ class Kube:
         except client.ApiException as error:
             if error.status == 429 or error.status >= 500:  # A webhook that is restarting gives 500.
                 raise Unavailable(_error_message(error, kind)) from None
-            raise ApiRefusal(_error_message(error, kind), error.status) from None
+            raise ApiError(_error_message(error, kind), error.status) from None
         except urllib3.exceptions.HTTPError:
             host = self._client.configuration.host
             raise Unavailable(f"The Kubernetes API at {host} does not answer. Check that it is up.") from None
@@ -133,7 +133,7 @@ class Kube:
     def _call_ignoring(self, status: int, *arguments: Any, **options: Any) -> KubeObject | None:
         try:
             return self.call(*arguments, **options)
-        except ApiRefusal as error:
+        except ApiError as error:
             if error.status != status:
                 raise
             return None

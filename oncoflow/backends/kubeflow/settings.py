@@ -42,7 +42,7 @@ def recorded_study(manifest: Manifest, decisions: Iterable[Decision], changes: S
     )
 
 
-def check_reachable(study: Study, store: str) -> None:
+def check_cluster_compatible(study: Study, store: str) -> None:
     """Fail if the study needs a local file, or has a store address or a namespace that a cluster cannot use."""
     if not store.startswith("s3://"):
         raise OncoflowError("Steps on a cluster share no disk. Give --store s3://BUCKET/PREFIX, or set ONCOFLOW_STORE.")

@@ -23,7 +23,7 @@ class LocalDeployer(Deployer):
     def is_up_to_date(self, champion: Decision) -> bool:
         return True
 
-    def obstacle(self, decisions: list[Decision]) -> str:
+    def blocking_reason(self, decisions: list[Decision]) -> str:
         is_on_cluster = any(decision.deployment for decision in decisions)
         return "The study runs on a cluster, which a local run does not change." if is_on_cluster else ""
 

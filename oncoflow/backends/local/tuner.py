@@ -32,7 +32,7 @@ def distributions(recipe: Recipe) -> dict[str, BaseDistribution]:
     for setting, dimension in recipe.search.items():
         if not isinstance(dimension, Range):
             space[setting] = CategoricalDistribution(dimension)
-        elif recipe.is_whole(setting):
+        elif recipe.is_integer(setting):
             space[setting] = IntDistribution(int(dimension.min), int(dimension.max), log=dimension.scale == "log")
         else:
             space[setting] = FloatDistribution(dimension.min, dimension.max, log=dimension.scale == "log")
@@ -88,7 +88,7 @@ def _suggest_values(
 ) -> dict[str, Value]:
     """The next trial's hyperparameters. They depend only on the earlier trials, so a restart does not change them."""
     seed = job.seed * 1000 % 2**31 + len(trials)
-    random_trials = settings.start(len(space)) if settings.method == "bayesian" else settings.trials
+    random_trials = settings.initial_trials(len(space)) if settings.method == "bayesian" else settings.trials
     study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=seed, n_startup_trials=random_trials))
     losses = [trial.losses[-1] for trial in trials if trial.state != "failed"]
     for trial in trials:

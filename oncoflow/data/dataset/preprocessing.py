@@ -113,7 +113,7 @@ def _site(row: Row) -> str:
 def _write_shard(rows: Sequence[Row], settings: Preprocess, store: Store, folder: Path) -> None:
     def load(row: Row) -> tuple[ModelInput, np.ndarray | None]:
         prepared, mask = prepare(stored_pixels(store, row.stored), settings), lesion_mask(store, row)
-        return prepared, None if mask is None else np.rint(255 * prepared.window.shown(mask, MASK_SIDE))
+        return prepared, None if mask is None else np.rint(255 * prepared.window.mask_to_input(mask, MASK_SIDE))
 
     images = new_array(folder / INPUTS_FILE, np.uint8, (len(rows), settings.size, settings.size, 3))
     masks = np.zeros((len(rows), MASK_SIDE, MASK_SIDE), np.uint8)

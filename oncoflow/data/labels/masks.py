@@ -29,9 +29,9 @@ def pair_masks(files: FileTree, images: Iterable[str], candidates: Iterable[str]
             images_by_key[pattern, _pairing_key(name, pattern, is_mask=False)].append(name)
 
     def matching_images(name: str, pattern: str) -> list[str]:
-        count = mask_words(name, pattern)
+        count = count_mask_words(name, pattern)
         same_key = images_by_key.get((pattern, _pairing_key(name, pattern, is_mask=True)), []) if count else []
-        return [image for image in same_key if mask_words(image, pattern) < count]
+        return [image for image in same_key if count_mask_words(image, pattern) < count]
 
     masks = {}
     for name in candidates:
@@ -43,7 +43,7 @@ def pair_masks(files: FileTree, images: Iterable[str], candidates: Iterable[str]
     return masks
 
 
-def mask_words(name: str, pattern: str = _MASK_WORDS) -> int:
+def count_mask_words(name: str, pattern: str = _MASK_WORDS) -> int:
     """How many words of a path mean a mask. An image's path may have some too, as in `Dataset_BUSI_with_GT`."""
     return len(re.findall(rf"(?<![a-z])({pattern})(?![a-z])", normalise_text(name)))
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from oncoflow.artifacts.table import UnusedInput
-from oncoflow.data.labels.masks import mask_words
+from oncoflow.data.labels.masks import count_mask_words
 from oncoflow.data.sheets.label_rows import LabelRow, class_of, read_label_rows
-from oncoflow.data.sheets.laterality import BOTH, side_of_image
+from oncoflow.data.sheets.laterality import BOTH, image_laterality
 from oncoflow.data.sheets.reader import SHEET_SUFFIXES
 from oncoflow.data.sources.source import Source
 from oncoflow.data.sources.tree import PathFinder
@@ -73,7 +73,7 @@ class _Matcher:
         if not entry.path:
             return unused("", "The sheet's row names no file.")
         named = self._find_file(entry, entry.path, sheet_folder, is_mask=False)
-        in_folder = [] if named else self._images.inside(entry.path)
+        in_folder = [] if named else self._images.files_under(entry.path)
         names = named or self._filter_by_laterality(entry, in_folder)
         matches.named.update(named)
         if not names:
@@ -105,8 +105,8 @@ class _Matcher:
     def _find_file(self, entry: LabelRow, path: str, sheet_folder: str, *, is_mask: bool) -> list[str]:
         candidates = self._images.files(path, sheet_folder)
         if len(candidates) > 1:  # Parallel folders of images and masks hold the same names.
-            best = (max if is_mask else min)(map(mask_words, candidates))
-            candidates = [name for name in candidates if mask_words(name) == best]
+            best = (max if is_mask else min)(map(count_mask_words, candidates))
+            candidates = [name for name in candidates if count_mask_words(name) == best]
         if len(candidates) > 1:
             raise OncoflowError(
                 f"Row {entry.row} of the label sheet fits {len(candidates)} files. Give its folder too."
@@ -118,7 +118,7 @@ class _Matcher:
         is_cancer = class_of(entry.label, self._study) in self._study.cancer
         if entry.laterality == BOTH or not (entry.laterality or is_cancer):
             return names
-        lateralities = {name: side_of_image(name, self._source.files[name]) for name in names}
+        lateralities = {name: image_laterality(name, self._source.files[name]) for name in names}
         if not entry.laterality:
             if {"L", "R"} <= set(lateralities.values()):
                 raise OncoflowError(

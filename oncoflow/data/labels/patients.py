@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from oncoflow.artifacts.table import Row
-from oncoflow.data.sheets.laterality import side_in
+from oncoflow.data.sheets.laterality import parse_laterality
 from oncoflow.images.header import Header
 from oncoflow.store.pseudonyms import Pseudonyms, canonical_id
 from oncoflow.study.base import normalise_text
@@ -80,7 +80,7 @@ def _numbered_by_site(rows: Sequence[Row], ids: Mapping[str, str], serial_number
     visits: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     numbers = defaultdict(set)
     for row in rows:
-        if row.site and not side_in(row.site):  # A column headed `site` may name a part of the body.
+        if row.site and not parse_laterality(row.site):  # A column headed `site` may name a part of the body.
             visits[canonical_id(ids[row.path])][normalise_text(row.site)].append(row)
             numbers[normalise_text(row.site)].add(serial_numbers[row.path])
     sequential_sites = {

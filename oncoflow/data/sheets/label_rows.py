@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from oncoflow.data.sheets.laterality import side_in
-from oncoflow.data.sheets.patient_columns import filled_down, looks_like_ids, patient_column
+from oncoflow.data.sheets.laterality import parse_laterality
+from oncoflow.data.sheets.patient_columns import fill_merged_ids, looks_like_ids, patient_column
 from oncoflow.data.sheets.reader import SheetRows, read_sheet
 from oncoflow.errors import OncoflowError
 from oncoflow.study.base import label_key, normalise_text
@@ -154,11 +154,11 @@ class _Columns:
         if column is None:
             used = {self._path, self._label, self._site, *self._masks, *self._extra.values()}
             for index, heading in enumerate(table.header):
-                cells = filled_down([_cell(row, index) for _, row in table.rows])
+                cells = fill_merged_ids([_cell(row, index) for _, row in table.rows])
                 if index not in used and looks_like_ids(cells, [entry.label for entry in entries]):
                     column, guessed_heading = index, heading or str(index + 1)
                     break
-        patients = filled_down([_cell(row, column) for _, row in table.rows])
+        patients = fill_merged_ids([_cell(row, column) for _, row in table.rows])
         for entry, patient in zip(entries, patients, strict=True):
             check_unrounded(patient, "patient id", entry.row)
             if "\ufffd" in "".join([entry.path, entry.label, patient, entry.site, *entry.masks, *entry.extra.values()]):
@@ -180,7 +180,7 @@ class _Columns:
             site=_cell(row, self._site),
             masks=tuple(name.strip() for index in self._masks for name in _cell(row, index).split("&") if name.strip()),
             extra={name: _cell(row, index) for name, index in self._extra.items()},
-            laterality=side_in(_cell(row, self._laterality)),
+            laterality=parse_laterality(_cell(row, self._laterality)),
         )
 
     def _flagged(self, row_number: int, cells: dict[str, str]) -> str:

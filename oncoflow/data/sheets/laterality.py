@@ -10,7 +10,7 @@ BOTH = "B"
 _PATTERNS = {"L": r"l|lt|left|l(cc|mlo)", "R": r"r|rt|right|r(cc|mlo)", BOTH: r"b|both|bilateral"}
 
 
-def side_in(text: str) -> str:
+def parse_laterality(text: str) -> str:
     """`L`, `R` or `BOTH` if the text names a side of the body, or else an empty string."""
     words = normalise_text(text).split()
     lateralities = {code for code in "LR" if any(re.fullmatch(_PATTERNS[code], word) for word in words)}
@@ -19,8 +19,10 @@ def side_in(text: str) -> str:
     )
 
 
-def side_of_image(name: str, path: Path) -> str:
+def image_laterality(name: str, path: Path) -> str:
     """`L` or `R`, from an image's DICOM header or else its file name, or an empty string."""
     from oncoflow.images.dicom import read_header
 
-    return read_header(path).laterality or side_in(name.rpartition("/")[2].rpartition(".")[0]).replace(BOTH, "")
+    return read_header(path).laterality or parse_laterality(name.rpartition("/")[2].rpartition(".")[0]).replace(
+        BOTH, ""
+    )

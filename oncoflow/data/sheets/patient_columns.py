@@ -29,7 +29,7 @@ def patient_column(header: Sequence[str]) -> int | None:
     )
 
 
-def filled_down(cells: Sequence[str]) -> list[str]:
+def fill_merged_ids(cells: Sequence[str]) -> list[str]:
     """A column of ids, with its blanks filled if each id appears only in its patient's first row.
 
     That is how Excel saves merged cells as CSV.

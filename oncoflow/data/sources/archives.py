@@ -13,7 +13,7 @@ from typing import IO
 from oncoflow.artifacts.outputs import OUTPUT_RECORD
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
-from oncoflow.files import cache_folder, move_folder, scratch_in
+from oncoflow.files import cache_folder, move_folder, temporary_folder_in
 from oncoflow.progress import track
 
 LINKS = ".links.json"
@@ -43,7 +43,7 @@ def unpack(archive: Path, max_bytes: int) -> Path:
     """A cached folder with the archive's regular files."""
     folder = cache_folder() / "unpacked" / file_digest(archive)[:24]
     if not folder.is_dir():
-        with scratch_in(folder.parent) as scratch:
+        with temporary_folder_in(folder.parent) as scratch:
             (scratch / "files").mkdir()
             try:
                 _extract(archive, scratch / "files", max_bytes)

@@ -13,14 +13,14 @@ from oncoflow.study.schema import Study
 _SCHEME = "private://"
 
 
-def conceal(address: str, store: Store) -> str:
+def encrypt_address(address: str, store: Store) -> str:
     """Encrypt an address with this store's key. The encryption is deterministic, so that cache keys are stable."""
     if not address or address.startswith(_SCHEME):
         return address
     return _SCHEME + base64.b32encode(_cipher(store).encrypt(address.encode(), None)).decode().lower().rstrip("=")
 
 
-def reveal(address: str, store: Store) -> str:
+def decrypt_address(address: str, store: Store) -> str:
     """Decrypt an address from `conceal`. Any other address is returned unchanged."""
     if not address.startswith(_SCHEME):
         return address
@@ -31,14 +31,14 @@ def reveal(address: str, store: Store) -> str:
         raise OncoflowError("The data's address was encrypted for another store. Give it again with --data.") from None
 
 
-def with_concealed(study: Study, store: Store) -> Study:
+def with_encrypted_locations(study: Study, store: Store) -> Study:
     """A study with the locations of its data encrypted, unless it declares the data public."""
-    return study if study.data.public else study.with_locations(lambda address: conceal(address, store))
+    return study if study.data.public else study.with_locations(lambda address: encrypt_address(address, store))
 
 
-def with_revealed(study: Study, store: Store) -> Study:
+def with_decrypted_locations(study: Study, store: Store) -> Study:
     """A study with the locations of its data decrypted."""
-    return study.with_locations(lambda address: reveal(address, store))
+    return study.with_locations(lambda address: decrypt_address(address, store))
 
 
 def _cipher(store: Store) -> AESSIV:

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from oncoflow.digests import code_digest
-from oncoflow.files import cache_folder, move_folder, scratch_in
+from oncoflow.files import cache_folder, move_folder, temporary_folder_in
 
 _LABELS = ("benign", "malignant", "benign", "normal", "benign", "malignant", "normal")
 
@@ -16,7 +16,7 @@ def phantom_folder(count: int) -> Path:
     """A cached folder of `count` phantoms."""
     folder = cache_folder() / "phantoms" / f"{count}-{code_digest('data/sources/phantoms.py')[:12]}"
     if not folder.is_dir():
-        with scratch_in(folder.parent) as scratch:
+        with temporary_folder_in(folder.parent) as scratch:
             write_phantoms(scratch / "phantoms", count)
             move_folder(scratch / "phantoms", folder)
     return folder

@@ -102,7 +102,7 @@ class PathFinder:
                 )
         return ranked[max(ranked)] if ranked else []
 
-    def inside(self, written: str) -> list[str]:
+    def files_under(self, written: str) -> list[str]:
         """The files under folders whose path ends with `written`, such as a patient's or a DICOM series'."""
         parts = _normalised_parts(written.strip().replace("\\", "/"))
         folders = self._folders_by_last_part.get(parts[-1], set()) if parts else set()

@@ -85,7 +85,7 @@ def plan_crossval(
     for group in by_group(rows).values():
         if len({row.split for row in group}) > 1:
             for row in group:
-                row.remark("The given folds divide its group, so no model that scores the group trains on it.")
+                row.add_note("The given folds divide its group, so no model that scores the group trains on it.")
     return Plan(table=table, scheme="folds", outer_folds=_outer_folds(rows, study))
 
 

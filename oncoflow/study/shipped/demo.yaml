@@ -1,5 +1,5 @@
 name: demo
-description: The whole pipeline on synthetic phantoms, in about a minute. Its figures say nothing about patients.
+description: The whole pipeline on synthetic phantoms, in about a minute. Its metrics say nothing about patients.
 modality: synthetic ultrasound phantoms
 classes: [benign, malignant, normal]
 cancer: [malignant]

@@ -7,7 +7,7 @@ import numpy as np
 from oncoflow.bundle.manifest import FeatureClassifier, Member
 from oncoflow.data.dataset.datasets import FeatureDataset, ImageDataset, SampleKey
 from oncoflow.digests import code_digest, digest
-from oncoflow.images.features import as_maps, describe
+from oncoflow.images.features import as_maps, named_features
 from oncoflow.progress import track
 from oncoflow.study.recipe import HandMade
 from oncoflow.training.augment import view_augmentations
@@ -37,7 +37,7 @@ class HandMadeFamily(FeatureClassifierFamily[HandMade]):
         )
 
     def feature_names(self) -> list[str]:
-        return list(describe(self.images.evenly_spaced(1).as_batch().image[0].numpy(), self.recipe.features))
+        return list(named_features(self.images.evenly_spaced(1).as_batch().image[0].numpy(), self.recipe.features))
 
     def export(self, name: str, fits: list[Fit[FittedClassifier]], folder: Path) -> Member:
         self.save_classifier(fits, folder)

@@ -13,7 +13,7 @@ from oncoflow.bundle.manifest import Calibration, read_bundle
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
 from oncoflow.errors import OncoflowError
-from oncoflow.steps.recalibration import holding_sensitivity
+from oncoflow.steps.recalibration import preserve_sensitivity
 from oncoflow.study.schema import StatusSettings
 from tests.support import phantom
 
@@ -64,7 +64,7 @@ def test_recalibration_to_a_site_where_cancer_is_rare_finds_as_many_cancers():
     rng, labels = np.random.default_rng(0), (np.arange(1000) < 50).astype(int)
     logits = np.stack([np.zeros(1000), rng.normal(1.5 * labels - 1.1)], axis=1)
     old, new = Calibration(temperature=1, bias=[0, 0]), fit_calibration(logits, labels)
-    held = holding_sensitivity(new, old, logits[:50], np.array([False, True]), 0.95)
+    held = preserve_sensitivity(new, old, logits[:50], np.array([False, True]), 0.95)
     before, fitted, after = (
         calibrated_probabilities(logits[:50], found).argmax(1).mean() for found in (old, new, held)
     )

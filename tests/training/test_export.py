@@ -2,24 +2,25 @@
 
 import pytest
 import torch
+from safetensors.numpy import load_file
 
-from oncoflow.artifacts.job import Job
 from oncoflow.bundle import graph
 from oncoflow.bundle.model import BundleModel
 from oncoflow.errors import OncoflowError
+from oncoflow.export.graphs import export_network
 from oncoflow.models.backbone import Backbone
-from oncoflow.models.heads import Bag, PooledHead
-from oncoflow.models.network import Network, export_network
-from oncoflow.training.families.factory import create_family
-from tests.models.test_conformance import bundle_of, study_with
+from oncoflow.models.heads import HeadEnsemble, PooledHead
+from oncoflow.models.network import Network
+from oncoflow.training.tasks import fold_task
 from tests.support import phantom
+from tests.training.test_conformance import study_with
 
 
 def test_bfloat16_is_used_only_where_it_was_checked_and_can_run(bench, monkeypatch):
-    folder = bundle_of(bench, study_with(bench, "close-up", bfloat16=True))
+    folder = bench.bundle(study_with(bench, "close-up", bfloat16=True))
     model, pictures = BundleModel(folder), [phantom(seed) for seed in range(5)]
     assert model.manifest.allows_bfloat16 == graph.has_bfloat16()
-    assert not BundleModel(bundle_of(bench, study_with(bench, "close-up"))).manifest.allows_bfloat16
+    assert not BundleModel(bench.bundle(study_with(bench, "close-up"))).manifest.allows_bfloat16
     batched = BundleModel(folder, throughput=True)
     monkeypatch.setattr(graph, "has_bfloat16", lambda: False)
     elsewhere = BundleModel(folder)
@@ -35,18 +36,18 @@ def test_a_network_that_cannot_bear_bfloat16_stays_in_float32(bench, tmp_path):
     torch.manual_seed(0)
     head = PooledHead(128, 3, 0, False)
     head.classifier[1].weight.data *= 1e5
-    network = Network(Backbone("plain_cnn", [], 64), Bag([head]))
-    assert not export_network(network, bench.prepared.images[:8], tmp_path, bfloat16=True)
+    network = Network(Backbone("plain_cnn", [], 64), HeadEnsemble([head]))
+    assert not export_network(network, bench.images.evenly_spaced(8).as_batch().image, tmp_path, bfloat16=True)
 
 
 def test_blocks_that_are_far_apart_are_not_averaged(bench, tmp_path):
-    job = Job.get(bench.store, bench.job(study_with(bench, "close-up"), "close-up"))
-    family = create_family(job.recipe, bench.prepared)
-    fits = [family.fit(job.task(bench.prepared, fold, "")) for fold in range(2)]
-    first, second = (fit.model[0].tuned.blocks[0].mlp.fc2.weight.data for fit in fits)
+    job = bench.job(study_with(bench, "close-up"), "close-up")
+    family = bench.family(job)
+    fits = [family.fit(fold_task(job, fold)) for fold in range(2)]
+    first, second = (fit.model.whole_image.tuned_blocks.blocks[0].mlp.fc2.weight.data for fit in fits)
     assert 0 < (first - second).abs().max() < 0.01, "each fit tunes its own copy, by small steps"
     first.normal_(0, 50)
-    fits[1].model[0].bag.members[0].classifier.weight.data *= 100
+    fits[1].model.whole_image.heads.members[0].classifier.weight.data *= 100
     with pytest.raises(OncoflowError, match="Lower tuned_learning_rate"):
         family.export("far", fits, tmp_path)
 
@@ -54,4 +55,11 @@ def test_blocks_that_are_far_apart_are_not_averaged(bench, tmp_path):
 def test_only_a_transformer_has_blocks_to_tune(bench):
     study = study_with(bench, "head-cnn", more=["candidates.head-cnn.tuned_blocks=1"])
     with pytest.raises(OncoflowError, match="needs a plain vision transformer"):
-        bundle_of(bench, study)
+        bench.bundle(study)
+
+
+def test_a_bundle_holds_each_backbone_once(bench):
+    folder = bench.bundle(study_with(bench, "close-up"))
+    weights = [path for path in folder.rglob("*.safetensors") if path.name != "novelty.safetensors"]
+    assert [path.name for path in weights] == ["heads.safetensors"] * 2
+    assert all(name.startswith("heads.") for path in weights for name in load_file(path))

@@ -1,6 +1,5 @@
 """What every model family must do. A new family adds a line to RECIPES."""
 
-import copy
 import zipfile
 from types import SimpleNamespace
 
@@ -8,22 +7,22 @@ import numpy as np
 import pytest
 import torch
 
-from oncoflow.artifacts.job import Job
 from oncoflow.artifacts.probe import Probe
 from oncoflow.backends.local.deployer import local_endpoint
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.classifiers import Classifier
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.ood import embed
-from oncoflow.bundle.prediction import calibrated_probabilities
 from oncoflow.bundle.stages import load_member, run_stages
+from oncoflow.data.dataset.datasets import ImageDataset
+from oncoflow.data.dataset.shards import Shard, ShardArrays
 from oncoflow.errors import OncoflowError
 from oncoflow.explain.explainer import Explainer
 from oncoflow.explain.methods import methods_of
-from oncoflow.models.network import load_network
-from oncoflow.steps import selection, training
-from oncoflow.training.families.factory import create_family
+from oncoflow.export.head_weights import load_heads
+from oncoflow.steps import training
 from oncoflow.training.results import TrainedMember
+from oncoflow.training.tasks import fold_task
 from tests.support import encoded, phantom, wait_for
 
 RECIPES = {
@@ -39,6 +38,7 @@ RECIPES = {
     "svm": "family: hand-made, classifier: svm, oversample: {method: smote}",
     "forest": "family: hand-made, classifier: forest, trees: 20, views: 2, oversample: {method: augment}",
 }
+QUICK = ("close-up", "svm")
 FEATURE_MODELS = ("boosted", "svm", "forest")
 
 
@@ -50,85 +50,83 @@ def study_with(bench, *names, more=(), bfloat16=False):
     )
 
 
-def members_of(bench, study):
-    members = {}
-    for name in study.recipes:
-        job = bench.job(study, name)
-        members[f"final/{name}"] = training.train(bench.store, job, training.tune(study, bench.store, job).key).key
-    return members
-
-
-def bundle_of(bench, study):
-    chosen = selection.select(study, bench.store, bench.plan_key, members_of(bench, study))
-    return bench.store.folder(chosen.key) / "final"
-
-
-@pytest.fixture(scope="module", params=RECIPES)
+@pytest.fixture(
+    scope="module", params=[pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in RECIPES]
+)
 def name(request):
     return request.param
 
 
 @pytest.fixture(scope="module")
 def model(bench, name):
-    return BundleModel(bundle_of(bench, study_with(bench, name)))
+    return BundleModel(bench.bundle(study_with(bench, name)))
 
 
-def fit_on(bench, name, data):
-    job = Job.get(bench.store, bench.job(study_with(bench, name), name))
-    family, task = create_family(job.recipe, data), job.task(data, 0, "")
+def fit_on(bench, name, images=None):
+    job = bench.job(study_with(bench, name), name)
+    family, task = bench.family(job, images), fold_task(job, 0)
     return family, task, family.fit(task)
 
 
-def test_test_rows_are_not_there_to_be_fitted(bench):
+def altered(dataset, ids, *, targets):
+    """A copy of a dataset in which these images have other targets or, failing that, other pixels."""
+    (shard,) = dataset.shards
+    chosen, table, arrays = np.isin(dataset.ids, ids), shard.targets.copy(), ShardArrays(*map(np.array, shard.arrays))
+    if targets:
+        table["label"][chosen], arrays.masks[chosen] = 0, 255
+    else:
+        arrays.inputs[chosen] = 255 - arrays.inputs[chosen]
+    return ImageDataset([Shard(table, f"altered {targets}", lambda: arrays)], dataset.classes)
+
+
+def test_test_images_are_not_in_the_dataset(bench):
     with pytest.raises(KeyError):
-        bench.prepared.positions(bench.plan.outer_folds[0].held_out[:1])
+        bench.images.subset(bench.plan.outer_folds[0].held_out[:1])
 
 
 def test_a_fit_is_repeatable_and_ignores_validation_targets(bench, name):
-    _, task, fit = fit_on(bench, name, bench.prepared)
-    spoilt = copy.copy(bench.prepared)
-    spoilt.labels, spoilt.masks = spoilt.labels.copy(), spoilt.masks.copy()
-    spoilt.labels[task.validation], spoilt.masks[task.validation] = 0, 255
-    np.testing.assert_array_equal(fit_on(bench, name, spoilt)[2].logits, fit.logits)
+    _, task, fit = fit_on(bench, name)
+    again = fit_on(bench, name, altered(bench.images, task.validation, targets=True))[2]
+    np.testing.assert_array_equal(again.logits, fit.logits)
     assert len(fit.curve) == (0 if name in FEATURE_MODELS else 2)
 
 
-def test_the_export_gives_the_fits_own_answers(bench, name, tmp_path):
-    job = Job.get(bench.store, bench.job(study_with(bench, name), name))
-    family, tasks = create_family(job.recipe, bench.prepared), [job.task(bench.prepared, at, "") for at in range(3)]
-    task, fit = tasks[0], family.finish(tasks, [family.fit(task) for task in tasks])[0]
-    parts = load_member(tmp_path, family.export(name, [fit], tmp_path))
-    passes = [run_stages(parts, image) for image in bench.prepared.images[task.validation]]
-    np.testing.assert_allclose([found.logits for found in passes], fit.logits, atol=0.01)
-    np.testing.assert_allclose(
-        [embed(found.stages[0].features) for found in passes], family.embeddings([fit], task.validation), atol=0.01
-    )
+def test_the_export_gives_the_outputs_of_the_fit(bench, name, tmp_path):
+    job = bench.job(study_with(bench, name), name)
+    family, tasks = bench.family(job), [fold_task(job, fold) for fold in range(3)]
+    task, fit = tasks[0], family.fit_second_stage(tasks, [family.fit(task) for task in tasks])[0]
+    stages = load_member(tmp_path, family.export(name, [fit], tmp_path))
+    passes = [run_stages(stages, image) for image in bench.images.subset(task.validation).as_batch().image.numpy()]
+    np.testing.assert_allclose([forward.logits for forward in passes], fit.logits, atol=0.01)
+    embeddings = [embed(forward.stages[0].features) for forward in passes]
+    np.testing.assert_allclose(embeddings, family.embeddings([fit], task.validation), atol=0.01)
 
 
-def test_a_fit_never_looks_at_other_rows(bench, name):
-    family, task, fit = fit_on(bench, name, bench.prepared)
-    spoilt, kept = copy.copy(bench.prepared), task.validation[:2]
-    spoilt.images = np.array(spoilt.images)
-    spoilt.images[task.validation[2:]] = 255 - spoilt.images[task.validation[2:]]
-    spoilt.pixels_digest = "spoilt"
-    again = create_family(family.recipe, spoilt).fit(task)
-    np.testing.assert_allclose(again.logits[: len(kept)], fit.logits[: len(kept)], atol=1e-4)
+def test_a_fit_never_looks_at_other_images(bench, name):
+    _, task, fit = fit_on(bench, name)
+    again = fit_on(bench, name, altered(bench.images, task.validation[2:], targets=False))[2]
+    np.testing.assert_allclose(again.logits[:2], fit.logits[:2], atol=1e-4)
     assert not np.allclose(again.logits, fit.logits, atol=1e-6)
 
 
-def test_it_is_calibrated(bench, model, name):
-    rows = bench.prepared.positions(
-        bench.plan.outer_folds[0].folds[0] if "fine-tune" in RECIPES[name] else bench.prepared.rows
+def test_it_is_calibrated(model, name):
+    """On new images, which neither the model nor its calibration was fitted to, its confidence matches its accuracy."""
+    classes = model.manifest.classes
+    labels = np.resize([0, 1, 0, 2, 0, 1, 2], 140)  # The class mix of the training phantoms.
+    probabilities = np.array(
+        [model.assess(phantom(seed, classes[label])).probabilities for seed, label in enumerate(labels)]
     )
-    training = TrainedMember.load(
-        bench.store.folder(members_of(bench, study_with(bench, name))[f"final/{name}"]) / "training.json"
-    )
-    logits = np.array([training.logits[row] for row in bench.prepared.rows[rows]])
-    chances = calibrated_probabilities(logits, model.manifest.calibration)
-    assert log_loss(np.log(chances), bench.prepared.labels[rows]) < log_loss(logits, bench.prepared.labels[rows])
-    assert len(training.importances) == (20 if name in FEATURE_MODELS else 0)
+    assert probabilities.max(1).mean() == pytest.approx((probabilities.argmax(1) == labels).mean(), abs=0.2)
+    assert log_loss(np.log(probabilities), labels) < np.log(len(classes)) + 0.15
 
 
+def test_only_classifiers_report_feature_importances(bench, name):
+    (key,) = bench.members(study_with(bench, name)).values()
+    importances = TrainedMember.load(bench.store.folder(key) / "training.json").importances
+    assert len(importances) == (20 if name in FEATURE_MODELS else 0)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["close-up", "plain", "boosted", "svm"], indirect=True
 )  # tests/serving serves a frozen head.
@@ -136,7 +134,7 @@ def test_it_is_served(bench, model, name):
     picture = phantom()
     with local_endpoint(model.folder, "demo", bench.store.address) as endpoint:
         wait_for(lambda: endpoint.serves(model.digest))
-        expected = Probe(file="a", calibrated_probabilities=model.prediction(model.assess(picture)).probabilities)
+        expected = Probe(file="a", probabilities=model.prediction(model.assess(picture)).probabilities)
         assert endpoint.verify([expected], SimpleNamespace(read=lambda key: encoded(picture))) < 1e-6
 
 
@@ -146,17 +144,19 @@ def test_gradients_come_from_the_same_network_or_are_refused(model, name):
         with pytest.raises(OncoflowError, match=r"Grad-CAM needs gradients.*Use one of: shap, lime\."):
             Explainer(model).explain(phantom(), "gradcam")
         return
-    for part, look in zip(model.stages, case.forward.stages, strict=True):
-        shown = look.box.cut(case.image, part.architecture.size) if part.is_roi else case.image
-        logits = load_network(part.folder, part.architecture, 3)(torch.tensor(shown[None]))[0][0]
-        np.testing.assert_allclose(logits.detach(), look.logits, atol=1e-3)
+    for stage, output in zip(model.stages, case.forward.stages, strict=True):
+        expected = load_heads(stage.folder, stage.architecture, 3)(torch.tensor(output.features[None]))
+        np.testing.assert_allclose(expected.logits[0], output.logits, atol=1e-3)
+        np.testing.assert_allclose(expected.head_maps[0], output.head_maps, atol=1e-3, rtol=1e-3)
+        if stage.architecture.head == "attention":
+            np.testing.assert_allclose(expected.lesion_logits[0], output.lesion_logits, atol=1e-3)
     assert case.probabilities.sum() == pytest.approx(1)
 
 
 def test_a_refit_learns_from_every_fold_and_is_judged_by_the_fits_that_did_not(bench):
     study = study_with(bench, "svm")
-    job = Job.get(bench.store, bench.job(study, "svm"))
-    search = training.tune(study, bench.store, job.key).key
+    job = bench.job(study, "svm")
+    search = bench.tune(study, job).key
     bagged, refitted = (
         bench.store.folder(
             training.train(bench.store, job.model_copy(update={"refit": refit}).put(bench.store), search).key
@@ -181,13 +181,12 @@ def test_every_method_explains_it(model):
         assert np.isfinite(found.map).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["close-up", "tune-vit"], ["head-cnn", "svm", "boosted"]])
 def test_an_ensemble_of_unlike_members_is_their_mean(bench, names):
     study = study_with(bench, *names, more=[f"candidates.pair={{ensemble: [{', '.join(names)}]}}", "winner=pair"])
-    singles = [
-        BundleModel(bundle_of(bench, study_with(bench, name))).assess(phantom()).forward.logits for name in names
-    ]
-    pair = BundleModel(bundle_of(bench, study))
+    singles = [BundleModel(bench.bundle(study_with(bench, name))).assess(phantom()).forward.logits for name in names]
+    pair = BundleModel(bench.bundle(study))
     np.testing.assert_allclose(pair.assess(phantom()).forward.logits, np.mean(singles, axis=0), atol=1e-5)
     for method in methods_of(pair.manifest):
         assert Explainer(pair).explain(phantom(), method).map.shape == phantom().shape

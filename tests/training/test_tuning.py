@@ -7,10 +7,9 @@ from itertools import pairwise
 
 import pytest
 
-from oncoflow.artifacts.job import Job
 from oncoflow.backends.local import tuner as optuna_search
+from oncoflow.backends.local.tuner import OptunaTuner
 from oncoflow.errors import OncoflowError
-from oncoflow.steps import training
 from oncoflow.study.schema import Tuning
 from oncoflow.tuning.trial import run_trial
 
@@ -23,7 +22,7 @@ def study(bench):
 
 
 def test_the_search_stays_in_its_space_and_starts_from_the_recipe(bench, study):
-    found = optuna_search.search(Job.get(bench.store, bench.job(study, "head")), study.tuning, bench.store)
+    found = OptunaTuner(study.tuning, bench.store).search(bench.job(study, "head"))
     assert found.trials[0].values == {"learning_rate": 3e-3, "dropout": 0.2, "width": 8, "batch_size": "16"}
     assert len({str(trial.values) for trial in found.trials}) == 5
     for trial in found.trials:
@@ -37,6 +36,7 @@ def test_the_search_stays_in_its_space_and_starts_from_the_recipe(bench, study):
         assert (trial.state, len(trial.losses)) == expected
 
 
+@pytest.mark.slow
 def test_the_search_stops_when_gains_cease(bench):
     study = bench.study(
         "candidates.head=null",
@@ -45,44 +45,47 @@ def test_the_search_stops_when_gains_cease(bench):
         "tuning={trials: 40, patience: 4}",
     )
     # An SVM has no trees, so no trial can gain.
-    assert training.tune(study, bench.store, bench.job(study, "svm")).facts["trials"] == 3 + 4
+    assert bench.tune(study, bench.job(study, "svm")).facts["trials"] == 3 + 4
 
 
+@pytest.mark.slow
 def test_the_gaussian_process_finds_a_minimum_that_chance_misses(bench, study, monkeypatch):
-    def bowl(job, data, values, report, share):
+    def bowl(job, images, store, values, report, epoch_fraction):
         report((math.log10(values["learning_rate"]) + 2.2) ** 2 + 10 * (values["dropout"] - 0.33) ** 2)
         return True
 
     monkeypatch.setattr(optuna_search, "run_trial", bowl)
-    job, best = Job.get(bench.store, bench.job(bench.study(), "head")), {}
+    job, best = bench.job(bench.study(), "head"), {}
     for method in ("bayesian", "random"):
-        found = optuna_search.search(job, Tuning(method=method, trials=12), bench.store)
+        found = OptunaTuner(Tuning(method=method, trials=12), bench.store).search(job)
         best[method] = min(trial.losses[-1] for trial in found.trials)
     assert best["bayesian"] < min(0.002, best["random"])
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_goes_on_where_it_was(bench, study, monkeypatch):
-    job, calls = Job.get(bench.store, bench.job(study, "head")).model_copy(update={"seed": 5}), []
+    job, calls = bench.job(study, "head").model_copy(update={"seed": 5}), []
 
     def counted(*arguments):
-        calls.append(arguments[2])
+        calls.append(arguments[3])
         if len(calls) == 3:
             raise KeyboardInterrupt
         return run_trial(*arguments)
 
     monkeypatch.setattr(optuna_search, "run_trial", counted)
     with pytest.raises(KeyboardInterrupt):
-        optuna_search.search(job, study.tuning, bench.store)
-    assert len(optuna_search.search(job, study.tuning, bench.store).trials) == 5
+        OptunaTuner(study.tuning, bench.store).search(job)
+    assert len(OptunaTuner(study.tuning, bench.store).search(job).trials) == 5
     assert len(calls) in (8, 9)  # Five short runs, one of them twice; the best two and the recipe's own go on.
     assert calls[2] == calls[3]
 
 
+@pytest.mark.slow
 def test_the_entry_point_prints_what_the_function_reports(bench, study):
-    key, losses = bench.job(study, "head"), []
-    run_trial(job := Job.get(bench.store, key), bench.prepared, {"width": 6}, losses.append)
+    job, losses = bench.job(study, "head"), []
+    run_trial(job, bench.images, bench.store, {"width": 6}, losses.append)
     bench.store.discard(job.checkpoint_folder)
-    command = [sys.executable, "-m", "oncoflow.tuning.trial", key, "width=6"]
+    command = [sys.executable, "-m", "oncoflow.backends.kubeflow.trial", job.key, "width=6"]
     printed = subprocess.check_output(command, env=os.environ | {"ONCOFLOW_STORE": bench.store.address}, text=True)
     times, values = zip(*(line.split(" loss=") for line in printed.splitlines()), strict=True)
     assert list(map(float, values)) == pytest.approx(losses, abs=1e-4)
@@ -93,4 +96,4 @@ def test_the_entry_point_prints_what_the_function_reports(bench, study):
 def test_a_search_in_which_everything_diverges_says_so(bench):
     study = bench.study("candidates.head.search.learning_rate={min: 1e30, max: 1e31}", "tuning.trials=2")
     with pytest.raises(OncoflowError, match="Every trial of head diverged"):
-        training.tune(study, bench.store, bench.job(study, "head"))
+        bench.tune(study, bench.job(study, "head"))
