@@ -53,6 +53,7 @@ class ChampionFollower:
         if time.monotonic() >= self._next_check:
             await to_thread.run_sync(self._try_to_refresh)
         if (served := self._current) is None:
+            self._close_idle_models()
             rejection = RequestError(503, "The study's champion cannot be loaded. The server's log says why.")
             await error_reply(rejection)(scope, receive, send)
             return
@@ -61,9 +62,12 @@ class ChampionFollower:
             await served.app(scope, receive, send)
         finally:
             served.in_flight -= 1
-            for idle in [old for old in self._retired if not old.in_flight]:
-                self._retired.remove(idle)
-                threading.Thread(target=idle.resources.close).start()
+            self._close_idle_models()
+
+    def _close_idle_models(self) -> None:
+        for idle in [old for old in self._retired if not old.in_flight]:
+            self._retired.remove(idle)
+            threading.Thread(target=idle.resources.close).start()
 
     def _try_to_refresh(self) -> None:
         """Refresh if a check is due. If the store is down the model stays, but returns no unrecorded prediction."""

@@ -1,3 +1,4 @@
+import inspect
 import os
 import uuid
 from dataclasses import dataclass
@@ -50,10 +51,17 @@ def bench(tmp_path_factory):
     return Bench(tmp_path_factory.mktemp("bench"))
 
 
+def _starts_commands(item):
+    function = inspect.unwrap(
+        (getattr(item.function, "hypothesis", None) and item.function.hypothesis.inner_test) or item.function
+    )
+    return "oncoflow" in function.__code__.co_names and function.__globals__.get("oncoflow") is oncoflow
+
+
 def pytest_collection_modifyitems(items):
-    """`make test-quick` leaves out the tests that need a whole pipeline run, a server or the real datasets."""
+    """Mark as slow each test that needs a pipeline run, a server, a command's own process or real data."""
     for item in items:
-        if {"run", "minio", "plane", "real_data"} & set(item.fixturenames):
+        if {"run", "minio", "plane", "real_data"} & set(item.fixturenames) or _starts_commands(item):
             item.add_marker("slow")
 
 

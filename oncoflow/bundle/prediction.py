@@ -54,7 +54,7 @@ def decide_status(probabilities: np.ndarray, ood_score: float, defect: str, mani
     if defect:
         return "refused", defect
     if not (ood_score <= thresholds.novelty and np.isfinite(probabilities).all()):
-        return "refused", f"This does not look like the {manifest.modality} that the model learnt from."
+        return "refused", f"This does not look like the {manifest.modality} that the model was trained on."
     label = manifest.classes[int(probabilities.argmax())]
     cancer_probability = sum(probabilities[manifest.classes.index(name)] for name in manifest.cancer)
     if label not in manifest.cancer and cancer_probability >= thresholds.cancer_probability:
@@ -67,4 +67,4 @@ def decide_status(probabilities: np.ndarray, ood_score: float, defect: str, mani
             "uncertain",
             f"No class is clearly ahead: the most probable, {label}, has only {probabilities.max():.0%}.",
         )
-    return "ok", f"The image is like those that the model learnt from, and {label} is the most probable class."
+    return "ok", f"The image is like those that the model was trained on, and {label} is the most probable class."

@@ -53,4 +53,4 @@ def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
 
 def page(result: MonitorResult) -> str:
     """A result as an HTML page. It contains no patient data."""
-    return render("monitor.html", found=result, least=MIN_IMAGES, table=None, decrypt_address=True)
+    return render("monitor.html", result=result, min_images=MIN_IMAGES, table=None, reveal=True)

@@ -22,6 +22,8 @@ from oncoflow.store import open_store
 from tests.audit import workers
 from tests.support import encoded, phantom
 
+pytestmark = pytest.mark.slow
+
 # Forked from a process that has everything imported, a worker starts in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["tests.audit.workers"])

@@ -1,4 +1,4 @@
-"""Which patients of new data a model has learnt from."""
+"""Which patients of new data a model was trained on."""
 
 import pytest
 

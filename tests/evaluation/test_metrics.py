@@ -70,7 +70,7 @@ def test_copies_inside_a_group_do_not_narrow_an_interval():
 
 def test_what_cannot_be_measured_is_null_and_misses_its_floor():
     summary = summarise(outcomes(0, count=1))
-    assert json.loads(json.dumps(summary, allow_nan=False))["sensitivity"] is None
+    assert json.loads(summary.model_dump_json())["sensitivity"] is None
     assert "could not be measured" in shortfalls(summary, Gate(floors={"sensitivity": 0}))[0]
 
 
@@ -118,7 +118,7 @@ def test_intervals_cover_the_truth_when_a_patients_images_fail_together(cancers,
 def test_the_monitor_alerts_on_a_few_cancers_only_if_they_prove_a_fall():
     evaluated = summarise(with_hits(36, 42))
     alerts = [
-        shortfall_checks(summarise(with_hits(*real)), evaluated)["sensitivity"].alert
+        shortfall_checks(summarise(with_hits(*real)).model_dump(), evaluated)["sensitivity"].alert
         for real in ((0, 25), (0, 5), (0, 1), (19, 25))
     ]
     assert alerts == [True, True, False, False]

@@ -16,6 +16,8 @@ from PIL import Image
 from tests.fuzz.test_sheets import PARTS
 from tests.support import COMMAND, dicom, encoded
 
+pytestmark = pytest.mark.slow
+
 CAPS = {resource.RLIMIT_DATA: 1500 * 2**20, resource.RLIMIT_CPU: 40}
 HEADER = b"path,label\n"
 

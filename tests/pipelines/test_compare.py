@@ -8,6 +8,8 @@ import pytest
 from oncoflow.data.sources.phantoms import write_phantoms
 from tests.support import oncoflow, read_csv
 
+pytestmark = pytest.mark.slow
+
 STUDY = """
 name: quick
 classes: [benign, malignant, normal]

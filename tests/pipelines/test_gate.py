@@ -12,6 +12,8 @@ from oncoflow.audit.trace import trace
 from oncoflow.store import open_store
 from tests.support import oncoflow, read_csv
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["--set", "tuning.trials=0", "--set", "explanations.methods=[]"]
 
 

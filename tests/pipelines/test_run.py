@@ -124,6 +124,7 @@ def test_few_patients_with_the_store_in_s3(run, bucket, tmp_path):
 
 
 @pytest.mark.parametrize("name", shipped_studies())
+@pytest.mark.slow
 def test_every_study_compiles_with_the_right_caching(name, tmp_path):
     write_yaml(build_pipeline(with_images(load_study(name)), "s3://bucket"), tmp_path / "pipeline.yaml")
     text = (tmp_path / "pipeline.yaml").read_text()

@@ -13,6 +13,8 @@ from PIL import Image
 
 from tests.support import encoded, oncoflow, read_csv, write_files
 
+pytestmark = pytest.mark.slow
+
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
 

@@ -38,7 +38,7 @@ RECIPES = {
     "svm": "family: hand-made, classifier: svm, oversample: {method: smote}",
     "forest": "family: hand-made, classifier: forest, trees: 20, views: 2, oversample: {method: augment}",
 }
-QUICK = ("close-up", "svm")
+QUICK = ("svm",)
 FEATURE_MODELS = ("boosted", "svm", "forest")
 
 

@@ -19,8 +19,8 @@ _NON_2D_MODALITIES = frozenset({"CT", "MR", "PT", "NM", "SM", "SEG", "SR", "PR",
 
 
 def pathdb_images(listing: str, max_bytes: int) -> dict[str, Path]:
-    """Every image of a PathDB collection, by file name."""
-    urls: dict[str, str] = {}
+    """Every image of a PathDB collection, by file name. A later image of the same name gets a numbered folder."""
+    urls: dict[str, None] = {}
     for page in track(range(MAX_PAGES), "Listing the collection", total=0):
         items = download_list(f"{listing}{'&' if '?' in listing else '?'}page={page}")
         if not items:
@@ -31,13 +31,20 @@ def pathdb_images(listing: str, max_bytes: int) -> dict[str, Path]:
             raise _unexpected_listing("PathDB") from None
         previous_count = len(urls)
         # The listing gives plain http addresses for files that the same host also serves over https.
-        urls |= {file_name(url): url if is_secure(url) else url.replace("http:", "https:", 1) for url in page_urls}
+        urls |= dict.fromkeys(url if is_secure(url) else url.replace("http:", "https:", 1) for url in page_urls)
         if len(urls) == previous_count:
             raise _unexpected_listing("PathDB")
-    return {
-        name: download(url, max_bytes=max_bytes, permanent=True, check=_check_image)
-        for name, url in track(urls.items(), "Downloading images")
-    }
+    files: dict[str, Path] = {}
+    total_bytes = 0
+    for url in track(urls, "Downloading images"):
+        name = file_name(url)
+        path = download(url, max_bytes=max_bytes, permanent=True, check=_check_image)
+        files[f"{len(files) + 1}/{name}" if name in files else name] = path
+        if (total_bytes := total_bytes + path.stat().st_size) > max_bytes:
+            raise OncoflowError(
+                f"The collection is above {max_bytes / 1e9:g} GB. Raise data.max_gigabytes to download it."
+            )
+    return files
 
 
 def collection_series(tcia: Tcia, max_bytes: int) -> dict[str, Path]:
