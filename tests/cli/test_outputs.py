@@ -29,6 +29,7 @@ COMMANDS = {
     "cases": (["MODEL", "sheet.csv"], ["cases.csv", "case-1/a.svs", "case-20"]),
     "recalibrate": (["MODEL", "demo"], [*EVALUATION, *MODEL]),
     "trace": (["demo"], [*EVALUATION, "model-card.md", "study.json", "lineage.html", "version-1/x"]),
+    "predict": (["MODEL", "scan.png"], ["results.csv"]),
     "monitor": (["MODEL"], ["report.html", "metrics.json", "metrics.prom"]),
 }
 
@@ -50,7 +51,17 @@ def test_a_users_file_stops_the_command_before_any_work(run, command, data):
         out, store = write_files(Path(scratch, "out"), dict.fromkeys(names, "mine")), Path(scratch, "store")
         before, words = snapshot(out), [str(run.model) if word == "MODEL" else word for word in arguments]
         with pytest.raises(OncoflowError, match=f"which `oncoflow {command}` did not write"):
-            app([command, *words, "--out", str(out), "--store", str(store)], standalone_mode=False)
+            app(
+                [
+                    command,
+                    *words,
+                    "--out",
+                    str(out / "results.csv" if command == "predict" else out),
+                    "--store",
+                    str(store),
+                ],
+                standalone_mode=False,
+            )
         assert (snapshot(out), snapshot(store)) == (before, {})
 
 

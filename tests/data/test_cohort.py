@@ -3,7 +3,7 @@
 import pytest
 
 from oncoflow.artifacts.cohort import Cohort
-from oncoflow.audit.cohort import find_overlap
+from oncoflow.audit.cohort import extended_cohort, find_overlap
 from oncoflow.data.dedup.groups import form_groups
 from oncoflow.data.ingest import ingest
 from tests.support import encoded, phantom, study_for, write_files
@@ -31,7 +31,7 @@ def ingested(folder, store, seeds, cells, *changes):
 )
 def test_new_images_under_known_ids(tmp_path, store, learnt, new, first_seed, changes, left_out, has_doubts):
     table = ingested(tmp_path / "learnt", store, [0, 1, 2], learnt).table
-    cohort = Cohort().with_rows(table, table.rows)
+    cohort = extended_cohort(Cohort(), table, table.rows)
     data = ingested(tmp_path / "new", store, [first_seed, 11, 12], new, *changes)
     form_groups((table := data.table).rows, [], {})
     overlap = find_overlap(cohort, table, data.fingerprints, store)

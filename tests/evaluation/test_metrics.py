@@ -97,7 +97,7 @@ def test_every_interval_holds_its_value_and_none_is_a_point(seed, count, perfect
         *((summary["per_class"][c], summary["intervals"]["per_class"][c]) for c in CLASSES),
     ]
     for values, intervals in pairs:
-        for name, interval in intervals.items():
+        for name, interval in intervals:
             if name not in ("per_class", "log_loss") and interval:
                 assert interval[0] <= values[name] <= interval[1] > interval[0] + 0.01, name
 

@@ -1,11 +1,14 @@
 import numpy as np
 import optuna
 import pytest
+from kubeflow_katib_api.models import V1beta1ExperimentSpec
 from scipy.stats import ks_2samp
 
 from oncoflow.artifacts.job import Job
 from oncoflow.artifacts.search import Search
 from oncoflow.backends.kubeflow import coordinates
+from oncoflow.backends.kubeflow.doctor import sample_experiments
+from oncoflow.backends.kubeflow.settings import with_images
 from oncoflow.backends.kubeflow.tuner import read_trial
 from oncoflow.backends.local.tuner import distributions
 from oncoflow.study.load import load_study
@@ -48,7 +51,7 @@ def test_the_ends_of_the_space_are_valid_settings(quantile):
 
 
 def test_only_a_finished_trial_with_a_real_loss_can_win():
-    job = Job(name="head", recipe=RECIPE, prepared="p", folds=[], oversample=STUDY.oversample, seed=0, code="")
+    job = Job(name="head", recipe=RECIPE, dataset="", inner_folds=[], oversample=STUDY.oversample, seed=0, code="")
 
     def trial(quantile, ending, **metrics):
         point = [{"name": p["name"], "value": drawn(p, quantile)} for p in coordinates.parameters(RECIPE)]
@@ -67,3 +70,8 @@ def test_only_a_finished_trial_with_a_real_loss_can_win():
     ]
     assert Search(trials=[*others, winner]).best == winner.values
     assert Search(trials=others).best == {}
+
+
+def test_katibs_own_models_know_every_field_of_an_experiment():
+    (experiment,) = sample_experiments(with_images(STUDY), "s3://bucket")
+    assert V1beta1ExperimentSpec.from_dict(experiment["spec"]).to_dict() == experiment["spec"]
