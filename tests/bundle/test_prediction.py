@@ -20,13 +20,13 @@ from tests.support import phantom
 RNG = np.random.default_rng(0)
 
 
-def drawn(count):
+def sample_logits_and_labels(count):
     logits = 2 * RNG.standard_normal((count, 3))
     return logits, (softmax(logits, axis=1).cumsum(1) < RNG.random((count, 1))).sum(1)
 
 
 def test_calibration_undoes_overconfidence_and_a_shifted_prior():
-    logits, labels = drawn(5000)
+    logits, labels = sample_logits_and_labels(5000)
     distorted = 3 * (logits + np.array([0, 1, 0]))
     assert (
         np.abs(calibrated_probabilities(distorted, fit_calibration(distorted, labels)) - softmax(logits, axis=1)).mean()
@@ -40,12 +40,12 @@ def test_calibration_stays_finite_on_separable_rows_that_lack_a_class():
 
 
 def test_the_threshold_meets_its_target_on_new_cancers():
-    plain, missed = Calibration(temperature=1, bias=[0, 0, 0]), []
+    identity, missed = Calibration(temperature=1, bias=[0, 0, 0]), []
     for _ in range(100):
         limit = fit_thresholds(
-            *drawn(300), np.arange(300), plain, [1], StatusSettings(sensitivity=0.9), 2
+            *sample_logits_and_labels(300), np.arange(300), identity, [1], StatusSettings(sensitivity=0.9), 2
         ).cancer_probability
-        logits, labels = drawn(300)
+        logits, labels = sample_logits_and_labels(300)
         missed.append((softmax(logits, axis=1)[labels == 1, 1] < limit).mean())
     assert 0.08 < np.mean(missed) < 0.105
 
@@ -66,7 +66,7 @@ def test_recalibration_to_a_site_where_cancer_is_rare_finds_as_many_cancers():
     old, new = Calibration(temperature=1, bias=[0, 0]), fit_calibration(logits, labels)
     held = preserve_sensitivity(new, old, logits[:50], np.array([False, True]), 0.95)
     before, fitted, after = (
-        calibrated_probabilities(logits[:50], found).argmax(1).mean() for found in (old, new, held)
+        calibrated_probabilities(logits[:50], calibration).argmax(1).mean() for calibration in (old, new, held)
     )
     assert fitted < before / 2
     assert after == before
@@ -103,9 +103,9 @@ def test_statuses(run, chances, novelty, status):
 )
 def test_refusals_have_a_reason_and_no_label(run, pixels, reason):
     model = BundleModel(run.model)
-    answer = model.prediction(model.assess(pixels))
-    assert (answer.status, answer.label, answer.probabilities) == ("refused", None, None)
-    assert reason in answer.reason
+    prediction = model.prediction(model.assess(pixels))
+    assert (prediction.status, prediction.label, prediction.probabilities) == ("refused", None, None)
+    assert reason in prediction.reason
 
 
 def test_a_changed_byte_is_noticed(run, tmp_path):

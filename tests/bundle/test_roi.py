@@ -19,14 +19,14 @@ def two_lesions():
     return logits
 
 
-def test_a_box_holds_the_surest_lesion_and_no_other():
-    box = locate(two_lesions())
-    assert (box.top + box.side / 2, box.left + box.side / 2) == pytest.approx((6 / 16, 11 / 16))
-    assert 4 / 16 < box.side < 8 / 16
+def test_an_roi_holds_the_most_confident_lesion_and_no_other():
+    roi = locate(two_lesions())
+    assert (roi.top + roi.side / 2, roi.left + roi.side / 2) == pytest.approx((6 / 16, 11 / 16))
+    assert 4 / 16 < roi.side < 8 / 16
 
 
 @given(st.integers(0, 999))
-def test_rounding_barely_moves_a_box(seed):
+def test_rounding_barely_moves_an_roi(seed):
     rng = np.random.default_rng(seed)
     logits = two_lesions() + rng.normal(0, 1, (16, 16))
     rounded = logits + rng.normal(0, 0.02, logits.shape)
@@ -34,16 +34,16 @@ def test_rounding_barely_moves_a_box(seed):
 
 
 @given(st.integers(1, 20).flatmap(lambda side: arrays(np.float32, (side, side))), st.integers(0, 99))
-def test_any_map_gives_a_box_that_can_be_cut(logits, seed):
-    for box in (found := locate(logits), found.jittered(np.random.default_rng(seed))):
-        assert 0.05 < box.side <= 1
-        assert -box.side < min(box.top, box.left) <= max(box.top, box.left) < 1
-        assert box.crop(np.zeros((50, 50, 3), np.uint8), 32).shape == (32, 32, 3)
-        assert box.to_density(np.full((4, 4), 1 / 16), 400).mean() < 1.05
+def test_any_map_gives_an_roi_that_can_be_cropped(logits, seed):
+    for roi in (located := locate(logits), located.jittered(np.random.default_rng(seed))):
+        assert 0.05 < roi.side <= 1
+        assert -roi.side < min(roi.top, roi.left) <= max(roi.top, roi.left) < 1
+        assert roi.crop(np.zeros((50, 50, 3), np.uint8), 32).shape == (32, 32, 3)
+        assert roi.to_density(np.full((4, 4), 1 / 16), 400).mean() < 1.05
 
 
 @pytest.mark.parametrize("box", [Roi(0.1, 0.4, 0.5), Roi(-0.1, 0.6, 0.5)])
-def test_what_is_cut_out_is_spread_back_to_its_place(box):
+def test_an_roi_crop_is_mapped_back_to_its_position(box):
     image = np.zeros((100, 100), np.uint8)
     image[20:30, 70:80] = 255
     back = box.to_density(box.crop(image, 25) / 255, 100)

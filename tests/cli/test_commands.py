@@ -15,19 +15,22 @@ from oncoflow.data.sources.phantoms import write_phantoms
 from tests.support import encoded, free_port, oncoflow, phantom, read_csv, write_files
 
 
-def answers(*arguments, **options):
+def predict_json(*arguments, **options):
     return [json.loads(line) for line in oncoflow("predict", *arguments, "--json", **options).stdout.splitlines()]
 
 
-def test_predict_gives_the_evaluated_answers_under_every_name(run):
+def test_predict_gives_the_evaluated_predictions_under_every_name(run):
     rows = read_csv(run.out / "predictions.csv")
-    found = answers("small", *(run.data / row["path"] for row in rows), "--store", run.store)
-    for row, answer in zip(rows, found, strict=True):
-        assert answer["status"] == row["status"]
+    predictions = predict_json("small", *(run.data / row["path"] for row in rows), "--store", run.store)
+    for row, prediction in zip(rows, predictions, strict=True):
+        assert prediction["status"] == row["status"]
         if row["status"] != "refused":
-            assert answer["probabilities"]["benign"] == pytest.approx(float(row["p_benign"]), abs=1e-5)
-    for name in ("small@1", found[0]["model_version"], run.model):
-        assert answers(name, found[0]["file"], "--store", run.store)[0]["model_version"] == found[0]["model_version"]
+            assert prediction["probabilities"]["benign"] == pytest.approx(float(row["p_benign"]), abs=1e-5)
+    for name in ("small@1", predictions[0]["model_version"], run.model):
+        assert (
+            predict_json(name, predictions[0]["file"], "--store", run.store)[0]["model_version"]
+            == predictions[0]["model_version"]
+        )
 
 
 def test_one_broken_file_does_not_lose_the_others(run):
@@ -116,10 +119,12 @@ def test_the_installed_wheel_runs_outside_the_checkout(tmp_path):
 
 def test_a_model_is_validated_in_another_studys_classes_and_beside_its_reader(run, tmp_path):
     labels = ["benign", "malignant", "normal"] * 6
-    write_files(tmp_path / "site", {f"{at}.png": encoded(phantom(at, label)) for at, label in enumerate(labels)})
+    write_files(
+        tmp_path / "site", {f"{index}.png": encoded(phantom(index, label)) for index, label in enumerate(labels)}
+    )
     lines = [
-        f"{at}.png,{'sick' if name == 'malignant' else 'well'},{1 + at % 2},{30 + 3 * at}"
-        for at, name in enumerate(labels)
+        f"{index}.png,{'sick' if name == 'malignant' else 'well'},{1 + index % 2},{30 + 3 * index}"
+        for index, name in enumerate(labels)
     ]
     (tmp_path / "site/labels.csv").write_text("\n".join(["file,label,grade,age", *lines]))
     (tmp_path / "site.yaml").write_text(

@@ -31,26 +31,28 @@ def site(run, tmp_path_factory):
 
 
 def test_training_images_are_known_again_however_they_were_saved(run, own_store, tmp_path):
-    sides = {row["path"]: row["split"] for row in read_csv(run.out / "images.csv") if row["split"] != "excluded"}
+    splits = {row["path"]: row["split"] for row in read_csv(run.out / "images.csv") if row["split"] != "excluded"}
     changes = [
         lambda image: image,
         ImageOps.mirror,
         lambda image: ImageOps.crop(image, 10),
         lambda image: ImageOps.scale(image, 0.7),
     ]
-    copies = {path: encoded(changes[n % 4](Image.open(run.data / path)), "JPEG") for n, path in enumerate(sides)}
-    common = [run.study, "--data", write_files(tmp_path / "data", copies), "--store", own_store, *QUICK]
+    near_duplicates = {
+        path: encoded(changes[n % 4](Image.open(run.data / path)), "JPEG") for n, path in enumerate(splits)
+    }
+    common = [run.study, "--data", write_files(tmp_path / "data", near_duplicates), "--store", own_store, *QUICK]
     assert "On 28 held-out images" in oncoflow("evaluate", run.model, *common, "--out", tmp_path / "out").stdout
-    assert {sides[row["path"]] for row in read_csv(tmp_path / "out/predictions.csv")} == {"test"}
+    assert {splits[row["path"]] for row in read_csv(tmp_path / "out/predictions.csv")} == {"test"}
     oncoflow("inspect", *common, "--out", tmp_path / "split")
-    assert {row["path"]: row["split"] for row in read_csv(tmp_path / "split/images.csv")} == sides
+    assert {row["path"]: row["split"] for row in read_csv(tmp_path / "split/images.csv")} == splits
 
 
 def test_without_the_store_that_trained_it_nothing_is_called_held_out(run, site, tmp_path):
     options = ["--data", site, "--out", tmp_path / "out", "--store", tmp_path / "other", *QUICK]
-    said = oncoflow("evaluate", run.model, run.study, *options).stdout
-    assert "images that the model may have been trained on" in said
-    assert "held-out" not in said + (tmp_path / "out/report.html").read_text()
+    stdout = oncoflow("evaluate", run.model, run.study, *options).stdout
+    assert "images that the model may have been trained on" in stdout
+    assert "held-out" not in stdout + (tmp_path / "out/report.html").read_text()
     assert json.loads((tmp_path / "out/metrics.json").read_text())["held_out"] is False
 
 
@@ -61,8 +63,8 @@ def test_a_bundle_holds_nothing_that_confirms_an_image(run):
 
 
 def test_a_recalibration_is_gated_and_a_running_server_follows_it(run, site, own_store, tmp_path):
-    said = oncoflow("recalibrate", "small", "--data", site, "--store", own_store, "--out", tmp_path / "out").stdout
-    assert "sensitivity" in said
+    stdout = oncoflow("recalibrate", "small", "--data", site, "--store", own_store, "--out", tmp_path / "out").stdout
+    assert "sensitivity" in stdout
     assert Registry(open_store(str(own_store)), "small").decisions()[-1].outcome in ("passed", "held")
     assert "was trained on this image" in (tmp_path / "out/left-out.csv").read_text()
     assert "The data that trained its weights" in (tmp_path / "out/model-card.md").read_text()
@@ -73,15 +75,15 @@ def test_a_recalibration_is_gated_and_a_running_server_follows_it(run, site, own
 
     with serving("small", tmp_path / "log", ONCOFLOW_STORE=str(own_store)) as server:
 
-        def answering(verb="predict"):
+        def served_version(verb="predict"):
             reply = server.post(verb, content=run.image().read_bytes()).raise_for_status().json()
             return next(iter(reply.values()))[0]["model_version"]
 
-        first = answering()
+        first = served_version()
         oncoflow("promote", "small@2", "--reason", "Our case mix", "--by", "tester", "--store", own_store)
-        assert first != answering() == answering("explain")
+        assert first != served_version() == served_version("explain")
         oncoflow("rollback", "small", "--reason", "Back", "--store", own_store)
-        assert answering() == first
+        assert served_version() == first
         assert wait_for(lambda: server.client.get("/metrics").text.count("oncoflow_model{") == 1)
     assert "promoted by tester: Our case mix" in oncoflow("models", "--store", own_store).stdout
 
@@ -91,20 +93,20 @@ def test_recalibration_does_not_launder_a_rejected_model(run, site, own_store):
     registry.decide(
         Decision(outcome="rejected", version=1, digest=registry.find("1").digest, by="tester", reason="No.")
     )
-    said = oncoflow("recalibrate", "small@1", "--data", site, "--store", own_store).stdout
-    assert "small@2 was rejected. It is a recalibration of small@1" in said
+    stdout = oncoflow("recalibrate", "small@1", "--data", site, "--store", own_store).stdout
+    assert "small@2 was rejected. It is a recalibration of small@1" in stdout
     assert "gate rejected" in oncoflow("promote", "small@2", "--reason", "x", "--store", own_store, check=False).stderr
     assert "The gate rejected small@2" in oncoflow("predict", "small@2", run.image(), "--store", own_store).stderr
 
 
-def test_a_recalibration_below_the_studys_floors_is_rejected(site, own_store, tmp_path):
+def test_a_recalibration_below_the_studys_minimum_metrics_is_rejected(site, own_store, tmp_path):
     swapped = ["--set", "data.labels.benign=malignant", "--set", "data.labels.malignant=benign"]
     lowered = ["--set", "gate.floors={accuracy: 0, balanced_accuracy: 0, sensitivity: 0}"]
     write_phantoms(tmp_path / "site", 70, seed=3)
-    said = oncoflow(
+    stdout = oncoflow(
         "recalibrate", "small", "--data", tmp_path / "site", "--store", own_store, *swapped, *lowered
     ).stdout
-    assert "small@2 was rejected. Its accuracy is" in said
+    assert "small@2 was rejected. Its accuracy is" in stdout
 
 
 def test_a_clock_set_back_does_not_change_a_trace(run, own_store, monkeypatch):

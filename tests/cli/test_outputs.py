@@ -36,7 +36,9 @@ COMMANDS = {
 
 def test_every_command_with_an_output_is_listed():
     functions = [command.callback for command in app.registered_commands]
-    assert {found.__name__ for found in functions if "out" in inspect.signature(found).parameters} == COMMANDS.keys()
+    assert {
+        function.__name__ for function in functions if "out" in inspect.signature(function).parameters
+    } == COMMANDS.keys()
 
 
 @pytest.mark.parametrize("command", COMMANDS)

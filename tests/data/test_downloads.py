@@ -19,7 +19,7 @@ from oncoflow.study.load import load_study
 from tests.data.test_archives import zipped
 from tests.support import dicom, encoded, phantom, study_for
 
-PICTURES = [encoded(phantom(seed), "TIFF") for seed in range(3)]
+IMAGES = [encoded(phantom(seed), "TIFF") for seed in range(3)]
 
 
 class Host(ThreadingHTTPServer):
@@ -64,14 +64,14 @@ FAULTS = {"busy": "HTTP 503", "page": "web page", "cut": "was cut", "stall": "st
 
 
 def fetch(host):
-    host.files["/a.tiff"] = PICTURES[0]
-    return download(f"{host.url}/a.tiff", max_bytes=10**6, sha256=hashlib.sha256(PICTURES[0]).hexdigest())
+    host.files["/a.tiff"] = IMAGES[0]
+    return download(f"{host.url}/a.tiff", max_bytes=10**6, sha256=hashlib.sha256(IMAGES[0]).hexdigest())
 
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_passing_fault_is_retried_and_the_file_cached(host, fault):
     host.faults["/a.tiff"] = [fault]
-    assert fetch(host).read_bytes() == fetch(host).read_bytes() == PICTURES[0]
+    assert fetch(host).read_bytes() == fetch(host).read_bytes() == IMAGES[0]
     assert host.requests["/a.tiff"] == 2
 
 
@@ -85,7 +85,7 @@ def test_a_lasting_fault_is_named_and_nothing_is_kept(host, fault, tmp_path):
 
 @pytest.mark.parametrize("faults", [[], ["cut without length"]])
 def test_size_is_limited(host, faults):
-    host.files["/a"], host.faults["/a"] = PICTURES[0], faults
+    host.files["/a"], host.faults["/a"] = IMAGES[0], faults
     with pytest.raises(OncoflowError, match="max_gigabytes"):
         download(f"{host.url}/a", max_bytes=100)
 
@@ -100,14 +100,14 @@ def test_only_loopback_may_be_unencrypted():
 
 def test_an_archive_without_a_checksum_is_never_stale(host, store, tmp_path):
     for count in (1, 2):
-        files = {f"benign/{number}.tiff": PICTURES[number] for number in range(count)}
+        files = {f"benign/{number}.tiff": IMAGES[number] for number in range(count)}
         host.files["/data.zip"] = zipped(tmp_path / "data", files).read_bytes()
         table = ingest(study_for(f"{host.url}/data.zip"), store).table
         assert (len(table.rows), table.public) == (count, False)
 
 
 def test_a_sheet_online_brings_its_images(host, store):
-    host.files |= {"/set/labels.csv": b"path,label\nin/a b.tiff,normal\n", "/set/in/a%20b.tiff": PICTURES[0]}
+    host.files |= {"/set/labels.csv": b"path,label\nin/a b.tiff,normal\n", "/set/in/a%20b.tiff": IMAGES[0]}
     assert [row.label for row in ingest(study_for(f"{host.url}/set/labels.csv"), store).table.rows] == ["normal"]
 
 
@@ -116,7 +116,7 @@ def test_a_known_set_comes_from_its_sheet_and_paged_listing(host, store):
     items = [{"field_wsiimage": [{"url": f"{host.url}/files/{name}.tiff"}]} for name in names]
     for page, listed in enumerate([items[:2], items[2:], []]):
         host.files[f"/list?_format=json&page={page}"] = json.dumps(listed).encode()
-    host.files |= {f"/files/{name}.tiff": data for name, data in zip(names, PICTURES, strict=True)}
+    host.files |= {f"/files/{name}.tiff": data for name, data in zip(names, IMAGES, strict=True)}
     host.files["/ML_Features_1144.csv"] = (
         b",image.name,classification\n1,Case 3 A10-1-2,Viable\n"
         b"2,Case 48 - P5 C13-3-4,Non-Tumor\n3,P9 B1-5-6,Non-Tumor\n"
@@ -167,7 +167,7 @@ def test_a_set_behind_a_login_says_what_to_fetch(store):
 
 @pytest.mark.parametrize("source", ["set", "set/", "set/labels.csv", "data.zip"])
 def test_data_in_s3(bucket, store, tmp_path, source):
-    files = {"labels.csv": b"path,label\nin/a.tiff,normal\n", "in/a.tiff": PICTURES[0]}
+    files = {"labels.csv": b"path,label\nin/a.tiff,normal\n", "in/a.tiff": IMAGES[0]}
     remote = open_store(bucket)
     remote.create("data.zip", zipped(tmp_path / "data", files).read_bytes())
     for name, content in files.items():

@@ -38,8 +38,8 @@ ALTERATIONS = {
 
 def pairs_among(images):
     return {
-        (copy.first, copy.second)
-        for copy in find_near_duplicates(np.stack([compute_fingerprint(np.asarray(image)) for image in images]))
+        (pair.first, pair.second)
+        for pair in find_near_duplicates(np.stack([compute_fingerprint(np.asarray(image)) for image in images]))
     }
 
 
@@ -58,12 +58,12 @@ def test_shared_lettering_does_not_join_scans():
 
 
 @pytest.mark.parametrize("box", BOXES)
-def test_a_scanners_frame_joins_only_copies(box):
+def test_a_scanners_frame_joins_only_near_duplicates(box):
     screens = [framed(Image.fromarray(phantom(seed)), BOXES[box], seed) for seed in range(20)]
     assert pairs_among([*screens, ALTERATIONS["darker jpeg"](screens[0])]) == {(0, 20)}
 
 
-def test_featureless_pictures_join_nothing():
+def test_featureless_images_join_nothing():
     assert (
         pairs_among([np.full((40, 60), level, np.uint8) for level in (0, 99, 255)] + [np.zeros((1, 1), np.uint8)])
         == set()
@@ -76,7 +76,7 @@ def test_featureless_pictures_join_nothing():
 def test_altered_copies_of_real_images(real_data, pattern):
     images = [Image.fromarray(decode(path.read_bytes()).pixels) for path in sorted(real_data.glob(pattern))[:40]]
     alterations = list(ALTERATIONS.values())
-    found = pairs_among(images + [alterations[n % len(alterations)](image) for n, image in enumerate(images)])
-    assert sum((n, n + 40) in found for n in range(40)) >= 37
+    pairs = pairs_among(images + [alterations[n % len(alterations)](image) for n, image in enumerate(images)])
+    assert sum((n, n + 40) in pairs for n in range(40)) >= 37
     if pattern.startswith(("osteosarcoma", "breast")):
-        assert all(second == first + 40 for first, second in found)
+        assert all(second == first + 40 for first, second in pairs)

@@ -23,7 +23,7 @@ def table_of(source, store, *changes):
 
 
 def reasons(table):
-    return {found.path: found.reason for found in table.left_out}
+    return {entry.path: entry.reason for entry in table.left_out}
 
 
 @pytest.mark.parametrize(
@@ -70,10 +70,10 @@ def test_each_file_that_is_no_scan_has_its_true_reason(tmp_path, store):
     scans = {f"benign/{n}.dcm": dicom(SCANS[n], Modality="US") for n in range(3)}
     write_files(tmp_path, scans | {name: content for name, (content, _) in odd.items()})
     (tmp_path / "malignant").symlink_to("nowhere")
-    found = reasons(table_of(tmp_path, store))
-    assert "leads nowhere" in found.pop("malignant")
-    assert found.keys() == odd.keys()
-    assert all(odd[name][1] in reason for name, reason in found.items())
+    reason_by_path = reasons(table_of(tmp_path, store))
+    assert "leads nowhere" in reason_by_path.pop("malignant")
+    assert reason_by_path.keys() == odd.keys()
+    assert all(odd[name][1] in reason for name, reason in reason_by_path.items())
 
 
 def test_a_mix_of_modalities_is_not_guessed(tmp_path, store):
@@ -113,9 +113,11 @@ def test_the_terminal_counts_the_rows_without_a_file(tmp_path):
     write_files(
         data, {"labels.csv": "\n".join(["path,label", *lines, ",benign", *(f"{n},benign" for n in range(2000))])}
     )
-    said = oncoflow("inspect", "demo", "--data", data, "--out", tmp_path / "out", "--store", tmp_path / "store").stdout
-    assert re.match(r"30 images in \d+ groups; 2,001 left out", said)
-    assert "2,000  The sheet's row names a file that is missing." in said
+    stdout = oncoflow(
+        "inspect", "demo", "--data", data, "--out", tmp_path / "out", "--store", tmp_path / "store"
+    ).stdout
+    assert re.match(r"30 images in \d+ groups; 2,001 left out", stdout)
+    assert "2,000  The sheet's row names a file that is missing." in stdout
     assert [line["row"] for line in read_csv(tmp_path / "out/left-out.csv")] == list(map(str, range(32, 2033)))
     assert not any(b"Jane Roe" in path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file())
 
@@ -136,8 +138,8 @@ def test_the_store_keeps_pixels_and_no_tags(tmp_path, store):
     np.testing.assert_array_equal(stored_pixels(store, table.rows[0].stored), SCANS[0])
     assert not Verification(store).findings
     stored = store.local / "images" / table.rows[0].stored
-    for at in (20, 300, -14, -2):
+    for offset in (20, 300, -14, -2):
         whole = stored.read_bytes()
-        stored.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        stored.write_bytes(whole[:offset] + bytes([whole[offset] ^ 1]) + whole[offset + 1 :])
         assert Verification(store).findings == [f"images/{stored.name} has changed."]
         stored.write_bytes(whole)

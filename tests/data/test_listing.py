@@ -87,7 +87,7 @@ def test_every_file_is_accounted_for(tmp_path, store):
     table = ingest(study_for(tmp_path), store).table
     assert [(row.usable, len(row.masks)) for row in table.rows] == [(True, 1), (False, 0), (False, 0)]
     assert ["two different labels" in table.rows[1].note, "no label" in table.rows[2].note] == [True, True]
-    assert [(found.path, found.row) for found in table.unused] == [("gone.png", 5)]
+    assert [(entry.path, entry.row) for entry in table.unused] == [("gone.png", 5)]
 
 
 def test_class_folders_with_masks_litter_and_a_broken_file(tmp_path, store):

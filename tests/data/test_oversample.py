@@ -29,14 +29,23 @@ STUDY = load_study("demo")
 def test_no_synthetic_or_augmented_row_derives_from_a_validation_or_test_group(patients, method, fold, seed):
     """Each view of each image has an axis of its own, so any row that is made shows all that went into it."""
     owners = [
-        (at, label) for at, (label, images) in enumerate([(0, 1), (1, 1), (2, 1)] * 4 + patients) for _ in range(images)
+        (position, label)
+        for position, (label, images) in enumerate([(0, 1), (1, 1), (2, 1)] * 4 + patients)
+        for _ in range(images)
     ]
     rows = [
-        Row(path=f"{at}.png", label=STUDY.classes[label], patients=[f"p{patient}"], pixel_digest=f"{at:064x}")
-        for at, (patient, label) in enumerate(owners)
+        Row(
+            path=f"{position}.png",
+            label=STUDY.classes[label],
+            patients=[f"p{patient}"],
+            pixel_digest=f"{position:064x}",
+        )
+        for position, (patient, label) in enumerate(owners)
     ]
-    (found,) = split_once(Table(rows=rows), [], STUDY, {}).outer_folds
-    train = np.array([row for at, own in enumerate(found.inner_folds) if at != fold for row in own])
+    (outer_fold,) = split_once(Table(rows=rows), [], STUDY, {}).outer_folds
+    train = np.array(
+        [row for position, fold_rows in enumerate(outer_fold.inner_folds) if position != fold for row in fold_rows]
+    )
     fitted = []
 
     class Traced(HandMadeFamily):
@@ -52,14 +61,14 @@ def test_no_synthetic_or_augmented_row_derives_from_a_validation_or_test_group(p
     data = FeatureDataset([Shard(targets, "", lambda: ShardArrays(inputs, inputs[..., 0]))], 3)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(StopIteration):
         patch.setattr("oncoflow.training.families.feature_classifier.fit_classifier", remember)
-        task = Task(train, np.array(found.inner_folds[fold]), Oversample(method=method), seed)
+        task = Task(train, np.array(outer_fold.inner_folds[fold]), Oversample(method=method), seed)
         Traced(HandMade(family="hand-made"), data, None).fit(task)
     (sample,) = fitted
-    held_out = {rows[at].group for at in (*found.inner_folds[fold], *found.held_out)}
+    held_out = {rows[position].group for position in (*outer_fold.inner_folds[fold], *outer_fold.held_out)}
     for vector, label in zip(sample.vectors, sample.labels, strict=True):
         sources = np.flatnonzero(np.abs(vector) > 1e-5) // 2
         assert vector.sum() == pytest.approx(1, abs=1e-3)
-        assert not {rows[at].group for at in sources} & held_out
+        assert not {rows[position].group for position in sources} & held_out
         assert set(data.labels[sources]) == {label}
 
 
@@ -68,10 +77,10 @@ def test_the_smaller_classes_are_topped_up(method):
     rng = np.random.default_rng(0)
     labels = np.repeat([0, 2, 3], [60, 12, 1])
     views = rng.normal(size=(73, 2 if method == "augment" else 1, 4)).astype(np.float32)
-    vectors, found = training_vectors(views, labels, Oversample(method=method), rng)
-    assert np.bincount(found).tolist() == pytest.approx([60, 0, 60, 60], abs=6 if method == "adasyn" else 0)
+    vectors, new_labels = training_vectors(views, labels, Oversample(method=method), rng)
+    assert np.bincount(new_labels).tolist() == pytest.approx([60, 0, 60, 60], abs=6 if method == "adasyn" else 0)
     np.testing.assert_array_equal(vectors[:73], views[:, 0])
-    added = {tuple(vector) for vector in vectors[73:][found[73:] == 2]}
+    added = {tuple(vector) for vector in vectors[73:][new_labels[73:] == 2]}
     assert (added <= {tuple(vector) for vector in views[:, -1]}) == (method in ("random", "augment"))
 
 

@@ -8,7 +8,7 @@ from oncoflow.data.ingest import ingest
 from tests.support import dicom, encoded, phantom, study_for, write_files
 
 COUNT = 36
-PICTURES = [phantom(seed)[:48, :48].copy() for seed in range(COUNT)]
+IMAGES = [phantom(seed)[:48, :48].copy() for seed in range(COUNT)]
 IN_THREES = [{n, n + 1, n + 2} for n in range(0, COUNT, 3)]
 
 
@@ -20,8 +20,8 @@ def sheet(heading, cells, labels=label):
     return "\n".join([f"path,label,{heading}", *(f"{n},{labels(n)},{cells(n)}" for n in range(COUNT))])
 
 
-def ingested(folder, store, files, picture=lambda n: (f"{n:03}.png", encoded(PICTURES[n]))):
-    write_files(folder, dict(map(picture, range(COUNT))) | files)
+def ingested(folder, store, files, image_file=lambda n: (f"{n:03}.png", encoded(IMAGES[n]))):
+    write_files(folder, dict(map(image_file, range(COUNT))) | files)
     return ingest(study_for(folder), store, keep_files=False).table
 
 
@@ -83,11 +83,11 @@ def test_one_id_at_two_sites(tmp_path, store, cells, patients):
 
 @pytest.mark.parametrize("has_sheet", [True, False])
 def test_an_anonymisers_constant_id_joins_nobody(tmp_path, store, has_sheet):
-    def picture(n):
+    def image_file(n):
         exam = "1.2.3" if has_sheet else f"1.2.{n // 3}"
-        return f"{label(n)}/{n:03}.dcm", dicom(PICTURES[n], PatientID="ANON0001", StudyInstanceUID=exam)
+        return f"{label(n)}/{n:03}.dcm", dicom(IMAGES[n], PatientID="ANON0001", StudyInstanceUID=exam)
 
     files = {"labels.csv": sheet("patient", lambda n: f"MRN-{n // 3}")} if has_sheet else {}
-    table = ingested(tmp_path, store, files, picture)
+    table = ingested(tmp_path, store, files, image_file)
     assert groups(table) == IN_THREES
     assert "cover too many people" in table.findings[0]

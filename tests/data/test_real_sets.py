@@ -33,7 +33,7 @@ def test_counts(real_data, store, name, counts, patients, labels_without_file):
     table = inspected(study_for(real_data / name, "data.partial=true", name=name), store)[0].table
     assert (len(table.rows) if isinstance(counts, int) else Counter(row.label for row in table.rows)) == counts
     assert len({patient for row in table.rows for patient in row.patients}) == patients
-    assert sum("file that is missing" in found.reason for found in table.unused) == labels_without_file
+    assert sum("file that is missing" in entry.reason for entry in table.unused) == labels_without_file
     assert all(row.usable or "leaves its label out" in row.note for row in table.rows)
 
 

@@ -31,34 +31,36 @@ def link(first, second):
     return row(first).pixel_digest, row(second).pixel_digest
 
 
-def run_plan(table, copies, store, **options):
-    for found in table.rows:
-        found.stored = found.pixel_digest
-    return plan_run(table, copies, np.zeros(len(table.rows), FINGERPRINT), STUDY, store, lambda ledger: [], **options)
+def run_plan(table, duplicate_pairs, store, **options):
+    for image_row in table.rows:
+        image_row.stored = image_row.pixel_digest
+    return plan_run(
+        table, duplicate_pairs, np.zeros(len(table.rows), FINGERPRINT), STUDY, store, lambda ledger: [], **options
+    )
 
 
-def sides(plan):
+def splits_of(plan):
     return {int(row.pixel_digest): row.split for row in plan.table.rows}
 
 
 @st.composite
-def tangles(draw):
+def linked_tables(draw):
     count = draw(st.integers(40, 80))
     rows = [row(number, draw(st.none() | st.integers(0, 60))) for number in range(count)]
     pairs = draw(st.lists(st.tuples(*[st.integers(0, count - 1)] * 2), max_size=12))
     return Table(rows=rows), [link(*pair) for pair in pairs]
 
 
-def assert_no_leak(plan, copies):
+def assert_no_leak(plan, duplicate_pairs):
     rows = plan.table.rows
-    for found in plan.outer_folds:
+    for outer_fold in plan.outer_folds:
         parts = defaultdict(set)
-        for part, members in enumerate([found.held_out, *found.inner_folds]):
+        for part, members in enumerate([outer_fold.held_out, *outer_fold.inner_folds]):
             for index in members:
-                for tie in (rows[index].pixel_digest, rows[index].group, *rows[index].patients):
-                    parts[tie].add(part)
-        assert all(len(found) == 1 for found in parts.values())
-        assert all(parts[a] == parts[b] for a, b in copies if parts[a] and parts[b])
+                for identifier in (rows[index].pixel_digest, rows[index].group, *rows[index].patients):
+                    parts[identifier].add(part)
+        assert all(len(part_ids) == 1 for part_ids in parts.values())
+        assert all(parts[a] == parts[b] for a, b in duplicate_pairs if parts[a] and parts[b])
 
 
 def planned(function, *arguments):
@@ -68,78 +70,86 @@ def planned(function, *arguments):
         assume(False)
 
 
-@given(tangles())
-def test_no_patient_or_copy_crosses_a_split(tangle):
+@given(linked_tables())
+def test_no_patient_or_near_duplicate_crosses_a_split(tangle):
     plan = planned(split_once, *tangle, STUDY, {})
     assert_no_leak(plan, tangle[1])
     assert all(row.usable for row in plan.table.rows)
 
 
-@given(tangles(), st.booleans())
+@given(linked_tables(), st.booleans())
 def test_crossval_scores_every_row_once_without_leaks_even_on_leaky_folds(tangle, own_folds):
     given_folds = {row.path: str(index % 4) for index, row in enumerate(tangle[0].rows)} if own_folds else None
     plan = planned(plan_crossval, *tangle, STUDY, given_folds)
     assert_no_leak(plan, tangle[1])
-    assert sorted(index for found in plan.outer_folds for index in found.held_out) == list(range(len(plan.table.rows)))
+    assert sorted(index for outer_fold in plan.outer_folds for index in outer_fold.held_out) == list(
+        range(len(plan.table.rows))
+    )
 
 
-@given(tangles())
-def test_old_images_keep_their_sides_as_data_grows(tangle):
-    everything, copies = tangle
+@given(linked_tables())
+def test_old_images_keep_their_splits_as_data_grows(tangle):
+    everything, duplicate_pairs = tangle
     old = Table(rows=[row.model_copy() for row in everything.rows[:35]])
-    first = planned(split_once, old, copies, STUDY, {})
+    first = planned(split_once, old, duplicate_pairs, STUDY, {})
     assume(first.scheme == "holdout")
-    earlier = {tie: row.split for row in old.rows for tie in (row.pixel_digest, *row.patients)}
-    second = planned(split_once, everything, copies, STUDY, earlier)
-    assert_no_leak(second, copies)
-    assert sides(first).items() <= sides(second).items()
+    earlier = {identifier: row.split for row in old.rows for identifier in (row.pixel_digest, *row.patients)}
+    second = planned(split_once, everything, duplicate_pairs, STUDY, earlier)
+    assert_no_leak(second, duplicate_pairs)
+    assert splits_of(first).items() <= splits_of(second).items()
 
 
-def test_each_side_gets_its_share_of_each_class(store):
+def test_each_split_gets_its_share_of_each_class(store):
     counts = Counter((row.split, row.label) for row in run_plan(table(300), [], store).table.rows)
     for label in STUDY.classes:
-        assert [counts[side, label] for side in ("train", "validation", "test")] == [64, 16, 20]
+        assert [counts[split_name, label] for split_name in ("train", "validation", "test")] == [64, 16, 20]
 
 
 def test_the_split_depends_on_pixels_not_names_or_order():
     renamed = Table(rows=[row(number).model_copy(update={"path": f"x{-number}"}) for number in reversed(range(60))])
-    assert sides(split_once(renamed, [], STUDY, {})) == sides(split_once(table(60), [], STUDY, {}))
+    assert splits_of(split_once(renamed, [], STUDY, {})) == splits_of(split_once(table(60), [], STUDY, {}))
 
 
 def test_new_images_follow_their_group_and_a_bridge_is_excluded(store):
-    before = sides(run_plan(table(60), [], store))
-    train, test = (next(number for number in before if before[number] == side) for side in ("train", "test"))
+    before = splits_of(run_plan(table(60), [], store))
+    train, test = (
+        next(number for number in before if before[number] == split_name) for split_name in ("train", "test")
+    )
     plan = run_plan(table(90), [link(60, train), link(60, test), link(61, test)], store)
-    assert before.items() <= sides(plan).items()
-    assert (sides(plan)[60], sides(plan)[61]) == ("excluded", "test")
+    assert before.items() <= splits_of(plan).items()
+    assert (splits_of(plan)[60], splits_of(plan)[61]) == ("excluded", "test")
     assert "would tie the train and test splits" in plan.table.rows[60].note
 
 
 def test_a_test_image_that_proves_tied_to_training_is_dropped(store):
-    before = sides(run_plan(table(60), [], store))
-    train, test = (next(number for number in before if before[number] == side) for side in ("train", "test"))
-    after = sides(run_plan(table(60), [link(train, test)], store))
+    before = splits_of(run_plan(table(60), [], store))
+    train, test = (
+        next(number for number in before if before[number] == split_name) for split_name in ("train", "test")
+    )
+    after = splits_of(run_plan(table(60), [link(train, test)], store))
     assert (after[train], after[test]) == ("train", "excluded")
 
 
 def test_a_split_that_nothing_was_trained_on_gives_way_to_late_ids(store):
-    before = sides(run_plan(table(90), [], store, provisional=True))
-    assert sides(run_plan(table(120), [], store, provisional=True)).items() >= before.items()
+    before = splits_of(run_plan(table(90), [], store, provisional=True))
+    assert splits_of(run_plan(table(120), [], store, provisional=True)).items() >= before.items()
     with_ids = [row(number, patient=number // 9 * 3 + number % 3) for number in range(90)]
     plan = run_plan(Table(rows=with_ids), [], store)
     assert_no_leak(plan, [])
-    counts = Counter(sides(plan).values())
+    counts = Counter(splits_of(plan).values())
     assert counts["excluded"] == 0
     assert 15 <= counts["test"] <= 21
-    assert sides(run_plan(table(90), [], store, provisional=True)) == sides(plan)
+    assert splits_of(run_plan(table(90), [], store, provisional=True)) == splits_of(plan)
 
 
 def test_few_patients_are_left_out_in_turn_and_never_become_test_patients(store):
     few = [row(number, patient=number % 4) for number in range(100, 140)]
     plan = run_plan(table(0, *few), [], store)
     assert plan.scheme == "patients"
-    assert [(len(found.held_out), len(found.development)) for found in plan.outer_folds] == [(10, 30)] * 4 + [(0, 40)]
-    grown = sides(run_plan(table(60, *few), [], store))
+    assert [(len(outer_fold.held_out), len(outer_fold.development)) for outer_fold in plan.outer_folds] == [
+        (10, 30)
+    ] * 4 + [(0, 40)]
+    grown = splits_of(run_plan(table(60, *few), [], store))
     assert {grown[number] for number in range(100, 140)} == {"train"}
 
 

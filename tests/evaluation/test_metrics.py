@@ -20,10 +20,10 @@ CLASSES = ["benign", "malignant", "normal"]
 def outcomes(seed, count=60, copies=1):
     rng = np.random.default_rng(seed)
     labels = np.arange(count) % 3
-    chances = rng.integers(1, 6, (count, 3)) + 2.0 * np.eye(3)[labels]  # Few values, so that scores tie.
+    probabilities = rng.integers(1, 6, (count, 3)) + 2.0 * np.eye(3)[labels]  # Few values, so that scores tie.
     arrays = (
         labels,
-        chances / chances.sum(1, keepdims=True),
+        probabilities / probabilities.sum(1, keepdims=True),
         rng.choice(["ok", "uncertain", "refused"], count),
         np.arange(count),
     )
@@ -31,53 +31,58 @@ def outcomes(seed, count=60, copies=1):
 
 
 @given(st.integers(0, 999))
-def test_figures_agree_with_scikit_learn(seed):
-    found = outcomes(seed)
+def test_metrics_agree_with_scikit_learn(seed):
+    predictions = outcomes(seed)
     weights = np.random.default_rng(seed).integers(1, 4, 60)
-    truth, called, chances, options = found.labels, found.predicted, found.probabilities, {"sample_weight": weights}
+    truth, predicted, probabilities, options = (
+        predictions.labels,
+        predictions.predicted,
+        predictions.probabilities,
+        {"sample_weight": weights},
+    )
     expected = {
-        "accuracy": metrics.accuracy_score(truth, called, **options),
-        "balanced_accuracy": metrics.balanced_accuracy_score(truth, called, **options),
-        "sensitivity": metrics.recall_score(truth == 1, called == 1, **options),
-        "specificity": metrics.recall_score(truth != 1, called != 1, **options),
-        "auc": metrics.roc_auc_score(truth == 1, chances[:, 1], **options),
-        "log_loss": metrics.log_loss(truth, chances, **options),
-        "brier": metrics.brier_score_loss(truth, chances, **options),
-        "precision/normal": metrics.precision_score(truth == 2, called == 2, **options),
-        "f1/benign": metrics.f1_score(truth == 0, called == 0, **options),
-        "specificity/benign": metrics.recall_score(truth != 0, called != 0, **options),
-        "auc/normal": metrics.roc_auc_score(truth == 2, chances[:, 2], **options),
+        "accuracy": metrics.accuracy_score(truth, predicted, **options),
+        "balanced_accuracy": metrics.balanced_accuracy_score(truth, predicted, **options),
+        "sensitivity": metrics.recall_score(truth == 1, predicted == 1, **options),
+        "specificity": metrics.recall_score(truth != 1, predicted != 1, **options),
+        "auc": metrics.roc_auc_score(truth == 1, probabilities[:, 1], **options),
+        "log_loss": metrics.log_loss(truth, probabilities, **options),
+        "brier": metrics.brier_score_loss(truth, probabilities, **options),
+        "precision/normal": metrics.precision_score(truth == 2, predicted == 2, **options),
+        "f1/benign": metrics.f1_score(truth == 0, predicted == 0, **options),
+        "specificity/benign": metrics.recall_score(truth != 0, predicted != 0, **options),
+        "auc/normal": metrics.roc_auc_score(truth == 2, probabilities[:, 2], **options),
     }
-    assert {name: found.metrics(weights)[name] for name in expected} == pytest.approx(expected)
+    assert {name: predictions.metrics(weights)[name] for name in expected} == pytest.approx(expected)
 
 
 def test_calibration_error_and_misses_on_a_worked_example():
-    chances = np.array([[0.95, 0.05, 0], [0.95, 0.05, 0], [0.35, 0.65, 0], [0.65, 0.35, 0]])
+    probabilities = np.array([[0.95, 0.05, 0], [0.95, 0.05, 0], [0.35, 0.65, 0], [0.65, 0.35, 0]])
     statuses = np.array(["ok", "ok", "ok", "uncertain"])
-    figures = LabelledPredictions(
-        CLASSES, ["malignant"], np.array([0, 1, 1, 1]), chances, statuses, np.arange(4)
+    metric_values = LabelledPredictions(
+        CLASSES, ["malignant"], np.array([0, 1, 1, 1]), probabilities, statuses, np.arange(4)
     ).metrics()
-    assert figures["calibration_error"] == pytest.approx(0.5 * 0.45 + 0.5 * 0.15)
-    assert figures["cancers_missed_as_ok"] == pytest.approx(1 / 3)
-    assert figures["accuracy"] == 0.5
+    assert metric_values["calibration_error"] == pytest.approx(0.5 * 0.45 + 0.5 * 0.15)
+    assert metric_values["cancers_missed_as_ok"] == pytest.approx(1 / 3)
+    assert metric_values["accuracy"] == 0.5
 
 
-def test_copies_inside_a_group_do_not_narrow_an_interval():
+def test_duplicates_inside_a_group_do_not_narrow_an_interval():
     single, repeated = (summarise(outcomes(0, copies=copies)) for copies in (1, 8))
     assert repeated["intervals"]["accuracy"] == pytest.approx(single["intervals"]["accuracy"])
     assert single["intervals"]["accuracy"][0] < single["accuracy"] < single["intervals"]["accuracy"][1]
 
 
-def test_what_cannot_be_measured_is_null_and_misses_its_floor():
+def test_what_cannot_be_measured_is_null_and_misses_its_minimum():
     summary = summarise(outcomes(0, count=1))
     assert json.loads(summary.model_dump_json())["sensitivity"] is None
     assert "could not be measured" in shortfalls(summary, Gate(floors={"sensitivity": 0}))[0]
 
 
 def with_hits(hits, cancers):
-    chances = np.eye(3)[(np.arange(cancers) < hits).astype(int)]
+    probabilities = np.eye(3)[(np.arange(cancers) < hits).astype(int)]
     return LabelledPredictions(
-        CLASSES, ["malignant"], np.ones(cancers, int), chances, np.full(cancers, "ok"), np.arange(cancers)
+        CLASSES, ["malignant"], np.ones(cancers, int), probabilities, np.full(cancers, "ok"), np.arange(cancers)
     )
 
 
@@ -90,8 +95,10 @@ def test_a_proportion_of_independent_images_has_the_exact_interval(hits, cancers
 @settings(max_examples=8)
 @given(st.integers(0, 999), st.integers(1, 40), st.booleans())
 def test_every_interval_holds_its_value_and_none_is_a_point(seed, count, perfect):
-    found = outcomes(seed, count + 3)
-    summary = summarise(replace(found, probabilities=0.01 + 0.97 * np.eye(3)[found.labels]) if perfect else found)
+    predictions = outcomes(seed, count + 3)
+    summary = summarise(
+        replace(predictions, probabilities=0.01 + 0.97 * np.eye(3)[predictions.labels]) if perfect else predictions
+    )
     pairs = [
         (summary, summary["intervals"]),
         *((summary["per_class"][c], summary["intervals"]["per_class"][c]) for c in CLASSES),

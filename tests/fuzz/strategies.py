@@ -18,11 +18,11 @@ values = st.recursive(
 )
 
 
-def _places(tree):
+def _entries(tree):
     for key, value in tree.items() if isinstance(tree, dict) else enumerate(tree):
         yield tree, key
         if isinstance(value, dict | list):
-            yield from _places(value)
+            yield from _entries(value)
 
 
 @st.composite
@@ -30,10 +30,10 @@ def altered(draw, tree, keys=words):
     """A copy of nested dictionaries and lists, with a few entries replaced, removed, added or moved."""
     tree = copy.deepcopy(tree)
     for _ in range(draw(st.integers(1, 3))):
-        if not (places := list(_places(tree))):
+        if not (entries := list(_entries(tree))):
             break
-        (parent, key), (other, at) = (places[draw(st.integers(0, len(places) - 1))] for _ in range(2))
-        value = draw(words | values | st.just(copy.deepcopy(other[at])))
+        (parent, key), (other, other_key) = (entries[draw(st.integers(0, len(entries) - 1))] for _ in range(2))
+        value = draw(words | values | st.just(copy.deepcopy(other[other_key])))
         match draw(st.sampled_from(["replace", "remove", "add"])):
             case "remove":
                 del parent[key]
@@ -47,9 +47,13 @@ def altered(draw, tree, keys=words):
 @st.composite
 def spliced(draw, data):
     """Bytes with a few stretches cut out or put in."""
-    marks = st.sampled_from([b'"', b"\n", b"\r", b",", b";", b"\0", b"\xff", b": ", b"- ", b"&a ", b"*a", b"{", b"["])
+    delimiters = st.sampled_from(
+        [b'"', b"\n", b"\r", b",", b";", b"\0", b"\xff", b": ", b"- ", b"&a ", b"*a", b"{", b"["]
+    )
     for _ in range(draw(st.integers(1, 4))):
-        at, cut = draw(st.integers(0, len(data))), draw(st.integers(0, 8))
-        put = draw(marks | st.binary(max_size=4) | words.map(lambda word: word.encode(errors="surrogatepass")))
-        data = data[:at] + put + data[at + cut :]
+        offset, cut = draw(st.integers(0, len(data))), draw(st.integers(0, 8))
+        inserted = draw(
+            delimiters | st.binary(max_size=4) | words.map(lambda word: word.encode(errors="surrogatepass"))
+        )
+        data = data[:offset] + inserted + data[offset + cut :]
     return data

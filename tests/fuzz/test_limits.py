@@ -1,4 +1,4 @@
-"""Past each limit in docs/data.md, a command stops with a message, inside a cap on its memory and processor time."""
+"""Past each limit in docs/data.md, a command stops with a message, inside a cap on its memory and CPU time."""
 
 import io
 import os
@@ -60,7 +60,7 @@ def many_entries(path):
 
 def wide_rows(path):
     """A workbook whose rows each name one cell, in the last column."""
-    rows = b"".join(b'<row r="%d"><c r="XFD%d"><v>1</v></c></row>' % (at, at) for at in range(9, 50_000))
+    rows = b"".join(b'<row r="%d"><c r="XFD%d"><v>1</v></c></row>' % (number, number) for number in range(9, 50_000))
     sheet = PARTS["xl/worksheets/sheet1.xml"].replace(b"</sheetData>", rows + b"</sheetData>")
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in (PARTS | {"xl/worksheets/sheet1.xml": sheet}).items():
@@ -97,8 +97,8 @@ IMAGES = {
 
 def capped(*arguments):
     def cap():
-        for kind, most in CAPS.items():
-            resource.setrlimit(kind, (most, most))
+        for kind, limit in CAPS.items():
+            resource.setrlimit(kind, (limit, limit))
 
     # Each thread's stack and buffers count as data, and their number follows the machine's cores.
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
@@ -113,9 +113,9 @@ def capped(*arguments):
 def test_studies_and_data(tmp_path, name):
     write, message = (STUDIES | DATA)[name]
     write(path := tmp_path / name)
-    said = capped("inspect", *([path] if name in STUDIES else ["demo", "--data", path]), "--out", tmp_path / "out")
+    output = capped("inspect", *([path] if name in STUDIES else ["demo", "--data", path]), "--out", tmp_path / "out")
     path.unlink()
-    assert message in said
+    assert message in output
     assert not (tmp_path / "out").exists()
 
 

@@ -60,8 +60,8 @@ def check(path):
         scales = [scale for case in read_cases(str(path)) for _, scale in case.slides]
         assert all(scale is None or 0 < scale < math.inf for scale in scales)
     with suppress(OncoflowError):
-        found = diagnosed_metrics(path, open_store(str(path.parent / "store")), SimpleNamespace(classes=CLASSES), "")
-        assert found["images"] == 0
+        metrics = diagnosed_metrics(path, open_store(str(path.parent / "store")), SimpleNamespace(classes=CLASSES), "")
+        assert metrics["images"] == 0
 
 
 @given(spliced(as_csv(ROWS)) | spliced(as_csv(ROWS).decode().encode("utf-16")) | altered(ROWS).map(as_csv))

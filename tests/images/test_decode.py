@@ -27,9 +27,9 @@ def oriented(orientation, transpose, kind):
 
 
 def lut(entries, first, bits, kind="<u2"):
-    found = item(LUTDescriptor=[len(entries), first, bits])
-    found.add_new("LUTData", "OW", np.asarray(entries).astype(kind).tobytes())
-    return [found]
+    lut_item = item(LUTDescriptor=[len(entries), first, bits])
+    lut_item.add_new("LUTData", "OW", np.asarray(entries).astype(kind).tobytes())
+    return [lut_item]
 
 
 def deep(samples, suffix):
@@ -101,7 +101,7 @@ SAME_GREY = {
 
 
 @pytest.mark.parametrize("form", SAME_GREY)
-def test_a_grey_picture_is_the_same_however_it_was_saved(form):
+def test_a_grey_image_is_the_same_however_it_was_saved(form):
     np.testing.assert_array_equal(decode(SAME_GREY[form]()).pixels, GREY)
 
 
@@ -120,7 +120,7 @@ def test_one_pixel_does_not_change_the_brightness_of_the_rest(shift, bits, value
     samples = (WIDE << shift).clip(0, 2**bits - 1)
     changed = samples.copy()
     changed[0, 0] = value << bits - 12
-    first, second = (decode(dicom(found, bits=bits) if is_dicom else encoded(found)) for found in (samples, changed))
+    first, second = (decode(dicom(array, bits=bits) if is_dicom else encoded(array)) for array in (samples, changed))
     np.testing.assert_array_equal(first.pixels[1:], second.pixels[1:])
 
 
@@ -184,7 +184,7 @@ def test_no_frame_is_picked_in_silence(data):
 
 
 @pytest.mark.parametrize("side", [8000, 20000])
-def test_a_huge_picture_is_refused_from_its_header(side):
+def test_a_huge_image_is_refused_from_its_header(side):
     with pytest.raises(ImageTooLarge):
         decode(encoded(Image.new("1", (side, side)))[:200])
 
@@ -199,7 +199,7 @@ def test_a_cut_file_is_never_padded(form):
 @given(
     st.sampled_from(["RGB", "bmp", "16-bit shifted", "dicom"]), st.integers(0, 400), st.binary(min_size=1, max_size=4)
 )
-def test_damage_gives_a_picture_or_a_message(form, at, junk):
+def test_damage_gives_an_image_or_a_message(form, at, junk):
     data = SAME_GREY[form]()
     with contextlib.suppress(UnreadableImage):
         assert decode(data[:at] + junk + data[at + len(junk) :]).pixels.dtype == np.uint8
@@ -222,9 +222,9 @@ def test_real_dicom_files(real_data):
 
 
 def test_the_shared_cases(real_data):
-    pictures = {path.stem: decode(path.read_bytes()).pixels for path in (real_data / "cases/images").iterdir()}
-    expected = pictures.pop("expected").astype(float)
-    for name, pixels in pictures.items():
+    images = {path.stem: decode(path.read_bytes()).pixels for path in (real_data / "cases/images").iterdir()}
+    expected = images.pop("expected").astype(float)
+    for name, pixels in images.items():
         wanted = ((16 * expected - 1500) * 255 / 999).clip(0, 255) if name.startswith("enhanced") else expected.copy()
         if name.startswith("padding"):
             wanted[:8] = 0

@@ -15,9 +15,9 @@ def rgb(grey):
 
 def test_glcm():
     # Levels 0, 0, 7, 7, 7 in each row: of eight ordered pairs, two are (0, 0), four (7, 7) and two mixed.
-    found = named_features(rgb([[0, 31, 224, 255, 255]] * 5), ["glcm"])
+    features = named_features(rgb([[0, 31, 224, 255, 255]] * 5), ["glcm"])
     mean = 7 * 5 / 8
-    assert found == pytest.approx(
+    assert features == pytest.approx(
         {
             "GLCM contrast": 49 * 2 / 8,
             "GLCM correlation": (49 * 4 / 8 - mean**2) / (49 * 5 / 8 - mean**2),
@@ -58,10 +58,10 @@ def test_gini():
 
 @pytest.mark.parametrize(("across", "down", "degrees"), [(8, 0, 0), (0, 8, 90), (4, 4, 30)])
 def test_hog_of_a_ramp_has_one_direction(across, down, degrees):
-    found = named_features(rgb(np.add.outer(down * np.arange(25), across * np.arange(25))), ["hog"])
-    middle = {name.split(", ")[-1]: value for name, value in found.items() if "row 2, column 2" in name}
-    assert len(found) == 54
-    assert middle == pytest.approx({f"{at}°": float(at == degrees) for at in range(0, 180, 30)}, abs=1e-4)
+    features = named_features(rgb(np.add.outer(down * np.arange(25), across * np.arange(25))), ["hog"])
+    middle = {name.split(", ")[-1]: value for name, value in features.items() if "row 2, column 2" in name}
+    assert len(features) == 54
+    assert middle == pytest.approx({f"{angle}°": float(angle == degrees) for angle in range(0, 180, 30)}, abs=1e-4)
 
 
 def test_a_blank_image_has_finite_features():

@@ -30,26 +30,26 @@ def gradient(smoothing):
 )
 def test_filters_agree_with_opencv_in_grey_and_in_colour(name, expected):
     for image in (GREY, np.stack([GREY] * 3, 2)):
-        found = np.atleast_3d(filtered(image.astype(np.uint8), [name]))
-        np.testing.assert_allclose(found[2:-2, 2:-2, -1], expected[2:-2, 2:-2], atol=0.51)
+        result = np.atleast_3d(filtered(image.astype(np.uint8), [name]))
+        np.testing.assert_allclose(result[2:-2, 2:-2, -1], expected[2:-2, 2:-2], atol=0.51)
 
 
 @pytest.mark.parametrize("edges", ["canny", "sobel", "prewitt"])
 def test_the_contour_crop_finds_the_largest_shape(edges):
-    picture = np.zeros((200, 400), np.uint8)
-    picture[40:160, 100:220], picture[10:30, 300:330] = 200, 255
-    image, window, _ = prepare(picture, Preprocess(size=128, crop="contour", contour_edges=edges))
-    box = window.rows.start, window.rows.stop, window.columns.start, window.columns.stop
-    assert box == pytest.approx((40, 160, 100, 220), abs=7)
+    original = np.zeros((200, 400), np.uint8)
+    original[40:160, 100:220], original[10:30, 300:330] = 200, 255
+    image, window, _ = prepare(original, Preprocess(size=128, crop="contour", contour_edges=edges))
+    bounds = window.rows.start, window.rows.stop, window.columns.start, window.columns.stop
+    assert bounds == pytest.approx((40, 160, 100, 220), abs=7)
     assert (image == 200).mean() > 0.8
-    assert prepare(0 * picture, Preprocess(crop="contour"))[1].crop(picture).shape == picture.shape
+    assert prepare(0 * original, Preprocess(crop="contour"))[1].crop(original).shape == original.shape
 
 
 @given(st.integers(1, 90), st.integers(1, 90), st.sampled_from(["none", "centre", "contour"]), *[st.booleans()] * 2)
 def test_a_map_goes_back_to_where_the_model_looked(height, width, crop, colour, pad):
-    picture = np.random.default_rng(0).integers(0, 256, (height, width, 3) if colour else (height, width), np.uint8)
+    original = np.random.default_rng(0).integers(0, 256, (height, width, 3) if colour else (height, width), np.uint8)
     settings = Preprocess(size=32, crop=crop, centre_share=0.5, filters=["median", "canny"], harmonise=pad, pad=pad)
-    image, window, _ = prepare(picture, settings)
+    image, window, _ = prepare(original, settings)
     full = window.map_to_image(np.ones((32, 32)), keep_sum=True)
     assert (image.shape, image.dtype, full.shape) == ((32, 32, 3), np.uint8, (height, width))
     assert full.sum() == pytest.approx(32 * 32, rel=1e-3)
@@ -60,21 +60,23 @@ def test_a_map_goes_back_to_where_the_model_looked(height, width, crop, colour, 
 
 @pytest.mark.parametrize("shape", [(300, 150), (100, 400)])
 def test_padding_keeps_a_lesions_shape_and_its_mask_and_map_follow_it(shape):
-    picture = np.full(shape, 20, np.uint8)
-    picture[30:70, 60:100] = 255
-    image, window, _ = prepare(picture, Preprocess(size=200, pad=True))
+    original = np.full(shape, 20, np.uint8)
+    original[30:70, 60:100] = 255
+    image, window, _ = prepare(original, Preprocess(size=200, pad=True))
     bright = image[..., 0] > 137
     assert bright.any(0).sum() == pytest.approx(bright.any(1).sum(), abs=1)
-    assert (bright != (window.mask_to_input(picture == 255, 200) > 0.5)).sum() < 4
-    assert ((window.map_to_image(bright) > 0.5) == (picture == 255)).mean() > 0.995
+    assert (bright != (window.mask_to_input(original == 255, 200) > 0.5)).sum() < 4
+    assert ((window.map_to_image(bright) > 0.5) == (original == 255)).mean() > 0.995
 
 
 def test_harmonising_undoes_gain_contrast_and_most_of_a_fall_with_depth():
-    picture = phantom() / 2 + 40
-    other = (0.6 * picture + 50 - np.linspace(0, 20, len(picture))[:, None]).round().astype(np.uint8)
+    original = phantom() / 2 + 40
+    other = (0.6 * original + 50 - np.linspace(0, 20, len(original))[:, None]).round().astype(np.uint8)
 
     def gap(**settings):
-        first, second = (prepare(found, Preprocess(**settings)) for found in (picture.round().astype(np.uint8), other))
+        first, second = (
+            prepare(pixels, Preprocess(**settings)) for pixels in (original.round().astype(np.uint8), other)
+        )
         assert first.intensity["contrast"] != pytest.approx(second.intensity["contrast"], rel=0.1), (
             "monitoring still sees it"
         )
@@ -83,7 +85,7 @@ def test_harmonising_undoes_gain_contrast_and_most_of_a_fall_with_depth():
     assert gap(harmonise=True) < gap() / 2
 
 
-def test_harmonising_leaves_a_blank_picture_blank_and_colours_alone():
+def test_harmonising_leaves_a_blank_image_blank_and_colours_alone():
     assert np.ptp(prepare(np.zeros((50, 50), np.uint8), Preprocess(harmonise=True)).image) == 0
     red = np.stack([phantom() // 4 + 90, phantom() // 4 + 60, phantom() // 4 + 60], 2)
     image = prepare(red, Preprocess(harmonise=True)).image.astype(int)

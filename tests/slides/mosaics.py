@@ -6,17 +6,17 @@ from PIL import Image
 
 
 def write_slide(path, grid, mpp=1.0, tile_microns=1024, crop=None, stated=True, **options):
-    """A TIFF of rows of pictures, with None for glass. `crop` cuts it to a width and height in µm."""
+    """A TIFF of rows of tile images, with None for glass. `crop` cuts it to a width and height in µm."""
     side = round(tile_microns / mpp)
 
-    def cell(picture):
-        if picture is None:
+    def cell(tile):
+        if tile is None:
             return (pyvips.Image.black(side, side, bands=3) + 242).cast("uchar")
         return pyvips.Image.new_from_array(
-            np.asarray(Image.fromarray(picture).resize((side, side), Image.Resampling.LANCZOS))
+            np.asarray(Image.fromarray(tile).resize((side, side), Image.Resampling.LANCZOS))
         )
 
-    image = pyvips.Image.arrayjoin([cell(picture) for row in grid for picture in row], across=len(grid[0]))
+    image = pyvips.Image.arrayjoin([cell(tile) for row in grid for tile in row], across=len(grid[0]))
     if crop:
         image = image.crop(0, 0, round(crop[0] / mpp), round(crop[1] / mpp))
     resolution = 1000 / mpp if stated else 72 / 25.4

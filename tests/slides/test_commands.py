@@ -40,7 +40,9 @@ def stained(label, seed):
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("slides")
     files = {
-        f"data/{name}/{n}.png": encoded(stained(name, 20 * at + n)) for at, name in enumerate(STAINS) for n in range(20)
+        f"data/{name}/{n}.png": encoded(stained(name, 20 * index + n))
+        for index, name in enumerate(STAINS)
+        for n in range(20)
     }
     write_files(root, files | {"study.yaml": STUDY, "torn.svs": b"II*\0 cut short"})
     oncoflow("run", "study.yaml", "--store", "store", cwd=root)
@@ -60,7 +62,7 @@ def test_a_case_with_an_unreadable_slide(folder):
     assert (case["necrosis_percent"], case["grade"]) == (pytest.approx(75, abs=0.5), "indeterminate")
     assert "1 slide(s) could not be read" in case["reason"]
     features = json.loads((folder / "case/slide-1.geojson").read_text())["features"]
-    assert [found["properties"]["classification"]["name"] for found in features] == [
+    assert [feature["properties"]["classification"]["name"] for feature in features] == [
         "dead",
         "dead",
         "live",
@@ -93,8 +95,8 @@ def test_a_model_without_the_classes_gives_areas_and_no_label_image_leaves(run, 
         Image.open(tmp_path / "slide-1.png")
     ]
     for private in (openslide.OpenSlide(source).associated_images[name] for name in ("label", "macro")):
-        for picture in shown:
-            small = [np.asarray(image.convert("L").resize((32, 32))).ravel() for image in (private, picture)]
+        for shown_image in shown:
+            small = [np.asarray(image.convert("L").resize((32, 32))).ravel() for image in (private, shown_image)]
             assert np.corrcoef(small)[0, 1] < 0.7
 
 
@@ -119,8 +121,8 @@ def test_one_failed_case_does_not_lose_the_others(folder):
 
 
 def test_stain_augmentation_is_scikit_images_deconvolution():
-    picture = (255 * hed2rgb(np.random.default_rng(0).uniform(0.005, 0.04, (8, 8, 3)))).round().astype(np.uint8)
+    image = (255 * hed2rgb(np.random.default_rng(0).uniform(0.005, 0.04, (8, 8, 3)))).round().astype(np.uint8)
     changes = Changes.draw(Augment(flip=0, stain=0.4), 1, torch.Generator().manual_seed(0))
-    expected = 255 * hed2rgb(rgb2hed(picture) * changes.stains.numpy())
-    np.testing.assert_allclose(changes.to_images(torch.from_numpy(picture[None]))[0], expected, atol=1.5)
-    assert np.abs(expected - picture).mean() > 3
+    expected = 255 * hed2rgb(rgb2hed(image) * changes.stains.numpy())
+    np.testing.assert_allclose(changes.to_images(torch.from_numpy(image[None]))[0], expected, atol=1.5)
+    assert np.abs(expected - image).mean() > 3

@@ -17,7 +17,7 @@ MPP, AREA = 4, 1.024**2
 TEXTURE = np.resize(phantom()[:128, :128], (256, 256))[..., None] / 255
 
 
-def picture(stain=(60, 170, 90), glass=(245, 245, 245)):
+def slide_pixels(stain=(60, 170, 90), glass=(245, 245, 245)):
     """Tissue in the top left quarter, which takes `stain` from the light that the glass lets through."""
     pixels = np.random.default_rng(0).normal(glass, 1, (512, 512, 3))
     pixels[:256, :256] *= 1 - np.array(stain) / 255 * (0.8 + 0.4 * TEXTURE)
@@ -50,7 +50,7 @@ def assert_true(paths, pixels, slides=1):
 @pytest.mark.parametrize("glass", [(245, 245, 245), (248, 238, 215), (222, 232, 245), (205, 205, 205)])
 @pytest.mark.parametrize("stain", [(60, 170, 90), (8, 22, 10)], ids=["dark", "pale"])
 def test_tissue_on_any_glass(tmp_path, stain, glass):
-    assert_true([tiled(tmp_path / "a.tif", pixels := picture(stain, glass))], pixels)
+    assert_true([tiled(tmp_path / "a.tif", pixels := slide_pixels(stain, glass))], pixels)
 
 
 def dicom_level(path, pixels, photometric="RGB"):
@@ -76,18 +76,18 @@ def dicom_level(path, pixels, photometric="RGB"):
 
 
 def test_a_dicom_slide_counts_once_for_all_its_files(tmp_path):
-    pixels = picture()
+    pixels = slide_pixels()
     assert_true([dicom_level(tmp_path / f"{step}.dcm", pixels[::step, ::step]) for step in (4, 1, 2)], pixels)
 
 
 def test_a_dicom_slide_in_ycbcr(tmp_path):
-    assert_true([dicom_level(tmp_path / "a.dcm", pixels := picture(), "YBR_ICT")], pixels)
+    assert_true([dicom_level(tmp_path / "a.dcm", pixels := slide_pixels(), "YBR_ICT")], pixels)
 
 
 @pytest.mark.parametrize("tile", [None, (256, 256)])
 @pytest.mark.parametrize("form", ["interleaved", "channels", "12 bits"])
 def test_an_ome_tiff_keeps_its_scenes_channels_and_scale(tmp_path, form, tile):
-    pixels, scale = picture(), {f"PhysicalSize{axis}{unit}": value for axis in "XY"
+    pixels, scale = slide_pixels(), {f"PhysicalSize{axis}{unit}": value for axis in "XY"
                                 for unit, value in (("", 1000 * MPP), ("Unit", "nm"))}  # fmt: skip
     with tifffile.TiffWriter(path := tmp_path / "a.ome.tif", ome=True) as tiff:
         for name, scene in {"one": pixels, "two": pixels[::-1], "label": pixels}.items():
@@ -102,7 +102,7 @@ def test_an_ome_tiff_keeps_its_scenes_channels_and_scale(tmp_path, form, tile):
 
 @pytest.mark.parametrize(("is_ome", "message"), [(True, "not one plane of red"), (False, "several pages")])
 def test_a_stack_is_refused(tmp_path, is_ome, message):
-    tifffile.imwrite(tmp_path / "a.tif", np.stack([picture()] * 2), photometric="rgb", ome=is_ome)
+    tifffile.imwrite(tmp_path / "a.tif", np.stack([slide_pixels()] * 2), photometric="rgb", ome=is_ome)
     with pytest.raises(OncoflowError, match=message):
         measured(tmp_path / "a.tif")
 

@@ -19,14 +19,14 @@ COLOURS = np.array([(220, 90, 120), (230, 170, 200), (120, 60, 150)], np.uint8)
 
 
 def plain(label, share=1.0):
-    picture = np.full((256, 256, 3), 242, np.uint8)
-    picture[: round(256 * share)] = COLOURS[label]
-    return picture
+    image = np.full((256, 256, 3), 242, np.uint8)
+    image[: round(256 * share)] = COLOURS[label]
+    return image
 
 
-def by_colour(picture):
-    assert picture.shape == (256, 256, 3)
-    return "ok", np.eye(3)[np.abs(COLOURS.astype(int) - picture[3, 3]).sum(1).argmin()]
+def by_colour(image):
+    assert image.shape == (256, 256, 3)
+    return "ok", np.eye(3)[np.abs(COLOURS.astype(int) - image[3, 3]).sum(1).argmin()]
 
 
 def tiles_of(files, classify=by_colour):
@@ -50,28 +50,26 @@ def test_areas_are_exact_over_edges_slides_and_scales(tmp_path, options):
 def test_real_tiles_with_their_true_labels(real_data, store, tmp_path):
     study = study_for(real_data / "osteosarcoma", "data.partial=true", name="osteosarcoma")
     rows = [row for row in ingest(study, store, keep_files=False).table.rows if row.usable][::2]
-    pictures = [Image.open(real_data / "osteosarcoma" / row.path) for row in rows]
-    small = np.array([np.asarray(picture.resize((256, 256), Image.Resampling.BOX)) for picture in pictures])
+    images = [Image.open(real_data / "osteosarcoma" / row.path) for row in rows]
+    small = np.array([np.asarray(image.resize((256, 256), Image.Resampling.BOX)) for image in images])
     labels = [study.classes.index(row.label) for row in rows]
 
-    def true_label(picture):
-        return "ok", np.eye(3)[
-            labels[np.abs(small[:, :64, :64].astype(int) - picture[:64, :64]).sum((1, 2, 3)).argmin()]
-        ]
+    def true_label(image):
+        return "ok", np.eye(3)[labels[np.abs(small[:, :64, :64].astype(int) - image[:64, :64]).sum((1, 2, 3)).argmin()]]
 
     files, areas = [], np.zeros(3)
     for number, mpp in enumerate((1, 2, 0.8)):
         chosen = np.arange(10 * number, 10 * number + 10).reshape(2, 5)
-        grid = [[np.asarray(pictures[at]) for at in row] for row in chosen]
+        grid = [[np.asarray(images[index]) for index in row] for row in chosen]
         files.append(write_slide(tmp_path / f"{number}.tif", grid, mpp, crop=(4096 + 640, 1024 + 768)))
         with scanned_slides([(files[-1], None)], SCALE, true_label) as (part,):
             glass = part.scan.glass
-        for (row, column), at in np.ndenumerate(chosen):
-            mask = glass.tissue(small[at][: (256, 192)[row], : 160 if column == 4 else 256], 4)
-            areas[labels[at]] += mask.sum() * (mask.mean() >= MIN_TISSUE)
-    found = necrosis(tiles_of(files, true_label), DEAD, LIVE, SHARP).percent
-    print(f"{found:.3f} against {100 * areas[DEAD] / areas[1:].sum():.3f}")
-    assert found == pytest.approx(100 * areas[DEAD] / areas[1:].sum(), abs=0.1)
+        for (row, column), index in np.ndenumerate(chosen):
+            mask = glass.tissue(small[index][: (256, 192)[row], : 160 if column == 4 else 256], 4)
+            areas[labels[index]] += mask.sum() * (mask.mean() >= MIN_TISSUE)
+    percent = necrosis(tiles_of(files, true_label), DEAD, LIVE, SHARP).percent
+    print(f"{percent:.3f} against {100 * areas[DEAD] / areas[1:].sum():.3f}")
+    assert percent == pytest.approx(100 * areas[DEAD] / areas[1:].sum(), abs=0.1)
 
 
 def test_a_damaged_region_is_never_tissue_and_the_rest_is_read(tmp_path):
@@ -83,8 +81,8 @@ def test_a_damaged_region_is_never_tissue_and_the_rest_is_read(tmp_path):
         file.write(b"\xff" * 40)
     tiles = tiles_of([path])
     assert [tile.status for tile in tiles] == ["ok", "damaged", "ok"]
-    found = necrosis(tiles, DEAD, LIVE, SHARP)
-    assert (found.percent, found.grade) == (100, "indeterminate")
+    estimate = necrosis(tiles, DEAD, LIVE, SHARP)
+    assert (estimate.percent, estimate.grade) == (100, "indeterminate")
 
 
 def test_the_scale_is_never_guessed_and_no_slide_counts_twice(tmp_path):
@@ -98,9 +96,9 @@ def test_the_scale_is_never_guessed_and_no_slide_counts_twice(tmp_path):
 
 
 def counted(dead, live, status="ok", other=0):
-    chances = 0.4 * np.eye(3) + 0.2
+    probabilities = 0.4 * np.eye(3) + 0.2
     labels = [DEAD] * dead + [LIVE] * live + [OTHER] * other
-    return [Tile((0, 0, 1, 1), 1, status, None if status == "refused" else chances[label]) for label in labels]
+    return [Tile((0, 0, 1, 1), 1, status, None if status == "refused" else probabilities[label]) for label in labels]
 
 
 def test_what_decides_the_grade():
@@ -121,11 +119,11 @@ def test_the_interval_holds_the_truth_under_a_biased_model():
     for share in rng.uniform(0.05, 0.95, 40):
         truth = np.array([100, round(300 * share), 300 - round(300 * share)])
         other, dead, live = sum(rng.multinomial(count, row) for count, row in zip(truth, rates, strict=True))
-        found = necrosis(
+        estimate = necrosis(
             counted(dead, live, other=other), DEAD, LIVE, np.array([rng.multinomial(60, row) for row in rates])
         )
-        covered.append(found.low <= truth[DEAD] / 3 <= found.high)
-        assert found.high - found.low < 55
+        covered.append(estimate.low <= truth[DEAD] / 3 <= estimate.high)
+        assert estimate.high - estimate.low < 55
     assert sum(covered) >= 37
 
 

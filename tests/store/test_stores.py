@@ -32,8 +32,8 @@ def test_one_of_many_writers_wins(address):
 def test_a_folder_is_built_once_and_reaches_other_machines(address, tmp_path, monkeypatch):
     open_store(address).build("work/x", lambda folder: write_files(folder, {"in/file": "text"}))
     monkeypatch.setenv("ONCOFLOW_CACHE", str(tmp_path / "elsewhere"))
-    found = open_store(address).build("work/x", lambda folder: pytest.fail("built twice"))
-    assert (found / "in/file").read_text() == "text"
+    cached_folder = open_store(address).build("work/x", lambda folder: pytest.fail("built twice"))
+    assert (cached_folder / "in/file").read_text() == "text"
 
 
 def test_a_failed_build_leaves_nothing(address):

@@ -1,4 +1,4 @@
-"""Borrowed methods, changes to every candidate, class mappings, and the arms of a comparison."""
+"""Borrowed methods, changes to every candidate, class mappings, and the variants of a comparison."""
 
 import pytest
 
@@ -8,17 +8,17 @@ from oncoflow.study.variants import variants_of
 
 
 def test_a_method_brings_its_recipes_and_leaves_the_data():
-    found = load_study("breast-usg", overrides=["method=paper-busi-b7", "candidates.b7.epochs=3"])
-    paper, own = load_study("paper-busi-b7"), load_study("breast-usg")
-    assert (found.data, found.classes, found.preprocess) == (own.data, own.classes, paper.preprocess)
-    assert found.candidates == {"b7": paper.candidates["b7"].model_copy(update={"epochs": 3})}
+    study = load_study("breast-usg", overrides=["method=paper-busi-b7", "candidates.b7.epochs=3"])
+    paper, original = load_study("paper-busi-b7"), load_study("breast-usg")
+    assert (study.data, study.classes, study.preprocess) == (original.data, original.classes, paper.preprocess)
+    assert study.candidates == {"b7": paper.candidates["b7"].model_copy(update={"epochs": 3})}
 
 
 def test_a_star_changes_every_recipe_and_a_name_overrules_it():
-    found = load_study(
+    study = load_study(
         "breast-usg", overrides=["candidates.dino.epochs=3", "candidates.*={epochs: 2, search: {dropout: null}}"]
     )
-    assert [(r.epochs, list(r.search)) for r in found.recipes.values()] == [
+    assert [(r.epochs, list(r.search)) for r in study.recipes.values()] == [
         (3, ["learning_rate"]),
         (2, ["learning_rate"]),
     ]
@@ -31,19 +31,21 @@ def test_mapping_a_class_takes_its_other_spellings_along():
     assert load_study("osteosarcoma", overrides=changes).data.labels["non-tumor"] is None
 
 
-def test_the_papers_arms():
-    arms = {arm.name: arm.studies for arm in variants_of(load_study("paper-odlf-bcd"))}
-    assert len(arms) == 10
-    assert [study.seed for study in arms["vgg16"]] == [0, 1, 2, 3, 4]
-    assert list(arms["vgg16"][0].candidates) == ["vgg16"]
+def test_the_papers_variants():
+    variants = {variant.name: variant.studies for variant in variants_of(load_study("paper-odlf-bcd"))}
+    assert len(variants) == 10
+    assert [study.seed for study in variants["vgg16"]] == [0, 1, 2, 3, 4]
+    assert list(variants["vgg16"][0].candidates) == ["vgg16"]
     assert not any(
-        c.pretrained for recipe in arms["no-pretraining"][0].recipes.values() for c in recipe.search_extremes()
+        c.pretrained for recipe in variants["no-pretraining"][0].recipes.values() for c in recipe.search_extremes()
     )
-    assert {c.size for recipe in arms["low-resolution"][0].recipes.values() for c in recipe.search_extremes()} == {128}
+    assert {c.size for recipe in variants["low-resolution"][0].recipes.values() for c in recipe.search_extremes()} == {
+        128
+    }
     assert len(variants_of(load_study("paper-vgg16-xgboost"))) == 9
     both = variants_of(load_study("breast-usg"))[-1].studies[0]
     assert (both.winner, list(both.candidates)) == ("both", ["dino", "convnext", "both"])
-    assert [arm.studies[0].preprocess.harmonise for arm in variants_of(load_study("busi"))] == [True, False]
+    assert [variant.studies[0].preprocess.harmonise for variant in variants_of(load_study("busi"))] == [True, False]
 
 
 @pytest.mark.parametrize(
