@@ -22,9 +22,9 @@ def write_image(folder, number):
     original = number - (number % 10 == 9)
     path = folder / LABELS[original % 3] / f"{number}.png"
     if not path.exists():
-        picture = cv2.resize(draw_phantom(path.parent.name, np.random.default_rng(original))[0], (560, 480))
+        image = cv2.resize(draw_phantom(path.parent.name, np.random.default_rng(original))[0], (560, 480))
         path.parent.mkdir(parents=True, exist_ok=True)
-        cv2.imwrite(str(path), picture if original == number else picture[30:-20, 40:])
+        cv2.imwrite(str(path), image if original == number else image[30:-20, 40:])
 
 
 def measure(setting):
@@ -36,5 +36,5 @@ def measure(setting):
                 "oncoflow", "inspect", "demo", "--data", data, "--out", f"{work}/out", "--store", f"{work}/store"
             )
             with Path(work, "out/images.csv").open(newline="") as file:
-                groups = {found["group"] for found in csv.DictReader(file)}
+                groups = {record["group"] for record in csv.DictReader(file)}
         yield row(f"`inspect`, {count:,} images; {len(groups):,} groups found of {count * 9 // 10:,}", cost)

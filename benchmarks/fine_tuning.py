@@ -18,7 +18,7 @@ def measure(setting):
     for backbone in BACKBONES:
         ours = timed(__name__, backbone, setting.scratch / "tuning", env=STEP_ENVIRONMENT | {"PYTHONSAFEPATH": ""})
         theirs = timed("benchmarks.peers.timm_loop", backbone, *setting.images(IMAGES))
-        costs = (Cost(float(found.output.split()[-1]) / IMAGES, found.gigabytes) for found in (ours, theirs))
+        costs = (Cost(float(cost.output.split()[-1]) / IMAGES, cost.gigabytes) for cost in (ours, theirs))
         yield row(f"Fine-tuning {backbone.partition('.')[0]}, an image", *costs, "2 times")
 
 

@@ -34,9 +34,9 @@ class Setting:
 
     def images(self, count):
         """BUSI's images in a seeded order, repeated as needed."""
-        found = sorted(self.busi.rglob("*).png"))
-        random.Random(0).shuffle(found)
-        return [found[at % len(found)] for at in range(count)]
+        paths = sorted(self.busi.rglob("*).png"))
+        random.Random(0).shuffle(paths)
+        return [paths[index % len(paths)] for index in range(count)]
 
     def large_image(self):
         """One of them at 12 million pixels."""

@@ -21,5 +21,5 @@ def measure(setting):
 
 
 def plain_fit(setting):
-    found = timed("benchmarks.peers.timm_loop", "convnext_tiny.fb_in22k_ft_in1k", *setting.images(624))
-    return Cost(EPOCHS * float(found.output.split()[-1]), found.gigabytes)
+    cost = timed("benchmarks.peers.timm_loop", "convnext_tiny.fb_in22k_ft_in1k", *setting.images(624))
+    return Cost(EPOCHS * float(cost.output.split()[-1]), cost.gigabytes)

@@ -35,8 +35,8 @@ class Server:
         self._local.used = 0
         self._local.connection.request("POST", route, body, {"Content-Type": "application/json"})
         reply = self._local.connection.getresponse()
-        found, self._local.used = (reply.status, reply.read()), time.monotonic()
-        return found
+        response, self._local.used = (reply.status, reply.read()), time.monotonic()
+        return response
 
     def answer(self, verb, body):
         status, reply = self.call(verb, body)
@@ -46,8 +46,8 @@ class Server:
 
     def gigabytes(self, field="VmHWM"):
         """The peak memory of each of its processes, its own first or, with `VmRSS`, their present memory."""
-        own = psutil.Process(self.process.pid)
-        texts = (Path(f"/proc/{found.pid}/status").read_text() for found in (own, *own.children()))
+        parent = psutil.Process(self.process.pid)
+        texts = (Path(f"/proc/{process.pid}/status").read_text() for process in (parent, *parent.children()))
         return [int(text.partition(f"{field}:")[2].split()[0]) * 1024 / 1e9 for text in texts]
 
 

@@ -25,8 +25,8 @@ def measure(setting):
         theirs = costs(server, setting, singles)
     with served(setting) as server:
         for title, cost in costs(server, setting, singles).items():
-            yield row(title, cost, theirs[title], next((found for key, found in TARGETS.items() if key in title), ""))
-        tensors = [[found["image"]["b64"] for found in json.loads(body)["instances"]] for body in singles[:30]]
+            yield row(title, cost, theirs[title], next((target for key, target in TARGETS.items() if key in title), ""))
+        tensors = [[instance["image"]["b64"] for instance in json.loads(body)["instances"]] for body in singles[:30]]
         bodies = [
             json.dumps({"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": data}]})
             for data in tensors
@@ -44,31 +44,31 @@ def measure(setting):
 def gradcam_alone(setting):
     """From decoded pixels to the map, with no file or request around it."""
     model, eager = BundleModel(setting.model), Eager(setting.model)
-    subject, pictures = ExplainableModel.of(model), [opened(path.read_bytes()) for path in setting.images(40)]
+    explainable, images = ExplainableModel.of(model), [opened(path.read_bytes()) for path in setting.images(40)]
 
     def ours(pixels):
-        case = model.assess(pixels)
-        return case.window.map_to_image(gradcam(subject, case, int(case.probabilities.argmax())))
+        assessment = model.assess(pixels)
+        return assessment.window.map_to_image(gradcam(explainable, assessment, int(assessment.probabilities.argmax())))
 
-    found = (Cost(median_seconds(function, pictures)) for function in (ours, eager.gradcam))
-    return row("Grad-CAM's map, in the process", *found, "3 times")
+    timings = (Cost(median_seconds(function, images)) for function in (ours, eager.gradcam))
+    return row("Grad-CAM's map, in the process", *timings, "3 times")
 
 
 def costs(server, setting, singles):
     predict, explain = partial(server.answer, "predict"), partial(server.answer, "explain")
-    found = {"Server ready to predict": Cost(server.ready_seconds, server.gigabytes()[0])}
+    measured = {"Server ready to predict": Cost(server.ready_seconds, server.gigabytes()[0])}
     explain(singles[0])  # Ours has then finished starting.
-    found["`:predict`, one image"] = Cost(median_seconds(predict, singles[:80]))
+    measured["`:predict`, one image"] = Cost(median_seconds(predict, singles[:80]))
     with ThreadPoolExecutor(CLIENTS) as pool:
         start = time.perf_counter()
         list(pool.map(predict, singles))
     taken = Cost(time.perf_counter() - start, server.gigabytes()[0])
-    found[f"`:predict`, {CLIENTS} clients, an image"] = taken.per(len(singles))
-    found["`:predict`, a batch of 32"] = Cost(median_seconds(predict, [request_for(*setting.images(32))]))
-    found["`:predict`, 12 million pixels"] = Cost(median_seconds(predict, [request_for(setting.large_image())] * 5))
+    measured[f"`:predict`, {CLIENTS} clients, an image"] = taken.per(len(singles))
+    measured["`:predict`, a batch of 32"] = Cost(median_seconds(predict, [request_for(*setting.images(32))]))
+    measured["`:predict`, 12 million pixels"] = Cost(median_seconds(predict, [request_for(setting.large_image())] * 5))
     overlays = [request_for(path, map=False) for path in setting.images(40)]
-    found["`:explain`, Grad-CAM's overlay"] = Cost(median_seconds(explain, overlays), sum(server.gigabytes()))
-    return found
+    measured["`:explain`, Grad-CAM's overlay"] = Cost(median_seconds(explain, overlays), sum(server.gigabytes()))
+    return measured
 
 
 def slow_prediction(server, singles):

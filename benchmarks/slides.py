@@ -25,7 +25,8 @@ def generate(path, data):
     tiles = [pyvips.Image.new_from_file(str(file)) for file in sorted(data.rglob("*.jpg"))]
     glass = (pyvips.Image.black(1024, 1024, bands=3) + 242).cast("uchar")
     cells = [
-        tiles[at % len(tiles)] if np.hypot(at // CELLS - 12, at % CELLS - 12) < 9 else glass for at in range(CELLS**2)
+        tiles[index % len(tiles)] if np.hypot(index // CELLS - 12, index % CELLS - 12) < 9 else glass
+        for index in range(CELLS**2)
     ]
     image = pyvips.Image.arrayjoin(cells, across=CELLS).zoom(2, 2).crop(0, 0, SIDE, SIDE)
     image = image.copy(interpretation="srgb", xres=2000, yres=2000)
@@ -35,14 +36,14 @@ def generate(path, data):
 def plain(model, path, boxes):
     slide, size = openslide.OpenSlide(path), model.manifest.preprocess.size
     level = slide.get_best_level_for_downsample(1.02 * (boxes[0][2] - boxes[0][0]) / size)
-    start, calls = time.perf_counter(), []
-    for at in range(0, len(boxes), 8):
+    start, predictions = time.perf_counter(), []
+    for offset in range(0, len(boxes), 8):
         batch = []
-        for left, top, right, _ in boxes[at : at + 8]:
+        for left, top, right, _ in boxes[offset : offset + 8]:
             side = round((right - left) / slide.level_downsamples[level])
             region = slide.read_region((left, top), level, (side, side)).convert("RGB")
             batch.append(np.asarray(region.resize((size, size), Image.Resampling.BILINEAR)))
-        calls.append(model.probabilities(np.stack(batch)))
+        predictions.append(model.probabilities(np.stack(batch)))
     return time.perf_counter() - start
 
 

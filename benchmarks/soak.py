@@ -41,16 +41,16 @@ def measure(setting):
     ]
 
     def drawn():
-        """A verb, a body, and the answers that it must get: none if it is bad."""
-        at, kind = rng.randrange(IMAGES - 2), rng.choices(["single", "batch", "explain", "bad"], [80, 4, 6, 10])[0]
+        """A verb, a body, and the probabilities that it must get: none if it is bad."""
+        index, kind = rng.randrange(IMAGES - 2), rng.choices(["single", "batch", "explain", "bad"], [80, 4, 6, 10])[0]
         if kind == "explain":
             method = rng.choices(["gradcam", "attention", "shap", "lime"], [12, 4, 3, 1])[0]
-            return "explain", request_for(paths[at], method=method), expected[at : at + 1]
+            return "explain", request_for(paths[index], method=method), expected[index : index + 1]
         if kind == "bad":
             return rng.choice(["predict", "explain", "infer"]), rng.choice(bad), []
         if kind == "batch":
-            return "predict", request_for(*paths[at : at + 3]), expected[at : at + 3]
-        return "predict", singles[at], expected[at : at + 1]
+            return "predict", request_for(*paths[index : index + 3]), expected[index : index + 3]
+        return "predict", singles[index], expected[index : index + 1]
 
     requests = [drawn() for _ in range(500)]
     with tempfile.TemporaryDirectory(dir=setting.scratch) as store, served(setting, store=store) as server:
@@ -63,18 +63,20 @@ def measure(setting):
         timed("oncoflow", "verify", "--store", store)
 
     statuses = Counter(status for _, status, *_ in replies)
-    given = {identifier for *_, ids, _ in replies for identifier in ids}
+    returned_ids = {identifier for *_, ids, _ in replies for identifier in ids}
     refusals = statistics.quantiles([seconds for _, status, seconds, *_ in replies if status == 429], n=100)
-    answers = statistics.quantiles([s for verb, status, s, *_ in replies if (verb, status) == ("predict", 200)], n=100)
+    percentiles = statistics.quantiles(
+        [s for verb, status, s, *_ in replies if (verb, status) == ("predict", 200)], n=100
+    )
     early, late = (statistics.median(memory[len(memory) * part // 5 :][: len(memory) // 5]) for part in (1, 4))
     checks = {
         f"{rate:.0f} requests a second for {SECONDS} s: {dict(statuses)}": statuses.keys() <= {200, 400, 413, 429},
         f"{sum(not right for *_, right in replies)} wrong replies": all(right for *_, right in replies),
-        f"{len(given):,} answers given, {len(logged):,} logged": given == logged,
+        f"{len(returned_ids):,} answers given, {len(logged):,} logged": returned_ids == logged,
         f"Memory {early:.2f} GB in the second fifth, {late:.2f} GB in the last": late < early * (1 + MAX_GROWTH),
         f"Refusals: median {refusals[49] * 1000:.0f} ms, 99th percentile {refusals[98] * 1000:.0f} ms": refusals[98]
         < 1,
-        f"Predictions: median {answers[49]:.2f} s, 99th percentile {answers[98]:.2f} s": answers[98] < 10,
+        f"Predictions: median {percentiles[49]:.2f} s, 99th percentile {percentiles[98]:.2f} s": percentiles[98] < 10,
         f"Stopped with {in_hand} requests in hand, and status {code} {drained:.1f} s after the last": code == 0,
     }
     for title, passed in checks.items():
@@ -100,9 +102,11 @@ def offer(server, requests, rate, rng):
         except OSError as error:
             return verb, type(error).__name__, 0, [], False
         seconds = time.perf_counter() - start
-        found = next(iter(json.loads(reply).values())) if status == 200 else []
-        right = [answer["probabilities"] for answer in found] == wanted and (status == 200) == bool(wanted)
-        return verb, status, seconds, [answer["id"] for answer in found], right or status == 429
+        predictions = next(iter(json.loads(reply).values())) if status == 200 else []
+        right = [prediction["probabilities"] for prediction in predictions] == wanted and (status == 200) == bool(
+            wanted
+        )
+        return verb, status, seconds, [prediction["id"] for prediction in predictions], right or status == 429
 
     sent, memory = [], []
     with ThreadPoolExecutor(96) as pool:

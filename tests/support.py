@@ -53,8 +53,8 @@ def oncoflow(*arguments, check=True, env=None, cwd=None):
     """Run the command line as a user would. Whatever it does, it may change no file in --out but its own results."""
     out = Path(cwd or ".", arguments[arguments.index("--out") + 1]) if "--out" in arguments else None
     record = json.loads((out / OUTPUT_RECORD).read_text())["files"] if out and (out / OUTPUT_RECORD).is_file() else {}
-    own = {name for name, entry in record.items() if entry["command"] == arguments[0]}
-    others = {name: content for name, content in snapshot(out).items() if name not in own} if out else {}
+    command_results = {name for name, entry in record.items() if entry["command"] == arguments[0]}
+    others = {name: content for name, content in snapshot(out).items() if name not in command_results} if out else {}
     done = subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd
     )
@@ -84,9 +84,9 @@ def phantom(seed=0, label="benign"):
     return draw_phantom(label, np.random.default_rng([99, seed]))[0]
 
 
-def encoded(picture, kind="PNG", **options):
+def encoded(image, kind="PNG", **options):
     buffer = io.BytesIO()
-    (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(buffer, kind, **options)
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(buffer, kind, **options)
     return buffer.getvalue()
 
 
@@ -118,10 +118,10 @@ def write_files(root, files):
 
 def program(name):
     """The path of a real program that a test needs. CI must have it; elsewhere the test is skipped."""
-    found = shutil.which(name)
-    if not found:
+    path = shutil.which(name)
+    if not path:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH")
-    return found
+    return path
 
 
 def free_port():

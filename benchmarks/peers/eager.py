@@ -41,9 +41,12 @@ class Eager:
         self.manifest = Manifest.model_validate_json((folder / BUNDLE_MANIFEST).read_bytes())
         self.members = [
             [
-                eager_network(place, found, len(self.manifest.classes)).requires_grad_(False)
-                for place, found in ((folder / m.name, m.architecture), (folder / m.name / ROI_FOLDER, m.close_up))
-                if found
+                eager_network(stage_folder, architecture, len(self.manifest.classes)).requires_grad_(False)
+                for stage_folder, architecture in (
+                    (folder / m.name, m.architecture),
+                    (folder / m.name / ROI_FOLDER, m.close_up),
+                )
+                if architecture
             ]
             for m in self.manifest.members
         ]

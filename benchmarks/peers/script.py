@@ -18,6 +18,6 @@ if task == "predict":
 else:
     Path(task).mkdir(exist_ok=True)
     for path in files:
-        values, picture = model.explained(path.read_bytes())
+        values, overlay_png = model.explained(path.read_bytes())
         np.save(Path(task, path.stem), values)
-        Path(task, f"{path.stem}.png").write_bytes(picture)
+        Path(task, f"{path.stem}.png").write_bytes(overlay_png)

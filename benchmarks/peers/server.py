@@ -1,4 +1,4 @@
-"""MODEL=folder python -m benchmarks.peers.server --http_port N: a stock KServe model server. It logs no answer."""
+"""MODEL=folder python -m benchmarks.peers.server --http_port N: a stock KServe model server. It keeps no log."""
 
 import base64
 import os
@@ -23,7 +23,7 @@ class Classifier(kserve.Model):
 
     def explain(self, payload, headers=None):
         overlays = (self.model.explained(data)[1] for data in files_in(payload))
-        return {"explanations": [base64.b64encode(found).decode() for found in overlays]}
+        return {"explanations": [base64.b64encode(overlay).decode() for overlay in overlays]}
 
 
 def on_loopback(config, *arguments, **options):

@@ -21,8 +21,8 @@ def simulated(rng: np.random.Generator, cancers: int, sensitivity: float, groupe
     groups = np.repeat(np.arange(3 * cancers), sizes)
     labels = (groups < cancers).astype(int)
     noise = np.sqrt(0.7) * rng.normal(size=3 * cancers)[groups] + np.sqrt(0.3) * rng.normal(size=len(groups))
-    chance = expit(2 * (noise + np.where(labels, norm.ppf(sensitivity), -norm.ppf(0.9))))
-    probabilities = np.stack([1 - chance, chance], 1)
+    probability = expit(2 * (noise + np.where(labels, norm.ppf(sensitivity), -norm.ppf(0.9))))
+    probabilities = np.stack([1 - probability, probability], 1)
     return LabelledPredictions(
         ("other", "cancer"), ("cancer",), labels, probabilities, np.full(len(groups), "ok"), groups
     )
@@ -35,8 +35,10 @@ def main() -> None:
     print("| Cancers | Grouped | Sensitivity |", " | ".join(NAMES), "|")
     for cancers, grouped, sensitivity in product((5, 30, 200), (False, True), (0.7, 0.97)):
         truth = simulated(rng, 300_000, sensitivity, False).metrics()
-        found = [summarise(simulated(rng, cancers, sensitivity, grouped))["intervals"] for _ in range(repeats)]
-        shares = [np.mean([one[name][0] <= truth[name] <= one[name][1] for one in found]) for name in NAMES]
+        intervals = [summarise(simulated(rng, cancers, sensitivity, grouped))["intervals"] for _ in range(repeats)]
+        shares = [
+            np.mean([interval[name][0] <= truth[name] <= interval[name][1] for interval in intervals]) for name in NAMES
+        ]
         print(
             f"| {cancers} | {grouped} | {sensitivity} |",
             " | ".join(f"{share:.1%}" for share in shares),

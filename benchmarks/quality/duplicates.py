@@ -60,7 +60,7 @@ ALTERATIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
 BOXES = {"large": (110, 60, 710, 570), "medium": (170, 90, 650, 480), "small": (260, 70, 600, 330)}
 
 
-def _sketches(images: list[Image.Image]) -> list[np.ndarray]:
+def _fingerprints(images: list[Image.Image]) -> list[np.ndarray]:
     return list(thread_map(lambda image: compute_fingerprint(np.asarray(image)), images))
 
 
@@ -72,35 +72,37 @@ def _groups(fingerprints: list[np.ndarray]) -> DisjointSet:
 
 
 def main() -> None:
-    """Print the share of altered BUSI images that are found, and of unrelated images that are taken for copies."""
+    """Print the share of altered BUSI images that are found, and of unrelated ones taken for near-duplicates."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
     with (data / "busi-reference/folds.csv").open() as file:
         lines = list(csv.DictReader(file))
     images = [Image.open(data / "busi/Dataset_BUSI_with_GT" / line["path"]).convert("L") for line in lines]
-    known = _sketches(images)
+    known = _fingerprints(images)
     groups = _groups(known)
     pairs = [(a, b) for a, b in itertools.combinations(range(len(lines)), 2) if lines[a]["group"] == lines[b]["group"]]
-    kept = sum(groups.connected(first, second) for first, second in pairs)
-    print(f"Published pairs: {kept} of {len(pairs)}, in {groups.n_subsets} groups")
+    grouped = sum(groups.connected(first, second) for first, second in pairs)
+    print(f"Published pairs: {grouped} of {len(pairs)}, in {groups.n_subsets} groups")
     for name, alter in ALTERATIONS.items():
-        found = {copy.first for copy in find_near_duplicates(_sketches([alter(image) for image in images[::3]]), known)}
-        print(f"{name}: {len(found)} of {len(images[::3])} found")
+        matched = {
+            copy.first for copy in find_near_duplicates(_fingerprints([alter(image) for image in images[::3]]), known)
+        }
+        print(f"{name}: {len(matched)} of {len(images[::3])} found")
     other = [Image.open(path).convert("L") for path in sorted(data.glob("breast-usg/*/case???.png"))]
-    taken = {copy.first for copy in find_near_duplicates(_sketches(other), known)}
+    taken = {copy.first for copy in find_near_duplicates(_fingerprints(other), known)}
     print(f"BrEaST: {len(taken)} of {len(other)} taken for BUSI")
     unrelated = [images[min(group)] for group in groups.subsets()][:400]
     for name, box in BOXES.items():
         screens = [framed(image, box, number) for number, image in enumerate(unrelated)]
-        fingerprints = _sketches(screens)
-        found = {
+        fingerprints = _fingerprints(screens)
+        matched = {
             c.first
-            for c in find_near_duplicates(_sketches([_jpeg(s, 60) for s in screens[:100]]), fingerprints)
+            for c in find_near_duplicates(_fingerprints([_jpeg(s, 60) for s in screens[:100]]), fingerprints)
             if c.first == c.second
         }
         print(
-            f"400 scans in a {name} frame: {_groups(fingerprints).n_subsets} groups; {len(found)} of 100 copies found"
+            f"400 scans in a {name} frame: {_groups(fingerprints).n_subsets} groups; {len(matched)} of 100 copies found"
         )
 
 

@@ -29,11 +29,11 @@ def main():
         unseen = [arguments.own / row["path"] for row in csv.DictReader(file)]
     other = sorted(path for path in arguments.other.rglob("*.png") if re.fullmatch(r"case\d+", path.stem))
     for title, paths in (("unseen images", unseen), ("the other hospital", other)):
-        answers, rng = (
+        predictions, rng = (
             [model.prediction(model.assess(decode(path.read_bytes()).pixels)) for path in paths],
             random.Random(0),
         )
-        windows = [drift(rng.sample(answers, 100), model.manifest.reference) for _ in range(WINDOWS)]
+        windows = [drift(rng.sample(predictions, 100), model.manifest.reference) for _ in range(WINDOWS)]
         alerts = [[name for name, check in checks.items() if check.alert] for checks in windows]
         causes = Counter(name for names in alerts for name in names)
         print(f"{title} ({len(paths)}): {sum(map(bool, alerts)) / WINDOWS:.1%} of windows alert", dict(causes))

@@ -21,7 +21,7 @@ from oncoflow.slides.case import scale_of, scanned_slides, summarise_case
 
 def assess(model, path, rows):
     def classify(tile):
-        return (found := model.assess(tile)).status, found.probabilities
+        return (assessment := model.assess(tile)).status, assessment.probabilities
 
     with scanned_slides([(path, 1.0)], scale_of(model.manifest, None), classify) as parts:
         areas = dict.fromkeys(model.manifest.classes, 0.0)

@@ -24,8 +24,8 @@ def main():
     model = BundleModel(Path(sys.argv[1]), throughput=True)
 
     def assess(path):
-        case = model.assess(decode(path.read_bytes()).pixels)
-        return case.status == "refused", case.ood_score
+        assessment = model.assess(decode(path.read_bytes()).pixels)
+        return assessment.status == "refused", assessment.ood_score
 
     print(f"The model refuses beyond a distance of {model.manifest.thresholds.novelty:.2f}.")
     for name, pattern in SETS.items():

@@ -3,7 +3,7 @@
     python benchmarks/quality/search.py DATA [--seeds 6] [--trials 20]
 
 Both tune a head on small cached feature maps, over a wide space, from the same first six points, with the same
-number of epochs. The figure is the validation log loss of the best trial so far. No test image is used.
+number of epochs. The metric is the validation log loss of the best trial so far. No test image is used.
 """
 
 import argparse
@@ -48,13 +48,15 @@ def main():
             store, data.oversample(study, store, plan, data.preprocess(study, store, plan).key, "final/head").key
         )
         for seed in range(arguments.seeds):
-            for method, found in best.items():
+            for method, curves in best.items():
                 settings = Tuning(method=method, trials=arguments.trials, short_run=1, patience=arguments.trials)
                 trials = OptunaTuner(settings, store).search(job.model_copy(update={"seed": seed})).trials
-                found.append(np.minimum.accumulate([t.losses[-1] if t.state == "finished" else np.inf for t in trials]))
-            print(f"seed {seed}:", *(f"{method} {found[-1][-1]:.3f}" for method, found in best.items()), flush=True)
+                curves.append(
+                    np.minimum.accumulate([t.losses[-1] if t.state == "finished" else np.inf for t in trials])
+                )
+            print(f"seed {seed}:", *(f"{method} {curves[-1][-1]:.3f}" for method, curves in best.items()), flush=True)
     for count in (arguments.trials // 2, arguments.trials):
-        ours, theirs = (np.array(found)[:, count - 1] for found in best.values())
+        ours, theirs = (np.array(curves)[:, count - 1] for curves in best.values())
         print(
             f"after {count} trials: Bayesian {ours.mean():.3f}, random {theirs.mean():.3f}; Bayesian wins "
             f"{(ours < theirs).sum()} of {len(ours)} seeds, paired p {stats.ttest_rel(ours, theirs).pvalue:.3f}"

@@ -34,7 +34,7 @@ def main(source):
             study, store, Mode.RUN, data.ingest(study, store, LocalBackend(study, store), Mode.RUN, "", "")
         ).key
         dataset = open_dataset(store, data.preprocess(study, store, plan).key)
-        outer_folds = [found for found in data.load_plan(store, plan).outer_folds if found.held_out]
+        outer_folds = [outer_fold for outer_fold in data.load_plan(store, plan).outer_folds if outer_fold.held_out]
         backbone, images = load_backbone(recipe, dataset.image_size, store), dataset.as_batch().image / 255
         with torch.no_grad():
             shifted = {
@@ -48,14 +48,16 @@ def main(source):
                 np.zeros((len(SHIFTS), 3, len(images), dataset.classes)),
             )
             for seed in range(3):
-                for found in outer_folds:
-                    held_out = np.searchsorted(dataset.ids, found.held_out)
-                    head = family.fit(Task(found.development, found.held_out, study.oversample, seed)).model.whole_image
+                for outer_fold in outer_folds:
+                    held_out = np.searchsorted(dataset.ids, outer_fold.held_out)
+                    head = family.fit(
+                        Task(outer_fold.development, outer_fold.held_out, study.oversample, seed)
+                    ).model.whole_image
                     with torch.no_grad():
                         logits[:, seed, held_out] = [head(maps[held_out]).logits.numpy() for maps in shifted.values()]
             for name, each in zip(SHIFTS, logits, strict=True):
                 accuracy = (each.argmax(-1) == dataset.labels).mean()
-                loss = np.mean([log_loss(own, dataset.labels) for own in each])
+                loss = np.mean([log_loss(seed_output, dataset.labels) for seed_output in each])
                 print(f"stain {stain}, shift {name}: accuracy {accuracy:.3f}, log loss {loss:.3f}", flush=True)
 
 

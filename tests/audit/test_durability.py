@@ -1,4 +1,4 @@
-"""Kills, races and a full disk lose nothing that anyone was told of."""
+"""Kills, races and a full disk lose nothing that was reported as done."""
 
 import multiprocessing
 import os
@@ -39,54 +39,54 @@ def start(run, address, tmp_path):
     bundle = shutil.copytree(run.model, tmp_path / "bundle")
 
     def started(work, *more):
-        ours, theirs = PROCESSES.Pipe(duplex=False)
-        process = PROCESSES.Process(target=work, args=(address, dict(os.environ), bundle, theirs, *more))
+        receiver, sender = PROCESSES.Pipe(duplex=False)
+        process = PROCESSES.Process(target=work, args=(address, dict(os.environ), bundle, sender, *more))
         process.start()
-        theirs.close()
-        return process, ours, ours.recv()
+        sender.close()
+        return process, receiver, receiver.recv()
 
     return started
 
 
 def told_by(pipe):
-    told = []
+    reported = []
     with suppress(EOFError):
         while True:
-            told.append(pipe.recv())
-    return told
+            reported.append(pipe.recv())
+    return reported
 
 
-def check_registry(address, told):
+def check_registry(address, reported):
     store = open_store(address)
     versions, decisions = (registry := Registry(store, "small")).versions(), registry.decisions()
     assert [version.number for version in versions] == list(range(1, len(versions) + 1))
     recorded = {("registered", v.number, v.digest) for v in versions} | {
         (d.outcome, d.version, d.digest) for d in decisions
     }
-    assert set(told) <= recorded
+    assert set(reported) <= recorded
     promotions = active_promotions(decisions)
-    assert [found.replaces for found in promotions[1:]] == [found.version for found in promotions[:-1]]
+    assert [promotion.replaces for promotion in promotions[1:]] == [promotion.version for promotion in promotions[:-1]]
     assert Verification(store).findings == []
 
 
 def test_kills_during_register_and_promote(start, address):
-    rng, told = random.Random(0), []
+    rng, reported = random.Random(0), []
     for _ in range(40):
         process, pipe, _ = start(workers.keep_releasing)
         if rng.random() < 0.5:  # So that, however slow the machine, half of the kills come after a registration.
-            told.append(pipe.recv())
+            reported.append(pipe.recv())
         time.sleep(rng.uniform(0, 0.03 if "://" not in address else 0.15))
         process.kill()
-        told += told_by(pipe)
-    assert len(told) > 10
-    check_registry(address, told)
+        reported += told_by(pipe)
+    assert len(reported) > 10
+    check_registry(address, reported)
 
 
 def test_runs_that_finish_together(start, address):
     racers = [start(workers.keep_releasing, 4) for _ in range(5)]
-    told = [found for _, pipe, _ in racers for found in told_by(pipe)]
-    assert len(told) == 40
-    check_registry(address, told)
+    reported = [message for _, pipe, _ in racers for message in told_by(pipe)]
+    assert len(reported) == 40
+    check_registry(address, reported)
 
 
 def test_kills_while_serving(start, address):
@@ -109,7 +109,10 @@ def test_kills_while_serving(start, address):
         assert [caller.result() for caller in callers] == [None] * 4
     store = open_store(address)
     assert len(answered) >= 12
-    assert all(find_prediction(store, found["id"])[0].probabilities == found["probabilities"] for found in answered)
+    assert all(
+        find_prediction(store, prediction["id"])[0].probabilities == prediction["probabilities"]
+        for prediction in answered
+    )
     assert Verification(store).findings == []
 
 

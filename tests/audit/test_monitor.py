@@ -36,7 +36,7 @@ def traffic(rng, count, novelty=1, brightness=0.4, mix=(0.55, 0.3, 0.15), status
 
 def alerts(rng, count=100, **changes):
     usual = traffic(rng, 500)
-    reference = Reference.of(*([getattr(found, name) for found in usual] for name in ("status", "label", "signals")))
+    reference = Reference.of(*([getattr(record, name) for record in usual] for name in ("status", "label", "signals")))
     return {name for name, check in drift(traffic(rng, count, **changes), reference).items() if check.alert}
 
 
@@ -63,7 +63,9 @@ def test_each_kind_of_change_alerts_alone(changes, expected):
 
 
 def predicted(store, folder, gain):
-    files = {f"{at}.png": encoded((phantom(at, label) * gain).astype(np.uint8)) for at, label in enumerate(LABELS)}
+    files = {
+        f"{index}.png": encoded((phantom(index, label) * gain).astype(np.uint8)) for index, label in enumerate(LABELS)
+    }
     paths = [write_files(folder, files) / name for name in files]
     return [
         json.loads(line)
@@ -72,22 +74,27 @@ def predicted(store, folder, gain):
 
 
 def test_real_accuracy_from_a_sheet_as_people_save_it(copied, tmp_path):
-    answers = predicted(copied.address, tmp_path / "usual", 1)
+    predictions = predicted(copied.address, tmp_path / "usual", 1)
     lines = [
-        f"{found['id'].upper()};{found['label']};{label.title()}" for found, label in zip(answers, LABELS, strict=True)
+        f"{prediction['id'].upper()};{prediction['label']};{label.title()}"
+        for prediction, label in zip(predictions, LABELS, strict=True)
     ]
     (sheet := tmp_path / "truth.csv").write_text(
         "\n".join(["Biopsies", "", "Prediction ID;Label;Truth", *lines, lines[0]])
     )
     arguments = ["monitor", "small", "--store", copied.address, "--truth", sheet, "--out", tmp_path / "out"]
     assert "ALERT" not in oncoflow(*arguments).stdout
-    found = json.loads((tmp_path / "out/metrics.json").read_text())
-    right = [answer["label"] == label for answer, label in zip(answers, LABELS, strict=True) if answer["label"]]
-    assert (found["images"], found["truth"]["accuracy"]) == (40, pytest.approx(np.mean(right)))
+    metrics = json.loads((tmp_path / "out/metrics.json").read_text())
+    right = [
+        prediction["label"] == label
+        for prediction, label in zip(predictions, LABELS, strict=True)
+        if prediction["label"]
+    ]
+    assert (metrics["images"], metrics["truth"]["accuracy"]) == (40, pytest.approx(np.mean(right)))
     assert 'oncoflow_monitor_accuracy{name="small"}' in (tmp_path / "out/metrics.prom").read_text()
-    sheet.write_text("\n".join(["id,truth", *(f"{answer['id']},normal" for answer in answers)]))
+    sheet.write_text("\n".join(["id,truth", *(f"{prediction['id']},normal" for prediction in predictions)]))
     assert "ALERT  Real accuracy" in oncoflow(*arguments).stdout
-    sheet.write_text(f"id,truth\n{answers[0]['id']},cyst")
+    sheet.write_text(f"id,truth\n{predictions[0]['id']},cyst")
     assert "Row 2 of the truth sheet is none of the classes" in oncoflow(*arguments, check=False).stderr
 
 
@@ -108,8 +115,10 @@ def test_a_darker_scanner_fires_the_shipped_alert_in_prometheus(run, copied, tmp
 
         def firing():
             reply = httpx.get(f"http://127.0.0.1:{port}/api/v1/alerts", trust_env=False)
-            found = reply.json()["data"]["alerts"] if reply.is_success else []
-            return {(a["labels"]["alertname"], a["labels"].get("check")) for a in found if a["state"] == "firing"}
+            active_alerts = reply.json()["data"]["alerts"] if reply.is_success else []
+            return {
+                (a["labels"]["alertname"], a["labels"].get("check")) for a in active_alerts if a["state"] == "firing"
+            }
 
         with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as prometheus:
             try:

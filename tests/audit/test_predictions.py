@@ -14,9 +14,9 @@ from tests.support import dicom, encoded, oncoflow, phantom
 
 
 def logged(log, number):
-    answer = Prediction(status="refused", reason=str(number), model_version="")
-    log.record([(answer, log.hash_of(b"file"))], Caller(), "predict")
-    return answer
+    prediction = Prediction(status="refused", reason=str(number), model_version="")
+    log.record([(prediction, log.hash_of(b"file"))], Caller(), "predict")
+    return prediction
 
 
 @pytest.mark.parametrize("kind", ["folder", "s3"])
@@ -29,16 +29,25 @@ def test_replicas_and_threads_lose_nothing(kind, request, store, monkeypatch):
         PredictionLog(store, "a-1", "d") as second,
         ThreadPoolExecutor(8) as pool,
     ):
-        answers = list(pool.map(lambda number: logged(second if number % 2 else first, number), range(200)))
-    assert [find_prediction(store, answer.id)[0].reason for answer in answers] == list(map(str, range(200)))
-    assert sorted(line.id for line in newest_first(store, "a-1", start)) == sorted(answer.id for answer in answers)
+        logged_predictions = list(pool.map(lambda number: logged(second if number % 2 else first, number), range(200)))
+    assert [find_prediction(store, prediction.id)[0].reason for prediction in logged_predictions] == list(
+        map(str, range(200))
+    )
+    assert sorted(line.id for line in newest_first(store, "a-1", start)) == sorted(
+        prediction.id for prediction in logged_predictions
+    )
     assert len(store.names("predictions/a-1")) > 2
     assert Verification(store).findings == []
-    assert find_prediction(store, f"{answers[0].id[:-4]}{int(answers[0].id[-4:], 16) ^ 1:04x}") is None
+    assert (
+        find_prediction(store, f"{logged_predictions[0].id[:-4]}{int(logged_predictions[0].id[-4:], 16) ^ 1:04x}")
+        is None
+    )
 
 
 def test_an_image_hash_is_keyed(store, tmp_path):
-    hashes = [PredictionLog(found, "a", "d").hash_of(b"file") for found in (store, store, open_store(str(tmp_path)))]
+    hashes = [
+        PredictionLog(log_store, "a", "d").hash_of(b"file") for log_store in (store, store, open_store(str(tmp_path)))
+    ]
     assert hashes[0] == hashes[1] != hashes[2]
 
 
@@ -49,7 +58,7 @@ def test_every_way_of_asking_is_logged_and_traced_to_the_data(run, copied, tmp_p
         (served,) = server.post("predict", content=scan, headers=headers).json()["predictions"]
         (explained,) = server.post("explain", content=encoded(phantom()), headers=headers).json()["explanations"]
     typed = json.loads(oncoflow("predict", "small", tmp_path / "scan.dcm", "--json", "--store", copied.address).stdout)
-    lines = [find_prediction(copied, answer["id"])[0] for answer in (served, explained, typed)]
+    lines = [find_prediction(copied, prediction["id"])[0] for prediction in (served, explained, typed)]
     assert [(line.verb, line.caller.address) for line in lines] == [
         ("predict", "127.0.0.1"),
         ("explain", "127.0.0.1"),
@@ -62,7 +71,7 @@ def test_every_way_of_asking_is_logged_and_traced_to_the_data(run, copied, tmp_p
     assert not any(secret in text for secret in ('4711"', "MRN", "Roe", "scan.dcm"))
 
     options = ["--store", copied.address, "--image", tmp_path / "scan.dcm"]
-    said = oncoflow("trace", served["id"].upper(), *options, "--out", tmp_path / "evidence").stdout
+    stdout = oncoflow("trace", served["id"].upper(), *options, "--out", tmp_path / "evidence").stdout
     for link in (
         "ward-7",
         "small@1",
@@ -71,7 +80,7 @@ def test_every_way_of_asking_is_logged_and_traced_to_the_data(run, copied, tmp_p
         "seed 0",
         "That is the file",
     ):
-        assert link in said
+        assert link in stdout
     assert (tmp_path / "evidence/training-images.csv").read_text() == (run.out / "training-images.csv").read_text()
     assert "Train and export final/head" in (tmp_path / "evidence/lineage.html").read_text()
     assert "not the file" in oncoflow("trace", explained["id"], *options, check=False).stderr
@@ -80,7 +89,7 @@ def test_every_way_of_asking_is_logged_and_traced_to_the_data(run, copied, tmp_p
     assert "no such prediction" in oncoflow("trace", "../secrets", *options[:2], check=False).stderr
 
 
-def test_no_answer_is_given_while_the_store_is_down(run, minio, bucket, tmp_path):
+def test_no_prediction_is_returned_while_the_store_is_down(run, minio, bucket, tmp_path):
     with serving(run.model, tmp_path / "log", ONCOFLOW_STORE=bucket) as server:
         replies = [server.post(verb, content=encoded(phantom())) for verb in ("predict", "explain")]
         minio.stop()
@@ -91,5 +100,7 @@ def test_no_answer_is_given_while_the_store_is_down(run, minio, bucket, tmp_path
         replies += [server.post(verb, content=encoded(phantom())) for verb in ("predict", "explain")]
     assert [(reply.status_code, list(reply.json())) for reply in failed] == [(503, ["error"])] * 2
     store = open_store(bucket)
-    assert all(find_prediction(store, answers[0]["id"]) for reply in replies for answers in reply.json().values())
+    assert all(
+        find_prediction(store, predictions[0]["id"]) for reply in replies for predictions in reply.json().values()
+    )
     assert Verification(store).findings == []

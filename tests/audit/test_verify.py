@@ -13,8 +13,8 @@ from tests.support import oncoflow
 
 
 def flipped(data, rng):
-    at = rng.randrange(len(data))
-    return data[:at] + bytes([data[at] ^ 1 << rng.randrange(8)]) + data[at + 1 :]
+    index = rng.randrange(len(data))
+    return data[:index] + bytes([data[index] ^ 1 << rng.randrange(8)]) + data[index + 1 :]
 
 
 @pytest.fixture
@@ -48,21 +48,23 @@ def test_one_changed_byte_in_any_file_is_named(copied, entries):
 def test_no_byte_of_an_entry_is_spare():
     stored = LogEntry("log/000002.jsonl", b'{"a": 1}\n{"b": 2}', "f" * 64).to_bytes()
     assert LogEntry.from_bytes("log/000002.jsonl", stored).body == b'{"a": 1}\n{"b": 2}'
-    for at in range(len(stored)):
+    for index in range(len(stored)):
         for bit in range(8):
             with pytest.raises(StoreDamaged):
-                LogEntry.from_bytes("log/000002.jsonl", stored[:at] + bytes([stored[at] ^ 1 << bit]) + stored[at + 1 :])
+                LogEntry.from_bytes(
+                    "log/000002.jsonl", stored[:index] + bytes([stored[index] ^ 1 << bit]) + stored[index + 1 :]
+                )
 
 
 @pytest.mark.parametrize("removed", [[0], [2], [3], [0, 1, 2, 3]])
 def test_a_removed_entry_is_named(copied, entries, removed):
-    for at in removed:
-        entries[at].unlink()
+    for index in removed:
+        entries[index].unlink()
     (finding,) = Verification(copied).findings
     assert f"{entries[removed[0]].name} is missing" in finding
 
 
-def test_reordered_and_resealed_entries_are_named(copied, entries):
+def test_reordered_and_rehashed_entries_are_named(copied, entries):
     first, second = (path.read_bytes() for path in entries[1:3])
     entries[1].write_bytes(second), entries[2].write_bytes(first)
     assert [finding.split("/")[-1][:6] for finding in Verification(copied).findings] == ["000002", "000003"]

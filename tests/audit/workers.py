@@ -1,4 +1,4 @@
-"""What the durability tests run in processes of their own. Each tells of a thing only once it is done."""
+"""What the durability tests run in processes of their own. Each reports a write only once it is done."""
 
 import os
 import socket
@@ -60,7 +60,7 @@ def serve(address, variables, bundle, pipe):
 
 def fill_the_disk(disk, bundle):
     """With a little more room each time, so that the disk runs out at each point of the work."""
-    store, told, ids, failures = open_store(str(disk / "store")), [], [], 0
+    store, reported, ids, failures = open_store(str(disk / "store")), [], [], 0
     with PredictionLog(store, "small", "d") as log:
         for pages in range(0, 200, 2):
             room = os.statvfs(disk)
@@ -69,14 +69,14 @@ def fill_the_disk(disk, bundle):
                 ids += [logged(log, pages).id]
             try:
                 with user_errors():
-                    release_one(store, bundle, str(pages), told.append)
+                    release_one(store, bundle, str(pages), reported.append)
             except OncoflowError as error:
                 failures += "No space left" in str(error)
             (disk / "ballast").unlink()
     versions = {(version.number, version.digest) for version in Registry(store, "small").versions()}
     assert failures > 5 and len(versions) > 5 and 5 < len(ids) < 100
-    assert {(number, digest) for _, number, digest in told} <= versions
-    assert all(find_prediction(store, found) for found in ids)
+    assert {(number, digest) for _, number, digest in reported} <= versions
+    assert all(find_prediction(store, prediction_id) for prediction_id in ids)
     assert Verification(store).findings == []
 
 

@@ -20,44 +20,46 @@ def explainer(run):
 
 
 def test_gradcam_is_captums_on_the_whole_torch_networks(explainer):
-    case, expected = explainer.model.assess(PICTURE), 0
-    for stage, output in zip(explainer.model.stages, case.forward.stages, strict=True):
+    assessment, expected = explainer.model.assess(PICTURE), 0
+    for stage, output in zip(explainer.model.stages, assessment.forward.stages, strict=True):
         network, shown = (
             eager_network(stage.folder, stage.architecture, 3),
-            output.roi.crop(case.image, stage.architecture.size),
+            output.roi.crop(assessment.image, stage.architecture.size),
         )
         whole = LayerGradCam(lambda images, network=network: network(images).logits, network.heads.gradcam_layer)
         cells = whole.attribute(torch.tensor(shown[None]).float(), target=1)[0, 0].detach().numpy()
-        expected += output.roi.to_density(cells, len(case.image))
+        expected += output.roi.to_density(cells, len(assessment.image))
     np.testing.assert_allclose(
-        method_function("gradcam")(explainer.subject, case, 1),
+        method_function("gradcam")(explainer.subject, assessment, 1),
         expected.clip(min=0) / expected.max(),
         atol=0.03 if explainer.model.manifest.allows_bfloat16 else 1e-3,
     )
 
 
 def test_shap_adds_up_to_the_change_in_probability(explainer):
-    model, case = explainer.model, explainer.model.assess(PICTURE[:, 10:-20])
+    model, assessment = explainer.model, explainer.model.assess(PICTURE[:, 10:-20])
     absent = calibrated_probabilities(
-        model.forward(blurred(case.image), case.forward).logits, model.manifest.calibration
+        model.forward(blurred(assessment.image), assessment.forward).logits, model.manifest.calibration
     )
-    found = explainer.explain(PICTURE[:, 10:-20], "shap", "malignant")
-    assert found.map.sum() == pytest.approx(case.probabilities[1] - absent[1], abs=0.02)
+    explanation = explainer.explain(PICTURE[:, 10:-20], "shap", "malignant")
+    assert explanation.map.sum() == pytest.approx(assessment.probabilities[1] - absent[1], abs=0.02)
 
 
 @pytest.mark.parametrize("method", ["gradcam", "shap", "lime"])
 def test_maps_repeat_find_the_lesion_and_depend_on_class_and_weights(explainer, method):
-    found, again = (explainer.explain(PICTURE, method, "malignant").map for _ in range(2))
-    np.testing.assert_array_equal(found, again)
-    assert found[MASK > 0].mean() > 2 * found[MASK == 0].mean()
-    assert not np.allclose(found, explainer.explain(PICTURE, method, "normal").map)
-    case, attribute = explainer.model.assess(PICTURE), method_function(method)
-    assert not np.allclose(attribute(explainer.subject, case, 1), attribute(explainer.subject.randomised(0), case, 1))
+    saliency, again = (explainer.explain(PICTURE, method, "malignant").map for _ in range(2))
+    np.testing.assert_array_equal(saliency, again)
+    assert saliency[MASK > 0].mean() > 2 * saliency[MASK == 0].mean()
+    assert not np.allclose(saliency, explainer.explain(PICTURE, method, "normal").map)
+    assessment, attribute = explainer.model.assess(PICTURE), method_function(method)
+    assert not np.allclose(
+        attribute(explainer.subject, assessment, 1), attribute(explainer.subject.randomised(0), assessment, 1)
+    )
 
 
 def test_a_refused_image_has_no_map(explainer):
-    found = explainer.explain(np.zeros_like(PICTURE), "gradcam")
-    assert (found.prediction.status, found.map, found.overlay) == ("refused", None, None)
+    explanation = explainer.explain(np.zeros_like(PICTURE), "gradcam")
+    assert (explanation.prediction.status, explanation.map, explanation.overlay) == ("refused", None, None)
 
 
 def test_curves_reward_a_map_of_what_the_model_uses():

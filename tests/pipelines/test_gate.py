@@ -37,15 +37,15 @@ def answer(run, store):
     return json.loads(oncoflow("predict", "small", run.image(), "--json", "--store", store).stdout) | {"id": ""}
 
 
-def test_a_model_trained_on_shuffled_labels_is_rejected_even_with_no_floors(run, store, tmp_path):
+def test_a_model_trained_on_shuffled_labels_is_rejected_even_with_no_minimum_metrics(run, store, tmp_path):
     before, rows = answer(run, store), [row for row in read_csv(run.out / "images.csv") if row["split"] != "excluded"]
     labels = [row["label"] for row in rows if row["split"] != "test"]
     random.Random(0).shuffle(labels)
     data = shutil.copytree(run.data, tmp_path / "data")
     lines = [f"{row['path']},{row['label'] if row['split'] == 'test' else labels.pop()}" for row in rows]
     (data / "labels.csv").write_text("\n".join(["path,label", *lines]))
-    said = again(run, store, tmp_path / "out", "gate.floors.accuracy=0", data=data)
-    assert "small@2 was rejected. It is worse than small@1, on 28 images that neither was trained on" in said
+    result = again(run, store, tmp_path / "out", "gate.floors.accuracy=0", data=data)
+    assert "small@2 was rejected. It is worse than small@1, on 28 images that neither was trained on" in result
     refusal = oncoflow("promote", "small@2", "--reason", "Try it", "--store", store, check=False).stderr
     assert "The gate rejected small@2" in refusal
     assert answer(run, store) == before
@@ -67,7 +67,7 @@ def test_too_little_data_is_left_to_a_person_and_a_rollback_holds(run, store, tm
     oncoflow("verify", "--store", store)
 
 
-def test_a_new_split_never_tests_the_champion_on_what_it_learnt(run, store, tmp_path):
+def test_a_new_split_never_tests_the_champion_on_its_training_images(run, store, tmp_path):
     again(run, store, tmp_path, "split.seed=1")
     old, new = ({row["path"] for row in read_csv(out / "predictions.csv")} for out in (run.out, tmp_path))
     reason = trace(open_store(store), "small@4").decisions[-1].reason
@@ -82,29 +82,32 @@ def test_the_lineage_runs_unbroken_from_dataset_to_deployment(run):
     assert [step.title for step in steps if not step.inputs] == ["Audit and split"]
     assert (len(steps), steps[-1].title) == (11, "Promote")
     assert steps[0].outputs["split"].facts["images"] == 140
-    learnt = read_csv(run.out / "training-images.csv")
-    assert {row["path"] for row in learnt} == {
+    training_images = read_csv(run.out / "training-images.csv")
+    assert {row["path"] for row in training_images} == {
         r["path"] for r in read_csv(run.out / "images.csv") if r["split"] in ("train", "validation")
     }
-    assert all(opened.read(f"images/{row['sha256']}") == (run.data / row["path"]).read_bytes() for row in learnt)
+    assert all(
+        opened.read(f"images/{row['sha256']}") == (run.data / row["path"]).read_bytes() for row in training_images
+    )
 
 
 def test_artifacts_have_the_shapes_that_the_kubeflow_ui_draws(run):
     output = min(run.store.glob("work/pipelines/*/evaluate/executor_output.json"))
-    made = {
-        name: found["artifacts"][0]["metadata"] for name, found in json.loads(output.read_text())["artifacts"].items()
+    metadata = {
+        name: artifact_list["artifacts"][0]["metadata"]
+        for name, artifact_list in json.loads(output.read_text())["artifacts"].items()
     }
     metrics = json.loads((run.out / "metrics.json").read_text())
-    assert (made["metrics"]["accuracy"], made["metrics"]["auc_low"]) == (
+    assert (metadata["metrics"]["accuracy"], metadata["metrics"]["auc_low"]) == (
         metrics["accuracy"],
         metrics["intervals"]["auc"][0],
     )
-    matrix = made["confusion_matrix"]["confusionMatrix"]
+    matrix = metadata["confusion_matrix"]["confusionMatrix"]
     assert [spec["displayName"] for spec in matrix["annotationSpecs"]] == metrics["classes"]
     assert [row["row"] for row in matrix["rows"]] == metrics["confusion"]
-    curve = made["roc_for_cancer"]["confidenceMetrics"]
+    curve = metadata["roc_for_cancer"]["confidenceMetrics"]
     assert set(curve[0]) == {"confidenceThreshold", "recall", "falsePositiveRate"}
     points = [(point["falsePositiveRate"], point["recall"]) for point in curve]
     area = sum((x2 - x1) * (y1 + y2) / 2 for (x1, y1), (x2, y2) in pairwise(points))
     assert (points[0], points[-1], area) == ((0, 0), (1, 1), pytest.approx(metrics["auc"], abs=1e-3))
-    assert all({"seed", "code_version", "image", "lineage"} <= found.keys() for found in made.values())
+    assert all({"seed", "code_version", "image", "lineage"} <= fields.keys() for fields in metadata.values())

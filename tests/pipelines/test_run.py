@@ -38,7 +38,7 @@ def test_a_broken_image_is_listed_and_left_out(run):
     assert (broken["path"], "damaged" in broken["note"]) == ("benign/Jane Roe.png", True)
 
 
-def test_private_pictures_and_names_reach_only_the_out_folder(run):
+def test_private_images_and_names_reach_only_the_out_folder(run):
     shown = [path.read_text() for path in (run.store / "work/pipelines").rglob("*") if path.is_file()]
     assert sum("<!doctype html>" in text for text in shown) >= 2
     for secret in ("Jane Roe", "phantom-0", "data:image/jpeg"):

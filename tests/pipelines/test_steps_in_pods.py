@@ -40,21 +40,21 @@ with runtime.step_context("Flaky", {"store": sys.argv[1]}), pathlib.Path("attemp
 @given(AWKWARD)
 @example("$(HOME) $$ {{x}} python3")
 def test_a_parameter_holds_nothing_that_kubeflow_rewrites(text):
-    given = escape_argument(json.dumps({"a": {text: text}}))
-    assert json.loads(given) == {"a": {text: text}}
-    assert not REWRITTEN.search(given) and "python3" not in given
+    escaped = escape_argument(json.dumps({"a": {text: text}}))
+    assert json.loads(escaped) == {"a": {text: text}}
+    assert not REWRITTEN.search(escaped) and "python3" not in escaped
 
 
 def test_later_steps_find_the_study_and_get_no_variable_through_metadata(store):
-    study, made, metrics = load_study("demo"), dsl.Artifact(), dsl.Metrics()
+    study, artifact, metrics = load_study("demo"), dsl.Artifact(), dsl.Metrics()
     with step_context(
-        "First", {"study": study.model_dump_json(), "store": store.address, "made": made, "metrics": metrics}
+        "First", {"study": study.model_dump_json(), "store": store.address, "made": artifact, "metrics": metrics}
     ):
-        made.metadata["$(A) rows"] = "$$$(ONCOFLOW_TOKEN) {{{workflow.name}}}"
+        artifact.metadata["$(A) rows"] = "$$$(ONCOFLOW_TOKEN) {{{workflow.name}}}"
         metrics.log_metric("auc", 0.9)
-    assert not REWRITTEN.search(json.dumps(made.metadata))
+    assert not REWRITTEN.search(json.dumps(artifact.metadata))
     assert metrics.metadata == {"auc": 0.9}
-    with step_context("Second", {"store": store.address, "given": [made]}) as step:
+    with step_context("Second", {"store": store.address, "given": [artifact]}) as step:
         assert step.study == study
 
 

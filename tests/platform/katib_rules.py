@@ -39,10 +39,14 @@ def lost_in_round_trip(sent, returned, path=""):
     if isinstance(sent, dict) and isinstance(returned, dict):
         pairs = [(f"{path}/{key}", value, returned.get(key)) for key, value in sent.items() if key != "resources"]
     elif isinstance(sent, list) and isinstance(returned, list):
-        pairs = [(f"{path}/{at}", *pair) for at, pair in enumerate(zip(sent, returned, strict=True))]
+        pairs = [(f"{path}/{index}", *pair) for index, pair in enumerate(zip(sent, returned, strict=True))]
     else:
         return [] if sent == returned else [path]
-    return [lost for where, ours, theirs in pairs for lost in lost_in_round_trip(ours, theirs, where)]
+    return [
+        lost
+        for where, sent_value, returned_value in pairs
+        for lost in lost_in_round_trip(sent_value, returned_value, where)
+    ]
 
 
 def settings(algorithm):
@@ -63,6 +67,9 @@ def drawn(parameter, quantile):
 
 def job_at(spec, quantiles):
     """A point of the space, and the Job that Katib would make for it."""
-    point = {found["name"]: drawn(found, at) for found, at in zip(spec["parameters"], quantiles, strict=True)}
+    point = {
+        parameter["name"]: drawn(parameter, quantile)
+        for parameter, quantile in zip(spec["parameters"], quantiles, strict=True)
+    }
     text = json.dumps(spec["trialTemplate"]["trialSpec"])
     return point, json.loads(re.sub(r"\$\{trialParameters\.(\w+)\}", lambda match: point[match[1]], text))

@@ -1,4 +1,4 @@
-"""Stands in for KFP's API server, with the answers that version 2.17 gives. It runs nothing."""
+"""Stands in for KFP's API server, with the responses that version 2.17 gives. It runs nothing."""
 
 import json
 import threading
@@ -47,16 +47,16 @@ class Api:
                 self.on_submit(run := added(self.runs, body | {"state": "PENDING"}, "run_id"))
                 return 200, run
             case "GET", ["runs", run]:
-                return 200, next(found for found in self.runs if found["run_id"] == run)
+                return 200, next(stored_run for stored_run in self.runs if stored_run["run_id"] == run)
             case "POST", ["recurringruns"]:
-                made = body | {"recurring_run_id": str(uuid.uuid4()), "status": "ENABLED"}
-                self.schedules[made["recurring_run_id"]] = made
-                return 200, made
+                new_schedule = body | {"recurring_run_id": str(uuid.uuid4()), "status": "ENABLED"}
+                self.schedules[new_schedule["recurring_run_id"]] = new_schedule
+                return 200, new_schedule
             case "GET", ["recurringruns"]:  # One a page, so that paging is needed.
-                at, found = int(query.get("page_token") or 0), list(self.schedules.values())
+                offset, schedules = int(query.get("page_token") or 0), list(self.schedules.values())
                 return 200, {
-                    "recurringRuns": found[at : at + 1],
-                    "next_page_token": str(at + 1) * (at + 1 < len(found)),
+                    "recurringRuns": schedules[offset : offset + 1],
+                    "next_page_token": str(offset + 1) * (offset + 1 < len(schedules)),
                 }
             case "POST", ["recurringruns", schedule, "disable"]:
                 self.schedules[schedule]["status"] = "DISABLED"
@@ -73,10 +73,10 @@ def kfp_api(**options):
             url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
             fields = json.loads(body) if body.startswith(b"{") else None
             request = dict(parse_qsl(url.query)), fields, self.headers.get("Authorization")
-            status, answer = api.answer(self.command, url.path, *request)
+            status, response = api.answer(self.command, url.path, *request)
             self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
+            self.wfile.write(json.dumps(response).encode())
 
         do_GET = do_POST = reply
 

@@ -46,14 +46,14 @@ def promotion(number, run, outcome="promoted"):
 def test_only_what_an_ended_run_left_running_is_deleted(plane, account, store, run_id, ending):
     (experiment,) = sample_experiments(STUDY, "s3://bucket")
     staging = inference_service("staging", "demo", "s3://bucket", "0" * 64, STUDY.cluster)
-    made = [
+    created = [
         (EXPERIMENTS, experiment, "running", run_id),
         (EXPERIMENTS, experiment, "finished", run_id),
         (EXPERIMENTS, experiment, "of-another-run", "another"),
         (INFERENCE_SERVICES, staging, "staging", run_id),
         (INFERENCE_SERVICES, staging, "staged-by-another", "another"),
     ]
-    for kind, body, name, run in made:
+    for kind, body, name, run in created:
         metadata = body["metadata"] | {"name": f"{run_id}-{name}", "labels": {"oncoflow/run": run}}
         account.create(kind, metadata["namespace"], body | {"metadata": metadata})
     plane.set_status(
@@ -62,7 +62,9 @@ def test_only_what_an_ended_run_left_running_is_deleted(plane, account, store, r
 
     def left():
         return [
-            name for kind, body, name, _ in made if account.get(kind, body["metadata"]["namespace"], f"{run_id}-{name}")
+            name
+            for kind, body, name, _ in created
+            if account.get(kind, body["metadata"]["namespace"], f"{run_id}-{name}")
         ]
 
     with ThreadPoolExecutor() as pool:
@@ -70,7 +72,7 @@ def test_only_what_an_ended_run_left_running_is_deleted(plane, account, store, r
         before = left()
         end(plane, run_id, "Failed") if ending == "cancelled" else plane.admin.delete(WORKFLOWS, "kubeflow", run_id)
         cleaning.result(30)
-    assert (len(before), left()) == (len(made), ["finished", "of-another-run", "staged-by-another"])
+    assert (len(before), left()) == (len(created), ["finished", "of-another-run", "staged-by-another"])
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def use(monkeypatch, values):
         monkeypatch.setenv(name, value)
 
 
-def test_served_pods_answer_and_log_but_reach_nothing_else(plane, variables, run, monkeypatch, tmp_path):
+def test_served_pods_predict_and_log_but_reach_nothing_else(plane, variables, run, monkeypatch, tmp_path):
     use(monkeypatch, variables)
     check_steps(store := open_store(STORE))
     with pytest.raises(OncoflowError, match="may read images, list images, read the pseudonym key, read the registry"):
@@ -45,8 +45,8 @@ def test_served_pods_answer_and_log_but_reach_nothing_else(plane, variables, run
 
     use(monkeypatch, read_secret(plane.admin, "oncoflow") | {"ONCOFLOW_CACHE": str(tmp_path)})
     check_serving(served := open_store(STORE))
-    answer = json.loads(oncoflow("predict", f"{STORE}/bundles/{digest}", run.image(), "--json").stdout)
-    entry = find_prediction(store, answer["id"])[1]
+    prediction = json.loads(oncoflow("predict", f"{STORE}/bundles/{digest}", run.image(), "--json").stdout)
+    entry = find_prediction(store, prediction["id"])[1]
     assert store.anchors(entry.key.rpartition("/")[0])
     for key in (*private, entry.key):
         for attempt in (served.read, Bucket(STORE).remove):

@@ -13,11 +13,11 @@ PLATFORM = {"cpu": "1730m", "memory": "4Gi"}
 
 def problems(kube, store, *changes):
     """Doctor's findings, short of the images, which need a kubelet."""
-    found = {}
+    findings = {}
     for finding in run_checks(kube, on_cluster("demo", *changes), store):
-        found[finding.title] = f"{finding.verdict} {finding.problem}"
+        findings[finding.title] = f"{finding.verdict} {finding.problem}"
         if finding.title == "Nodes":
-            return {title: problem for title, problem in found.items() if not problem.startswith("ok")}
+            return {title: problem for title, problem in findings.items() if not problem.startswith("ok")}
 
 
 def test_doctor_names_each_fix_and_the_multi_user_overlay_mends_them(variables, bucket, tmp_path):
@@ -27,7 +27,7 @@ def test_doctor_names_each_fix_and_the_multi_user_overlay_mends_them(variables, 
         plane.admin.create(
             CONFIG_MAPS, "kubeflow", {"metadata": {"name": "workflow-controller-configmap"}, "data": argo}
         )
-        found = problems(plane.admin, "s3://absent", profile, "cluster.serving.mode=knative")
+        findings = problems(plane.admin, "s3://absent", profile, "cluster.serving.mode=knative")
         lasting = {
             "Katib's webhook": "No webhook",
             "Retries": "WARN Argo's retryPolicy is OnError",
@@ -42,15 +42,17 @@ def test_doctor_names_each_fix_and_the_multi_user_overlay_mends_them(variables, 
             "KServe's webhook": '"oncoflow" not found',
             "Bucket": "NoSuchBucket",
         }
-        assert {title: fix in found[title] for title, fix in fixes.items()} == dict.fromkeys(found, True), found
+        assert {title: fix in findings[title] for title, fix in fixes.items()} == dict.fromkeys(findings, True), (
+            findings
+        )
 
         plane.deploy(variables, "multi-user")
         secret = read_secret(plane.admin, "oncoflow")
         plane.deploy(variables, "multi-user")
         assert read_secret(plane.admin, "oncoflow") == secret, "the token and the keys outlive a second deploy"
-        found = problems(plane.admin, bucket, profile)
-        assert "enforce=baseline" in found.pop("Katib's namespace")
-        assert found.keys() == lasting.keys()
+        findings = problems(plane.admin, bucket, profile)
+        assert "enforce=baseline" in findings.pop("Katib's namespace")
+        assert findings.keys() == lasting.keys()
         assert f"oncoflow-{PROFILE}" in plane.kubectl("get", "networkpolicy", "--namespace", "istio-system")
 
         limited = problems(plane.client(plane.token(PROFILE, "oncoflow-pipeline")), bucket, profile)

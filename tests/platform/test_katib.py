@@ -34,13 +34,15 @@ RECIPE = STUDY.recipes["head"]
 
 def test_each_dimension_means_the_same_under_both_tuners():
     study, rng = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), np.random.default_rng(0)
-    theirs = [study.ask(distributions(RECIPE)).params for _ in range(1500)]
+    optuna_samples = [study.ask(distributions(RECIPE)).params for _ in range(1500)]
     parameters = coordinates.parameters(RECIPE)
-    ours = [coordinates.settings(RECIPE, {p["name"]: drawn(p, rng.random()) for p in parameters}) for _ in theirs]
+    katib_samples = [
+        coordinates.settings(RECIPE, {p["name"]: drawn(p, rng.random()) for p in parameters}) for _ in optuna_samples
+    ]
     for name in SPACE:
-        first, second = ([float(point[name]) for point in points] for points in (ours, theirs))
+        first, second = ([float(point[name]) for point in points] for points in (katib_samples, optuna_samples))
         assert ks_2samp(first, second, method="asymp").statistic < 0.05, name
-        assert type(ours[0][name]) is type(theirs[0][name])
+        assert type(katib_samples[0][name]) is type(optuna_samples[0][name])
 
 
 @pytest.mark.parametrize("quantile", [0, 1 - 1e-16])

@@ -41,10 +41,12 @@ def checked_job(plane, account, experiment):
 
 
 def test_experiments_their_jobs_and_their_pods(plane, account):
-    wanted = [found for name in shipped_studies() for found in sample_experiments(on_cluster(name, *GPU), STORE)]
+    wanted = [
+        experiment for name in shipped_studies() for experiment in sample_experiments(on_cluster(name, *GPU), STORE)
+    ]
     assert len(wanted) > 5
-    for found in wanted:
-        pod = as_pod(checked_job(plane, account, found)["spec"]["template"]["spec"])
+    for experiment in wanted:
+        pod = as_pod(checked_job(plane, account, experiment)["spec"]["template"]["spec"])
         accepted = dry_run(plane.admin, PODS, "kubeflow", pod)["spec"]
         assert accepted["containers"][0]["resources"]["requests"]["nvidia.com/gpu"] == "1"
         assert "nvidia.com/gpu" in [toleration["key"] for toleration in accepted["tolerations"]]

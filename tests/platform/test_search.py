@@ -33,8 +33,8 @@ class Katib:
         return self._plane.admin.find(EXPERIMENTS, "kubeflow", f"oncoflow/run={runs.current_run()}")
 
     def unfinished(self):
-        (found,) = (item for item in self.experiments() if not true_conditions(item))
-        return found
+        (experiment,) = (item for item in self.experiments() if not true_conditions(item))
+        return experiment
 
     def trial(self, status):
         self._trials += 1
@@ -84,12 +84,12 @@ def test_a_finished_experiment_stays_and_a_stopped_trials_loss_is_awaited(plane,
     katib.end("Succeeded")
     time.sleep(0.3)
     plane.set_status(TRIALS, "kubeflow", stopped, state("EarlyStopped", 0.9))
-    found = katib.result.result(30)
-    assert [trial.state for trial in found.trials] == ["failed", "finished", "stopped"]
-    assert [f"kubeflow/{item['metadata']['name']}" for item in katib.experiments()] == [found.experiment]
+    search_result = katib.result.result(30)
+    assert [trial.state for trial in search_result.trials] == ["failed", "finished", "stopped"]
+    assert [f"kubeflow/{item['metadata']['name']}" for item in katib.experiments()] == [search_result.experiment]
 
     katib.search()  # The step is retried, as after an eviction.
-    assert (katib.result.result(30), len(katib.experiments())) == (found, 1)
+    assert (katib.result.result(30), len(katib.experiments())) == (search_result, 1)
 
 
 def test_a_search_that_katib_no_longer_feeds_ends(katib):

@@ -49,7 +49,7 @@ def test_schedules(profile, bucket):
     assert (last["trigger"]["cron_schedule"]["cron"], last["max_concurrency"]) == ("0 0 2 * * 1", "1")
     assert last["service_account"] == "oncoflow-pipeline"
     for kind in (api.experiments, api.pipelines):
-        assert [found["display_name"] for found in kind] == ["oncoflow-busi", "oncoflow-demo"]
+        assert [resource["display_name"] for resource in kind] == ["oncoflow-busi", "oncoflow-demo"]
     busi, _ = api.versions
     assert busi["display_name"].startswith(f"oncoflow-busi-{code_version()}-")
     assert last["pipeline_version_reference"]["pipeline_version_id"] == busi["pipeline_version_id"]
@@ -60,9 +60,9 @@ def test_a_run_goes_on_when_its_token_expires(bucket, tmp_path, ui):
     with kfp_api(token="secret", ui=ui) as api:
         api.on_submit = lambda run: setattr(api, "token", "another")
         run = ["run", "demo", "--host", api.host, "--store", bucket, "--out", tmp_path]
-        said = oncoflow(*run, env={"ONCOFLOW_KFP_TOKEN": "secret"}, check=False).stderr
-    assert "The run itself goes on" in said
-    assert (f"{api.host}/#/runs/details/" in said, "svc/ml-pipeline-ui" in said) == (ui, not ui)
+        stderr = oncoflow(*run, env={"ONCOFLOW_KFP_TOKEN": "secret"}, check=False).stderr
+    assert "The run itself goes on" in stderr
+    assert (f"{api.host}/#/runs/details/" in stderr, "svc/ml-pipeline-ui" in stderr) == (ui, not ui)
 
 
 def test_a_run_is_followed_through_the_store_and_a_cancel_is_named(bucket, tmp_path, monkeypatch):
@@ -74,10 +74,10 @@ def test_a_run_is_followed_through_the_store_and_a_cancel_is_named(bucket, tmp_p
 
     with kfp_api() as api:
         api.on_submit = cancel
-        said = oncoflow(
+        output = oncoflow(
             "crossval", "demo", "--host", api.host, "--store", bucket, "--out", tmp_path, check=False
         ).stderr
-    assert said.splitlines()[1:] == ["Tune final/head: started", "Error: The run was cancelled."]
+    assert output.splitlines()[1:] == ["Tune final/head: started", "Error: The run was cancelled."]
     assert api.pipelines[0]["display_name"] == "oncoflow-demo-crossval"
 
 
@@ -98,9 +98,11 @@ def test_the_compiled_pipeline_gives_training_its_gpu(tmp_path):
     changes = ["--set", "cluster.steps.train={gpus: 2, memory: 32Gi, shared_memory: 8Gi}"]
     oncoflow("compile", "busi", "--out", tmp_path, *changes, env={"ONCOFLOW_REGISTRY": "registry.example/team"})
     spec, platform = yaml.safe_load_all((tmp_path / "busi.yaml").read_text())
-    containers = {name: found["container"] for name, found in spec["deploymentSpec"]["executors"].items()}
-    assert {found["image"].split(":")[0] for found in containers.values()} == {"registry.example/team/components"}
-    assert [name for name, found in containers.items() if "accelerator" in found["resources"]] == [
+    containers = {name: executor["container"] for name, executor in spec["deploymentSpec"]["executors"].items()}
+    assert {container["image"].split(":")[0] for container in containers.values()} == {
+        "registry.example/team/components"
+    }
+    assert [name for name, container in containers.items() if "accelerator" in container["resources"]] == [
         "exec-train-and-export"
     ]
     resources = containers["exec-train-and-export"]["resources"]

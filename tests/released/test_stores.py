@@ -29,15 +29,15 @@ def command(old, *arguments):
     return oncoflow(*arguments, "--store", "store", cwd=old).stdout
 
 
-def test_its_champion_gives_the_same_answer_and_its_log_goes_on(old):
+def test_its_champion_gives_the_same_prediction_and_its_log_goes_on(old):
     then, now = (
         json.loads((old / "answer.json").read_text()),
         json.loads(command(old, "predict", "tiny", "scan.png", "--json")),
     )
     assert now["probabilities"] == pytest.approx(then["probabilities"], abs=1e-4)
     assert (now["status"], now["model_version"]) == (then["status"], then["model_version"])
-    for answer in (then, now):
-        assert "tiny@1" in command(old, "trace", answer["id"], "--image", "scan.png", "--out", answer["id"])
+    for prediction in (then, now):
+        assert "tiny@1" in command(old, "trace", prediction["id"], "--image", "scan.png", "--out", prediction["id"])
     command(old, "verify")
 
 
@@ -47,18 +47,18 @@ def test_its_networks_are_explained(old):
 
 
 def test_its_training_images_are_known_again_as_jpeg(old):
-    sides = {row["path"]: row["split"] for row in read_csv(old / "images.csv")}
-    write_files(old / "jpeg", {path: encoded(Image.open(old / "phantoms" / path), "JPEG") for path in sides})
-    said = command(old, "evaluate", "tiny", "tiny.yaml", "--data", "jpeg", "--out", "external")
-    assert "held-out images" in said
-    assert {sides[row["path"]] for row in read_csv(old / "external/predictions.csv")} == {"test"}
+    splits = {row["path"]: row["split"] for row in read_csv(old / "images.csv")}
+    write_files(old / "jpeg", {path: encoded(Image.open(old / "phantoms" / path), "JPEG") for path in splits})
+    output = command(old, "evaluate", "tiny", "tiny.yaml", "--data", "jpeg", "--out", "external")
+    assert "held-out images" in output
+    assert {splits[row["path"]] for row in read_csv(old / "external/predictions.csv")} == {"test"}
 
 
 def test_its_split_holds_when_half_the_images_are_gone(old):
-    sides = {row["path"]: row["split"] for row in read_csv(old / "images.csv")}
-    for path in list(sides)[::2]:
+    splits = {row["path"]: row["split"] for row in read_csv(old / "images.csv")}
+    for path in list(splits)[::2]:
         (old / "phantoms" / path).unlink()
     command(old, "inspect", "tiny.yaml", "--data", "phantoms", "--out", "again")
     again = {row["path"]: row["split"] for row in read_csv(old / "again/images.csv")}
-    assert len(again) == len(sides) // 2
-    assert again.items() <= sides.items()
+    assert len(again) == len(splits) // 2
+    assert again.items() <= splits.items()

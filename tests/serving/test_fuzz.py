@@ -33,7 +33,7 @@ HEADERS = st.dictionaries(
 
 
 def bodies(tree):
-    return altered(tree).map(lambda found: json.dumps(found).encode()) | spliced(json.dumps(tree).encode())
+    return altered(tree).map(lambda mutated: json.dumps(mutated).encode()) | spliced(json.dumps(tree).encode())
 
 
 def check(reply):

@@ -35,33 +35,44 @@ def expected(run):
 @pytest.mark.parametrize(
     "content", [PNG, dicom(PICTURE), json.dumps(body(PNG, method="ignored"))], ids=["png", "dicom", "json"]
 )
-def test_predict_gives_the_librarys_answer(server, expected, content, kind):
-    (answer,) = server.post("predict", content=content, headers={"Content-Type": kind}).json()["predictions"]
-    assert answer | {"id": ""} == expected.prediction.model_dump() | {"id": ""}
+def test_predict_gives_the_librarys_prediction(server, expected, content, kind):
+    (prediction,) = server.post("predict", content=content, headers={"Content-Type": kind}).json()["predictions"]
+    assert prediction | {"id": ""} == expected.prediction.model_dump() | {"id": ""}
 
 
 def test_explain_gives_the_librarys_map(server, expected):
     reply = server.post("explain", json=body(PNG))
-    (found,) = reply.json()["explanations"]
-    assert (found["class"], found["probabilities"]) == (found["label"], expected.prediction.probabilities)
-    np.testing.assert_allclose(found["map"], expected.map, atol=1e-3)
-    np.testing.assert_array_equal(Image.open(io.BytesIO(base64.b64decode(found["overlay_png"]))), expected.overlay)
+    (explanation,) = reply.json()["explanations"]
+    assert (explanation["class"], explanation["probabilities"]) == (
+        explanation["label"],
+        expected.prediction.probabilities,
+    )
+    np.testing.assert_allclose(explanation["map"], expected.map, atol=1e-3)
+    np.testing.assert_array_equal(
+        Image.open(io.BytesIO(base64.b64decode(explanation["overlay_png"]))), expected.overlay
+    )
     assert reply.headers["content-type"] == "application/json"
 
 
 @pytest.mark.parametrize("method", ["shap", "lime", "attention"])
 def test_explain_takes_a_method_and_a_class(server, method):
-    (found,) = server.post("explain", content=PNG, params={"method": method, "class": "normal"}).json()["explanations"]
-    assert (found["method"], found["class"], np.shape(found["map"])) == (method, "normal", PICTURE.shape)
-    assert np.any(found["map"])
+    (explanation,) = server.post("explain", content=PNG, params={"method": method, "class": "normal"}).json()[
+        "explanations"
+    ]
+    assert (explanation["method"], explanation["class"], np.shape(explanation["map"])) == (
+        method,
+        "normal",
+        PICTURE.shape,
+    )
+    assert np.any(explanation["map"])
 
 
 @pytest.mark.parametrize("verb", ["predict", "explain"])
 def test_one_bad_image_does_not_fail_its_batch(server, verb):
     request = body(PNG[:300], PNG, encoded(0 * PICTURE))
     request["instances"].append({"image": {"b64": "!!"}})
-    (answers,) = server.post(verb, json=request).json().values()
-    assert [answer["status"] == "refused" for answer in answers] == [True, False, True, True]
+    (results,) = server.post(verb, json=request).json().values()
+    assert [result["status"] == "refused" for result in results] == [True, False, True, True]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_several_files_on_a_tablet(page, server):
     page.goto(server.url)
     expect(page.locator("#drop")).to_be_visible()
     page.set_input_files("#files", [SCAN, BLANK, LETTER])
-    scan, blank, letter = (page.locator("article").nth(at) for at in range(3))
+    scan, blank, letter = (page.locator("article").nth(index) for index in range(3))
     expect(scan.locator(".overlay")).to_be_visible()
     expect(scan.locator(".file")).to_have_text(SCAN["name"])
     expect(scan.locator("tbody tr")).to_have_count(3)

@@ -22,7 +22,7 @@ def explainer_of(server):
 def test_the_predictor_outlives_its_explainer(run, tmp_path):
     with serving(run.model, tmp_path / "log") as server, ThreadPoolExecutor() as pool:
         assert server.post("explain", content=PNG).status_code == 200, "it waits for the explainer to start"
-        assert not any("libtorch" in found.path for found in psutil.Process(server.process.pid).memory_maps())
+        assert not any("libtorch" in mapping.path for mapping in psutil.Process(server.process.pid).memory_maps())
 
         explainer_of(server).send_signal(signal.SIGSTOP)
         waiting = pool.submit(server.post, "explain", content=PNG)
@@ -49,7 +49,7 @@ def test_the_wait_for_an_explainer_ends():
 def test_an_explainer_with_another_bundle_refuses(server):
     server.post("explain", content=PNG)
     explainer = explainer_of(server)
-    port = next(found.laddr.port for found in explainer.connections() if found.status == "LISTEN")
+    port = next(connection.laddr.port for connection in explainer.connections() if connection.status == "LISTEN")
     sidecar = Sidecar(port, "small", "another digest", explainer.environ()["ONCOFLOW_TOKEN"], Limits())
     with pytest.raises(RequestError, match="different model"):
         asyncio.run(sidecar.explain(PNG, {QUERY_HEADER: "", IDENTITY_HEADER: "{}"}))

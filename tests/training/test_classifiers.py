@@ -1,4 +1,4 @@
-"""The arrays in a bundle answer as the libraries that fitted them do."""
+"""The arrays in a bundle predict as the libraries that fitted them do."""
 
 import numpy as np
 import pytest
@@ -28,9 +28,9 @@ def loaded(folder, kind, labels=LABELS):
 
 
 def test_xgboost(tmp_path):
-    theirs = xgboost.XGBClassifier(n_estimators=15, base_score=0.5, random_state=7).fit(VECTORS, LABELS)
+    reference = xgboost.XGBClassifier(n_estimators=15, base_score=0.5, random_state=7).fit(VECTORS, LABELS)
     np.testing.assert_allclose(
-        softmax(loaded(tmp_path, "xgboost")[0].logits(NEW), 1), theirs.predict_proba(NEW), atol=1e-5
+        softmax(loaded(tmp_path, "xgboost")[0].logits(NEW), 1), reference.predict_proba(NEW), atol=1e-5
     )
 
 
@@ -47,7 +47,7 @@ def test_svm(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["svm", "forest", "xgboost"])
-def test_importance_finds_the_one_feature_that_matters_and_absent_classes_are_never_called(tmp_path, kind):
+def test_importance_finds_the_one_feature_that_matters_and_absent_classes_are_never_predicted(tmp_path, kind):
     assert loaded(tmp_path, kind)[1].argmax() == 2
     for labels in (np.where(LABELS == 1, 2, LABELS), np.full(120, 2)):
         called = loaded(tmp_path, kind, labels)[0].logits(VECTORS).argmax(1)

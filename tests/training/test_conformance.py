@@ -131,29 +131,29 @@ def test_only_classifiers_report_feature_importances(bench, name):
     "name", ["close-up", "plain", "boosted", "svm"], indirect=True
 )  # tests/serving serves a frozen head.
 def test_it_is_served(bench, model, name):
-    picture = phantom()
+    image = phantom()
     with local_endpoint(model.folder, "demo", bench.store.address) as endpoint:
         wait_for(lambda: endpoint.serves(model.digest))
-        expected = Probe(file="a", probabilities=model.prediction(model.assess(picture)).probabilities)
-        assert endpoint.verify([expected], SimpleNamespace(read=lambda key: encoded(picture))) < 1e-6
+        expected = Probe(file="a", probabilities=model.prediction(model.assess(image)).probabilities)
+        assert endpoint.verify([expected], SimpleNamespace(read=lambda key: encoded(image))) < 1e-6
 
 
 def test_gradients_come_from_the_same_network_or_are_refused(model, name):
-    case = model.assess(phantom())
+    assessment = model.assess(phantom())
     if name in FEATURE_MODELS:
         with pytest.raises(OncoflowError, match=r"Grad-CAM needs gradients.*Use one of: shap, lime\."):
             Explainer(model).explain(phantom(), "gradcam")
         return
-    for stage, output in zip(model.stages, case.forward.stages, strict=True):
+    for stage, output in zip(model.stages, assessment.forward.stages, strict=True):
         expected = load_heads(stage.folder, stage.architecture, 3)(torch.tensor(output.features[None]))
         np.testing.assert_allclose(expected.logits[0], output.logits, atol=1e-3)
         np.testing.assert_allclose(expected.head_maps[0], output.head_maps, atol=1e-3, rtol=1e-3)
         if stage.architecture.head == "attention":
             np.testing.assert_allclose(expected.lesion_logits[0], output.lesion_logits, atol=1e-3)
-    assert case.probabilities.sum() == pytest.approx(1)
+    assert assessment.probabilities.sum() == pytest.approx(1)
 
 
-def test_a_refit_learns_from_every_fold_and_is_judged_by_the_fits_that_did_not(bench):
+def test_a_refit_trains_on_every_fold_and_is_judged_by_the_fits_that_did_not(bench):
     study = study_with(bench, "svm")
     job = bench.job(study, "svm")
     search = bench.tune(study, job).key
@@ -174,11 +174,15 @@ def test_no_file_is_a_pickle(model):
 
 
 def test_every_method_explains_it(model):
-    picture, explainer = phantom(), Explainer(model)
+    image, explainer = phantom(), Explainer(model)
     for method in methods_of(model.manifest):
-        found = explainer.explain(picture, method, "normal")
-        assert (found.map.shape, found.overlay.shape, found.target) == (picture.shape, (*picture.shape, 3), "normal")
-        assert np.isfinite(found.map).all()
+        explanation = explainer.explain(image, method, "normal")
+        assert (explanation.map.shape, explanation.overlay.shape, explanation.target) == (
+            image.shape,
+            (*image.shape, 3),
+            "normal",
+        )
+        assert np.isfinite(explanation.map).all()
 
 
 @pytest.mark.slow

@@ -18,16 +18,16 @@ from tests.training.test_conformance import study_with
 
 def test_bfloat16_is_used_only_where_it_was_checked_and_can_run(bench, monkeypatch):
     folder = bench.bundle(study_with(bench, "close-up", bfloat16=True))
-    model, pictures = BundleModel(folder), [phantom(seed) for seed in range(5)]
+    model, images = BundleModel(folder), [phantom(seed) for seed in range(5)]
     assert model.manifest.allows_bfloat16 == graph.has_bfloat16()
     assert not BundleModel(bench.bundle(study_with(bench, "close-up"))).manifest.allows_bfloat16
     batched = BundleModel(folder, throughput=True)
     monkeypatch.setattr(graph, "has_bfloat16", lambda: False)
     elsewhere = BundleModel(folder)
-    for picture in pictures:
-        found = model.assess(picture).probabilities
-        assert batched.assess(picture).probabilities == pytest.approx(found, abs=1e-5)
-        gap = abs(elsewhere.assess(picture).probabilities - found).max()
+    for image in images:
+        probabilities = model.assess(image).probabilities
+        assert batched.assess(image).probabilities == pytest.approx(probabilities, abs=1e-5)
+        gap = abs(elsewhere.assess(image).probabilities - probabilities).max()
         assert gap < 0.03
         assert (gap > 0) == model.manifest.allows_bfloat16
 

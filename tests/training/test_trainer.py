@@ -47,13 +47,13 @@ def test_the_rate_after_each_epoch(settings, losses, rates):
     model = torch.nn.Linear(1, 1)
     config = TrainingConfig(epochs=4, batch_size=2, learning_rate=1, **settings)
     optimiser = create_optimiser([{"params": model.parameters()}], config)
-    state, found = TrainingState(model, optimiser, config, 3), []
+    state, actual_rates = TrainingState(model, optimiser, config, 3), []
     for loss in losses:
         for _ in range(3):
             state.end_step()
         state.end_epoch(Epoch(train_loss=0, validation_loss=loss, validation_accuracy=0))
-        found.append(optimiser.param_groups[0]["lr"])
-    assert found == pytest.approx(rates)
+        actual_rates.append(optimiser.param_groups[0]["lr"])
+    assert actual_rates == pytest.approx(rates)
 
 
 def test_frozen_layers_keep_their_weights_and_statistics(bench):
@@ -65,10 +65,10 @@ def test_frozen_layers_keep_their_weights_and_statistics(bench):
 
 def test_early_stopping_keeps_the_best_epoch(bench):
     job = job_with(bench, "epochs: 40, patience: 2, learning_rate: 0.02, schedule: constant, bfloat16: false")
-    found = fit(bench, job)
-    losses = [point.validation_loss for point in found.curve]
+    result = fit(bench, job)
+    losses = [point.validation_loss for point in result.curve]
     assert len(losses) == np.argmin(losses) + 3 < 40
-    assert log_loss(found.logits, bench.images.subset(job.inner_folds[0]).labels) == pytest.approx(
+    assert log_loss(result.logits, bench.images.subset(job.inner_folds[0]).labels) == pytest.approx(
         min(losses), abs=1e-5
     )
 
@@ -76,12 +76,12 @@ def test_early_stopping_keeps_the_best_epoch(bench):
 @pytest.mark.parametrize("settings", ["optimiser: adamw", "optimiser: adamax, schedule: plateau, patience: 3"])
 def test_a_fit_that_goes_on_from_a_checkpoint_equals_an_unbroken_one(bench, settings):
     job = job_with(bench, f"epochs: 5, schedule_epochs: 1, {settings}")
-    kept = fold_checkpoints(job, job.recipe, 0, bench.store, save_last=True)
-    assert fit(bench, job, checkpoints=kept, epoch_fraction=0.4).paused
-    resumed, unbroken = fit(bench, job, checkpoints=kept), fit(bench, job)
+    checkpoints = fold_checkpoints(job, job.recipe, 0, bench.store, save_last=True)
+    assert fit(bench, job, checkpoints=checkpoints, epoch_fraction=0.4).paused
+    resumed, unbroken = fit(bench, job, checkpoints=checkpoints), fit(bench, job)
     assert (resumed.curve, resumed.paused) == (unbroken.curve, False)
     np.testing.assert_array_equal(resumed.logits, unbroken.logits)
-    assert len(bench.store.names(f"work/{kept.key}")) == 1
+    assert len(bench.store.names(f"work/{checkpoints.key}")) == 1
 
 
 @pytest.mark.slow
@@ -93,11 +93,11 @@ def test_training_resumes_after_a_kill_and_clears_its_checkpoints(bench, monkeyp
         "from oncoflow.store import open_store; checkpoints.SECONDS_BETWEEN = 0; "
         "train(open_store(sys.argv[1]), *sys.argv[2:])"
     )
-    kept = fold_checkpoints(job, job.recipe, 0, bench.store)
+    saved_checkpoints = fold_checkpoints(job, job.recipe, 0, bench.store)
     with subprocess.Popen(
         [sys.executable, "-c", script, bench.store.address, job.key, search], env=os.environ
     ) as first:
-        wait_for(lambda: max(map(int, bench.store.names(f"work/{kept.key}")), default=0) >= 5)
+        wait_for(lambda: max(map(int, bench.store.names(f"work/{saved_checkpoints.key}")), default=0) >= 5)
         first.kill()
     offered = []
     monkeypatch.setattr(checkpoints.Checkpoints, "save_if_due", lambda self, epoch, *_, **__: offered.append(epoch))

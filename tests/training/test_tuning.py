@@ -22,17 +22,17 @@ def study(bench):
 
 
 def test_the_search_stays_in_its_space_and_starts_from_the_recipe(bench, study):
-    found = OptunaTuner(study.tuning, bench.store).search(bench.job(study, "head"))
-    assert found.trials[0].values == {"learning_rate": 3e-3, "dropout": 0.2, "width": 8, "batch_size": "16"}
-    assert len({str(trial.values) for trial in found.trials}) == 5
-    for trial in found.trials:
+    result = OptunaTuner(study.tuning, bench.store).search(bench.job(study, "head"))
+    assert result.trials[0].values == {"learning_rate": 3e-3, "dropout": 0.2, "width": 8, "batch_size": "16"}
+    assert len({str(trial.values) for trial in result.trials}) == 5
+    for trial in result.trials:
         assert type(trial.values["width"]) is int
         assert 4 <= trial.values["width"] <= 16
-    finished = [trial for trial in found.trials if trial.state == "finished"]
-    assert found.best == min(finished, key=lambda trial: trial.losses[-1]).values
-    promising = sorted(found.trials, key=lambda trial: trial.losses[0])[:2]
-    for trial in found.trials:
-        expected = ("finished", 2) if trial in (found.trials[0], *promising) else ("stopped", 1)
+    finished = [trial for trial in result.trials if trial.state == "finished"]
+    assert result.best == min(finished, key=lambda trial: trial.losses[-1]).values
+    promising = sorted(result.trials, key=lambda trial: trial.losses[0])[:2]
+    for trial in result.trials:
+        expected = ("finished", 2) if trial in (result.trials[0], *promising) else ("stopped", 1)
         assert (trial.state, len(trial.losses)) == expected
 
 
@@ -57,8 +57,8 @@ def test_the_gaussian_process_finds_a_minimum_that_chance_misses(bench, study, m
     monkeypatch.setattr(optuna_search, "run_trial", bowl)
     job, best = bench.job(bench.study(), "head"), {}
     for method in ("bayesian", "random"):
-        found = OptunaTuner(Tuning(method=method, trials=12), bench.store).search(job)
-        best[method] = min(trial.losses[-1] for trial in found.trials)
+        result = OptunaTuner(Tuning(method=method, trials=12), bench.store).search(job)
+        best[method] = min(trial.losses[-1] for trial in result.trials)
     assert best["bayesian"] < min(0.002, best["random"])
 
 
