@@ -1,4 +1,7 @@
-"""The components that evaluate, register, gate, stage and promote a bundle."""
+"""The components that evaluate, register, gate, stage and promote a bundle.
+
+The `split` artifact points to the run's `Plan`: the table of images, and the split or folds that each one is in.
+"""
 
 from kfp.dsl import HTML, Artifact, ClassificationMetrics, Dataset, Input, Markdown, Metrics, Model, Output
 
@@ -64,7 +67,11 @@ def register(store: str, winner: Input[Model], evaluation: Input[Artifact], vers
         registered = release.register(
             step.study, step.store, store_key(winner), store_key(evaluation), step_of(evaluation)
         )
-        facts = {"version": registered.reference, "digest": registered.digest, **step.backend.deployer().publish()}
+        facts = {
+            "version": registered.reference,
+            "digest": registered.digest,
+            **step.backend.deployer().sync_model_registry(),
+        }
         write_result(version, StepResult(f"bundles/{registered.digest}", dict(facts)))
 
 
@@ -139,14 +146,15 @@ def promote(
     with step_context("Promote", locals()) as step:
         decision = step.backend.deployer().deploy(read_decision(verdict))
         deployment.metadata.update(
-            release.champion_metadata(step.study, step.store) | step.backend.deployer().publish()
+            release.champion_metadata(step.study, step.store) | step.backend.deployer().sync_model_registry()
         )
         write_decision(deployment, decision)
         version = Registry(step.store, step.study.name).find(decision.digest)
-        Path(model_card.path).write_text(card.model_card(step.store, version, shared=True), encoding="utf-8")
+        Path(model_card.path).write_text(card.model_card(step.store, version, hide_private=True), encoding="utf-8")
+    # The gate step passes these store keys on. A manual promotion is a separate run without that step.
     keys = {name: verdict.metadata.get(name) for name in ("plan", "evaluation")}
-    # A manual promotion is a separate run, so its lineage page also includes the steps that made the version.
-    last_steps = [step_of(deployment)] if keys["plan"] else [version.lineage, step_of(deployment)]
+    is_manual = keys["plan"] is None
+    last_steps = [version.lineage, step_of(deployment)] if is_manual else [step_of(deployment)]
     Path(lineage.path).write_text(
         lineage_page(step.store, version.reference, *filter(None, last_steps)), encoding="utf-8"
     )

@@ -1,4 +1,7 @@
-"""The components that assess a sheet of whole-slide cases. Names of cases and slides stay in the store."""
+"""The components that measure percent necrosis for many cases. A case is one patient's whole-slide images.
+
+A CSV or Excel sheet lists the cases. Their names may identify patients, so they are kept out of KFP's metadata.
+"""
 
 from kfp.dsl import Dataset, Output
 
@@ -19,11 +22,11 @@ def list_cases(study: str, store: str, model: str, sheet: str, tile_microns: flo
 
 @component
 def assess_cases(store: str, shard: str) -> None:
-    """Assess one shard's cases. If one fails, the table says why."""
+    """Run the model over the slides of one shard's cases. If one fails, the table says why."""
     from oncoflow.components.runtime import step_context
     from oncoflow.steps import cases
 
-    with step_context(f"Case {int(shard) + 1}", locals()) as step:
+    with step_context(f"Case shard {int(shard) + 1}", locals()) as step:
         cases.assess_shard(step.store, int(shard))
 
 
@@ -36,11 +39,12 @@ def tabulate_cases(study: str, store: str, table: Output[Dataset]) -> None:
     from oncoflow.steps import StepResult, cases
 
     with step_context("Tabulate cases", locals()) as step:
-        batch = cases.CaseList.get(step.store, run := runs.current_run())
-        assert batch
-        text, failures = cases.table(step.store, run, batch)
+        case_list = cases.CaseList.get(step.store, run := runs.current_run())
+        assert case_list
+        text, failures = cases.table(step.store, run, case_list)
         step.store.build(f"cases/{run}", lambda folder: (folder / cases.TABLE).write_bytes(text.encode()))
         write_result(
-            table, StepResult(f"cases/{run}", {"cases": len(batch.cases), "failed": failures, "model": batch.model})
+            table,
+            StepResult(f"cases/{run}", {"cases": len(case_list.cases), "failed": failures, "model": case_list.model}),
         )
     runs.record_outcome(step.store, runs.RunOutcome(study=step.study.name, lineage=step_of(table)))

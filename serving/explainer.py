@@ -103,7 +103,7 @@ def _base64_png(pixels: np.ndarray) -> str:
 def explainer_app(model: BundleModel, log: PredictionLog, token: str | None, limits: Limits) -> FastAPI:
     """The application that the predictor calls."""
     explainer = ExplainerModel(model, log, limits)
-    app = create_app(explainer, limits, token, outermost=False)
+    app = create_app(explainer, limits, token, client_facing=False)
 
     @app.get("/digest")
     async def digest(expected: Annotated[str, Header(alias=DIGEST_HEADER)] = "") -> dict[str, str]:
@@ -113,13 +113,19 @@ def explainer_app(model: BundleModel, log: PredictionLog, token: str | None, lim
     return app
 
 
+def _exit_with_parent() -> None:
+    """The parent holds the other end of standard input, so this read returns when the parent exits."""
+    os.read(0, 1)
+    os._exit(0)
+
+
 def main(bundle: str, store: str, descriptor: str) -> None:
     """Serve on a listening socket inherited from the parent, until a stop signal or until the parent exits."""
-    threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # So that the log is closed.
     try:
         with user_errors():
-            model = BundleModel(find_bundle(bundle, ""))
+            model = BundleModel(find_bundle(bundle, store))
             log = PredictionLog(open_store(store), model.manifest.name, model.digest)
     except OncoflowError as error:
         sys.exit(f"The explainer cannot start: {error}")

@@ -37,13 +37,13 @@ def error_reply(rejection: RequestError) -> JSONResponse:
 class Guard:
     """ASGI middleware. If there is a token, only the paths in `open_paths` can be reached without it.
 
-    The `outermost` guard, which callers reach directly, sets the identity header. The sidecar's guard trusts it.
+    The `client_facing` guard, which callers reach directly, sets the identity header. The sidecar's guard trusts it.
     """
 
     def __init__(
-        self, app: ASGIApp, limits: Limits, token: str | None, open_paths: frozenset[str], outermost: bool
+        self, app: ASGIApp, limits: Limits, token: str | None, open_paths: frozenset[str], client_facing: bool
     ) -> None:
-        self._outermost = outermost
+        self._client_facing = client_facing
         self._app, self._limits, self._token, self._open_paths = app, limits, token, open_paths
         self._capacity = {"predict": limits.queue, "explain": limits.explain_queue}
         self._in_flight: Counter[str] = Counter()
@@ -114,7 +114,7 @@ class Guard:
                 async def replay() -> Message:
                     return pending.pop() if pending else await receive()
 
-                if self._outermost:
+                if self._client_facing:
                     # KServe passes a request's headers to the model, but not its query string.
                     MutableHeaders(scope=scope)[QUERY_HEADER] = quote(scope["query_string"], safe="=&%+")
                     MutableHeaders(scope=scope)[IDENTITY_HEADER] = identity(scope)

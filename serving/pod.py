@@ -22,7 +22,7 @@ def predictor(bundle: str, store: str, explainer_port: int) -> None:
     from oncoflow.serving.predictor import predictor_app
     from oncoflow.serving.server import run_app
 
-    limits, model = Limits.from_environment(), BundleModel(find_bundle(bundle, ""))
+    limits, model = Limits.from_environment(), BundleModel(find_bundle(bundle, store))
     listener, token = listen(os.environ.get("ONCOFLOW_HOST", "0.0.0.0"), int(os.environ.get("ONCOFLOW_PORT", 8080)))
     with predictor_app(model, open_store(store), token, limits, (explainer_port, token)) as app:
         run_app(app, listener)

@@ -46,7 +46,12 @@ class _DataPlane(DataPlane):
 
 
 def create_app(
-    model: kserve.Model, limits: Limits, token: str | None, open_paths: tuple[str, ...] = (), *, outermost: bool = True
+    model: kserve.Model,
+    limits: Limits,
+    token: str | None,
+    open_paths: tuple[str, ...] = (),
+    *,
+    client_facing: bool = True,
 ) -> FastAPI:
     """KServe's V1 and V2 routes for one model, behind the guard."""
     for name in ("kserve", "kserve.trace"):
@@ -71,7 +76,9 @@ def create_app(
     app.add_exception_handler(HTTPException, _http_error)
     health = ("/v2/health/live", "/v2/health/ready", f"/v1/models/{model.name}", f"/v2/models/{model.name}/ready")
     app.user_middleware = [
-        Middleware(Guard, limits=limits, token=token, open_paths=frozenset(health + open_paths), outermost=outermost)
+        Middleware(
+            Guard, limits=limits, token=token, open_paths=frozenset(health + open_paths), client_facing=client_facing
+        )
     ]
     return app
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from oncoflow.audit import runs
 from oncoflow.audit.runs import RunOutcome
-from oncoflow.backends.kubeflow.settings import check_cluster_compatible, with_images
+from oncoflow.backends.kubeflow.settings import check_cluster_compatible, with_container_images
 from oncoflow.data.sources.locations import with_encrypted_locations
 from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.pipelines.remote import CANCELLED, Kubeflow
@@ -17,8 +17,8 @@ from oncoflow.study.schema import Study
 def connect(study: Study, store: str, host: str) -> tuple[Study, Store, Kubeflow]:
     """Run the client-side checks, and return the study as it is sent to the cluster, its store and the KFP client."""
     check_cluster_compatible(study, store)
-    opened_store, study = open_store(store), with_images(study)
-    opened_store.names("models")
+    opened_store, study = open_store(store), with_container_images(study)
+    opened_store.names("models")  # Any listing will do: this fails early if the store cannot be reached.
     assert study.cluster
     return with_encrypted_locations(study, opened_store), opened_store, Kubeflow(host, study.cluster, study.name)
 

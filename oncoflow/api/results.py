@@ -37,7 +37,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Inspection(Result):
-    """The numbers of usable images and of their groups, and what ingestion noticed."""
+    """The numbers of usable images and of their groups, and notes on how patient ids were interpreted."""
 
     images: int
     groups: int

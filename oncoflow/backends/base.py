@@ -53,7 +53,7 @@ class Deployer(ABC):
         """Record a decision and serve the champion. Returns the decision as it was recorded."""
 
     @abstractmethod
-    def publish(self) -> dict[str, str]:
+    def sync_model_registry(self) -> dict[str, str]:
         """Copy the study's versions to any external model registry, and return metadata for the step's artifact."""
 
 

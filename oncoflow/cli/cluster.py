@@ -91,10 +91,10 @@ def doctor(
 
     from oncoflow.backends.kubeflow.doctor import run_check, run_checks
     from oncoflow.backends.kubeflow.kube import Kube
-    from oncoflow.backends.kubeflow.settings import with_images
+    from oncoflow.backends.kubeflow.settings import with_container_images
     from oncoflow.study.load import load_study
 
-    settings = with_images(load_study(study, overrides=overrides or ()))
+    settings = with_container_images(load_study(study, overrides=overrides or ()))
 
     def check_pipelines() -> str:
         assert host and settings.cluster

@@ -125,11 +125,11 @@ def compile(
 ) -> None:
     """Write a study's pipeline as KFP YAML."""
     from oncoflow.artifacts.outputs import OutputFolder
-    from oncoflow.backends.kubeflow.settings import with_images
+    from oncoflow.backends.kubeflow.settings import with_container_images
     from oncoflow.pipelines.definition import build_monitor, build_pipeline, write_yaml
 
     settings = _load(study, data, overrides)
-    pipeline = (build_monitor if monitor else build_pipeline)(with_images(settings), store)
+    pipeline = (build_monitor if monitor else build_pipeline)(with_container_images(settings), store)
     name = f"{pipeline.name.removeprefix('oncoflow-')}.yaml"
     with OutputFolder(out, "compile", [name], settings.data.locations).writing() as staged:
         write_yaml(pipeline, staged / name)

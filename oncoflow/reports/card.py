@@ -13,8 +13,8 @@ from oncoflow.store import Store
 CARD = "model-card.md"
 
 
-def model_card(store: Store, version: Version, *, shared: bool = False) -> str:
-    """The card in Markdown. A `shared` one of private data leaves out the subgroups, which name sites."""
+def model_card(store: Store, version: Version, *, hide_private: bool = False) -> str:
+    """The card in Markdown. With `hide_private`, the card of private data leaves out the subgroups, which name sites."""
     registry, metrics = Registry(store, version.name), read_evaluation(store.folder(version.evaluation))
     test_set_uses = [other.number for other in registry.versions() if other.test_set == version.test_set]
     manifest = Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", BUNDLE_MANIFEST))
@@ -33,7 +33,7 @@ def model_card(store: Store, version: Version, *, shared: bool = False) -> str:
         decisions=[decision for decision in registry.decisions() if decision.version == version.number],
         test_set_uses=test_set_uses,
         titles=TITLES,
-        reveal=metrics.data.public or not shared,
+        reveal=metrics.data.public or not hide_private,
         text=_escape_markdown,
     )
 

@@ -32,7 +32,7 @@ SHORTCUTS = "shortcuts.json"
 # The code that affects a trained model. Changes to reports, explanations and serving do not cause retraining.
 _TRAINING_CODE = (
     "artifacts/search.py",
-    "backends/kubeflow/coordinates.py",
+    "backends/kubeflow/search_space.py",
     "backends/*/tuner.py",
     "bundle/*.py",
     "data/dataset/*.py",

@@ -125,8 +125,8 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
 def test_predicting_imports_neither_torch_nor_kfp(run):
     script = (
         "import sys, pathlib, numpy, oncoflow.serving.predictor, oncoflow.serving.local;"
-        "from oncoflow.bundle.model import Model;"
-        "Model(pathlib.Path(sys.argv[1])).assess(numpy.zeros((64, 64), 'u1'));"
+        "from oncoflow.bundle.model import BundleModel;"
+        "BundleModel(pathlib.Path(sys.argv[1])).assess(numpy.zeros((64, 64), 'u1'));"
         "print(sorted({'torch', 'timm', 'kfp', 'sklearn', 'cv2'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, run.model], text=True).strip() == "[]"

@@ -14,7 +14,7 @@ from kubernetes import client, config
 from oncoflow.backends.kubeflow import pods
 from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, Kube
 from oncoflow.backends.kubeflow.model_registry import TOKEN_KEY
-from oncoflow.backends.kubeflow.settings import with_images
+from oncoflow.backends.kubeflow.settings import with_container_images
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.pipelines.kfp_server import name_filter
 from oncoflow.pipelines.remote import ENDED, Kubeflow
@@ -76,7 +76,7 @@ class Site:
         study = yaml.safe_load((HERE / "study.yaml").read_text())
         study |= {"name": self.name, "data": {"source": f"{self.store.address}/inputs/scans"}}
         (folder / "study.yaml").write_text(yaml.safe_dump(study))
-        self.study = with_images(load_study(str(folder / "study.yaml"), overrides=changes))
+        self.study = with_container_images(load_study(str(folder / "study.yaml"), overrides=changes))
         self.cluster = self.study.cluster
         self.kube = Kube.from_context(context, kubeconfig)
         self._core = client.CoreV1Api(config.new_client_from_config(kubeconfig, context, persist_config=False))

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import yaml
 
-from oncoflow.backends.kubeflow.settings import with_images
+from oncoflow.backends.kubeflow.settings import with_container_images
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.pipelines.definition import build_cases, build_pipeline, write_yaml
 from oncoflow.study.load import load_study, shipped_studies
@@ -126,7 +126,7 @@ def test_few_patients_with_the_store_in_s3(run, bucket, tmp_path):
 @pytest.mark.parametrize("name", shipped_studies())
 @pytest.mark.slow
 def test_every_study_compiles_with_the_right_caching(name, tmp_path):
-    write_yaml(build_pipeline(with_images(load_study(name)), "s3://bucket"), tmp_path / "pipeline.yaml")
+    write_yaml(build_pipeline(with_container_images(load_study(name)), "s3://bucket"), tmp_path / "pipeline.yaml")
     text = (tmp_path / "pipeline.yaml").read_text()
     tasks = next(yaml.safe_load_all(text))["root"]["dag"]["tasks"]
     uncached = {name for name, task in tasks.items() if task.get("cachingOptions") == {}}
@@ -136,7 +136,7 @@ def test_every_study_compiles_with_the_right_caching(name, tmp_path):
 
 def test_each_loop_over_a_steps_output_takes_strings(tmp_path):
     """KFP's local runner passes any type to such a loop, but its driver on a cluster refuses all others."""
-    study = with_images(load_study("demo"))
+    study = with_container_images(load_study("demo"))
     for pipeline in (build_pipeline(study, "s3://bucket"), build_cases(study, "s3://bucket", "demo", "sheet", None)):
         write_yaml(pipeline, tmp_path / "pipeline.yaml")
         components = next(yaml.safe_load_all((tmp_path / "pipeline.yaml").read_text()))["components"]

@@ -1,6 +1,6 @@
 import pytest
 
-from oncoflow.backends.kubeflow.settings import with_images
+from oncoflow.backends.kubeflow.settings import with_container_images
 from oncoflow.study.load import load_study
 from tests.platform.control_plane import STORE, control_plane
 
@@ -25,4 +25,4 @@ def account(plane):
 
 
 def on_cluster(name, *changes):
-    return with_images(load_study(name, overrides=changes))
+    return with_container_images(load_study(name, overrides=changes))

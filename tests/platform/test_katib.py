@@ -6,9 +6,9 @@ from scipy.stats import ks_2samp
 
 from oncoflow.artifacts.job import Job
 from oncoflow.artifacts.search import Search
-from oncoflow.backends.kubeflow import coordinates
+from oncoflow.backends.kubeflow import search_space
 from oncoflow.backends.kubeflow.doctor import sample_experiments
-from oncoflow.backends.kubeflow.settings import with_images
+from oncoflow.backends.kubeflow.settings import with_container_images
 from oncoflow.backends.kubeflow.tuner import read_trial
 from oncoflow.backends.local.tuner import distributions
 from oncoflow.study.load import load_study
@@ -35,9 +35,10 @@ RECIPE = STUDY.recipes["head"]
 def test_each_dimension_means_the_same_under_both_tuners():
     study, rng = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), np.random.default_rng(0)
     optuna_samples = [study.ask(distributions(RECIPE)).params for _ in range(1500)]
-    parameters = coordinates.parameters(RECIPE)
+    parameters = search_space.to_katib_parameters(RECIPE)
     katib_samples = [
-        coordinates.settings(RECIPE, {p["name"]: drawn(p, rng.random()) for p in parameters}) for _ in optuna_samples
+        search_space.from_katib_assignments(RECIPE, {p["name"]: drawn(p, rng.random()) for p in parameters})
+        for _ in optuna_samples
     ]
     for name in SPACE:
         first, second = ([float(point[name]) for point in points] for points in (katib_samples, optuna_samples))
@@ -47,7 +48,9 @@ def test_each_dimension_means_the_same_under_both_tuners():
 
 @pytest.mark.parametrize("quantile", [0, 1 - 1e-16])
 def test_the_ends_of_the_space_are_valid_settings(quantile):
-    values = coordinates.settings(RECIPE, {p["name"]: drawn(p, quantile) for p in coordinates.parameters(RECIPE)})
+    values = search_space.from_katib_assignments(
+        RECIPE, {p["name"]: drawn(p, quantile) for p in search_space.to_katib_parameters(RECIPE)}
+    )
     recipe = RECIPE.with_values(values)
     assert (recipe.epochs, recipe.width, recipe.batch_size) == ((9, 256, 64) if quantile else (2, 2, 16))
 
@@ -56,7 +59,7 @@ def test_only_a_finished_trial_with_a_real_loss_can_win():
     job = Job(name="head", recipe=RECIPE, dataset="", inner_folds=[], oversample=STUDY.oversample, seed=0, code="")
 
     def trial(quantile, ending, **metrics):
-        point = [{"name": p["name"], "value": drawn(p, quantile)} for p in coordinates.parameters(RECIPE)]
+        point = [{"name": p["name"], "value": drawn(p, quantile)} for p in search_space.to_katib_parameters(RECIPE)]
         observation = {"metrics": [{"name": name, "latest": value} for name, value in metrics.items()]}
         status = {"conditions": [{"type": ending, "status": "True"}], "observation": observation}
         return read_trial(job, {"spec": {"parameterAssignments": point}, "status": status})
@@ -75,5 +78,5 @@ def test_only_a_finished_trial_with_a_real_loss_can_win():
 
 
 def test_katibs_own_models_know_every_field_of_an_experiment():
-    (experiment,) = sample_experiments(with_images(STUDY), "s3://bucket")
+    (experiment,) = sample_experiments(with_container_images(STUDY), "s3://bucket")
     assert V1beta1ExperimentSpec.from_dict(experiment["spec"]).to_dict() == experiment["spec"]

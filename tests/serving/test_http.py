@@ -222,7 +222,7 @@ def test_an_exceptions_text_reaches_neither_reply_nor_log(caplog):
         raise RuntimeError(secret)
 
     async def call():
-        transport = httpx.ASGITransport(Guard(broken, Limits(), None, frozenset(), outermost=True))
+        transport = httpx.ASGITransport(Guard(broken, Limits(), None, frozenset(), client_facing=True))
         return await httpx.AsyncClient(transport=transport).post("http://localhost/v1/models/a:predict")
 
     reply = asyncio.run(call())

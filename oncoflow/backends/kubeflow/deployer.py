@@ -63,7 +63,7 @@ class KServeDeployer(Deployer):
                 raise OncoflowError(f"{error}{champion_note}") from None
         return decision
 
-    def publish(self) -> dict[str, str]:
+    def sync_model_registry(self) -> dict[str, str]:
         address = self._cluster.model_registry
         return {"model_registry": publish_versions(self.registry, address)} if address else {}
 

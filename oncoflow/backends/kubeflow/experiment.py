@@ -3,8 +3,8 @@
 from oncoflow.artifacts.job import Job
 from oncoflow.audit.runs import RUN_VARIABLE
 from oncoflow.backends.kubeflow import pods
-from oncoflow.backends.kubeflow.coordinates import DIVERGED, METRIC, parameters
 from oncoflow.backends.kubeflow.kube import KubeObject
+from oncoflow.backends.kubeflow.search_space import DIVERGED, METRIC, to_katib_parameters
 from oncoflow.digests import digest
 from oncoflow.study.cluster import Cluster
 from oncoflow.study.schema import Study
@@ -37,7 +37,7 @@ def experiment(job: Job, study: Study, namespace: str, store: str, run: str, att
         "earlyStopping": _algorithm(
             "medianstop", min_trials_required=tuning.random_trials, start_step=_EPOCHS_BEFORE_STOPPING
         ),
-        "parameters": parameters(job.recipe),
+        "parameters": to_katib_parameters(job.recipe),
         "maxTrialCount": tuning.trials,
         "parallelTrialCount": min(cluster.parallel_trials, tuning.trials),
         "maxFailedTrialCount": min(tuning.trials, max(3, tuning.trials // 2)),

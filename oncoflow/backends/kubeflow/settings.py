@@ -17,7 +17,7 @@ IMAGE_NAMES = ("components", "predictor", "explainer")
 REGISTRY_VARIABLE = "ONCOFLOW_REGISTRY"
 
 
-def with_images(study: Study) -> Study:
+def with_container_images(study: Study) -> Study:
     """The study with a complete `cluster` section, in which every container image is named."""
     cluster = study.cluster or Cluster()
     registry = (cluster.registry or os.environ.get(REGISTRY_VARIABLE) or "localhost/oncoflow").rstrip("/")

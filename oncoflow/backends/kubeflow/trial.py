@@ -17,9 +17,9 @@ from pydantic import ValidationError
 
 from oncoflow.artifacts.job import Job
 from oncoflow.audit import runs
-from oncoflow.backends.kubeflow import coordinates
-from oncoflow.backends.kubeflow.coordinates import DIVERGED, METRIC
+from oncoflow.backends.kubeflow import search_space
 from oncoflow.backends.kubeflow.environment import adopt_pod_settings
+from oncoflow.backends.kubeflow.search_space import DIVERGED, METRIC
 from oncoflow.data.dataset.preprocessing import open_dataset
 from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.store import open_store
@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> None:
             store = open_store(os.environ["ONCOFLOW_STORE"])
             job = Job.get(store, job_key)
             assignments = dict(argument.partition("=")[::2] for argument in arguments[1:] if argument != "--katib")
-            values = coordinates.settings(job.recipe, assignments) if is_katib else assignments
+            values = search_space.from_katib_assignments(job.recipe, assignments) if is_katib else assignments
             images = open_dataset(store, job.dataset)
             try:
                 run_trial(job, images, store, values, partial(_print_metric, METRIC))

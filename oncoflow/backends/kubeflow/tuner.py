@@ -11,9 +11,9 @@ from oncoflow.artifacts.job import Job
 from oncoflow.artifacts.search import Search, Trial
 from oncoflow.audit import runs
 from oncoflow.backends.base import Tuner
-from oncoflow.backends.kubeflow.coordinates import DIVERGED, METRIC, settings
 from oncoflow.backends.kubeflow.experiment import experiment
 from oncoflow.backends.kubeflow.kube import EXPERIMENTS, TRIALS, Kube, KubeObject, true_conditions
+from oncoflow.backends.kubeflow.search_space import DIVERGED, METRIC, from_katib_assignments
 from oncoflow.errors import OncoflowError
 from oncoflow.progress import track
 from oncoflow.store import Store
@@ -146,4 +146,6 @@ def read_trial(job: Job, trial: KubeObject) -> Trial:
     state = "stopped" if "EarlyStopped" in conditions else "finished" if "Succeeded" in conditions else "failed"
     if not math.isfinite(loss) or metrics.get(DIVERGED):
         state = "failed"
-    return Trial(values=settings(job.recipe, assignments), losses=[] if state == "failed" else [loss], state=state)
+    return Trial(
+        values=from_katib_assignments(job.recipe, assignments), losses=[] if state == "failed" else [loss], state=state
+    )

@@ -33,7 +33,7 @@ class LocalDeployer(Deployer):
     def deploy(self, decision: Decision) -> Decision:
         return self.registry.decide(decision)
 
-    def publish(self) -> dict[str, str]:
+    def sync_model_registry(self) -> dict[str, str]:
         return {}
 
 

@@ -73,9 +73,10 @@ class OptunaTuner(Tuner):
 
         usable = (number for number, trial in enumerate(trials) if trial.state != "failed")
         ranked = sorted(usable, key=lambda number: trials[number].losses[-1])
+        # `continued` is the fraction of trials to resume, and `short_run` the fraction of epochs that each had.
         resume_count = math.ceil(settings.continued * len(trials))
         for rank, number in enumerate(track(ranked, f"Continuing the best of {job.name}")):
-            # Trial 0 has the recipe's settings. It always runs in full, since short runs favour fast convergence.
+            # Trial 0 has the recipe's settings. It always runs in full, as a short run would underrate slow learning.
             if trials[number].state == "stopped" and (rank < resume_count or number == 0 or not search.best):
                 trials[number] = load_or_run(f"full-{number}", trials[number].values.copy, 1)
         if not search.best:

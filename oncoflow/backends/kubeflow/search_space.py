@@ -17,7 +17,7 @@ METRIC, DIVERGED = "loss", "diverged"
 """The names of the metrics that a trial prints for Katib's collector."""
 
 
-def parameters(recipe: Recipe) -> list[dict[str, Any]]:
+def to_katib_parameters(recipe: Recipe) -> list[dict[str, Any]]:
     """The `parameters` of an Experiment."""
     specs = []
     for setting, dimension in recipe.search.items():
@@ -35,7 +35,7 @@ def parameters(recipe: Recipe) -> list[dict[str, Any]]:
     return specs
 
 
-def settings(recipe: Recipe, point: Mapping[str, str]) -> dict[str, Value]:
+def from_katib_assignments(recipe: Recipe, point: Mapping[str, str]) -> dict[str, Value]:
     """Convert a Katib trial's parameter assignments to recipe settings."""
     values: dict[str, Value] = {}
     for setting, dimension in recipe.search.items():
