@@ -3,10 +3,11 @@
 There is no default endpoint and no credential chain: patient data goes only to an explicitly configured service.
 """
 
+import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import certifi
@@ -32,6 +33,23 @@ RETRIES = urllib3.Retry(
     backoff_jitter=0.25,
     backoff_max=10,
 )
+TIMEOUT = urllib3.Timeout(connect=10, read=120)
+_UPLOAD_CHUNK_BYTES = 2**18
+
+# urllib3 logs the URL of each request that it retries, and a presigned URL is a credential.
+logging.getLogger("urllib3.connectionpool").addFilter(lambda record: "X-Amz-Signature" not in record.getMessage())
+
+
+class _ChunkingPoolManager(urllib3.PoolManager):
+    """Sends a large body in chunks. urllib3 gives each write the connect timeout, however many bytes it holds."""
+
+    def urlopen(self, method: str, url: str, redirect: bool = True, **options: Any) -> Any:  # type: ignore[override]
+        body, size = options.get("body"), _UPLOAD_CHUNK_BYTES
+        if isinstance(body, bytes) and len(body) > size:
+            options["body"] = [memoryview(body)[start : start + size] for start in range(0, len(body), size)]
+            options["headers"] = urllib3.HTTPHeaderDict(options.get("headers"))
+            options["headers"]["Content-Length"] = str(len(body))
+        return super().urlopen(method, url, redirect, **options)
 
 
 @dataclass(frozen=True)
@@ -54,8 +72,8 @@ class Connection:
         endpoint, region = os.environ["AWS_ENDPOINT_URL"], os.environ.get("AWS_REGION")
         if urlsplit(endpoint).scheme not in ("http", "https"):
             raise OncoflowError("AWS_ENDPOINT_URL must start with https:// or http://.")
-        http = urllib3.PoolManager(
-            timeout=urllib3.Timeout(connect=10, read=120),
+        http = _ChunkingPoolManager(
+            timeout=TIMEOUT,
             retries=RETRIES,
             maxsize=16,
             ca_certs=os.environ.get("AWS_CA_BUNDLE") or certifi.where(),

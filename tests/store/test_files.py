@@ -5,7 +5,9 @@ import sys
 
 from oncoflow.files import temporary_folder_in
 
-CRASH = "import os, sys, pathlib, oncoflow.files as f\nwith f.temporary_folder_in(pathlib.Path(sys.argv[1])): os._exit(1)"
+CRASH = (
+    "import os, sys, pathlib, oncoflow.files as f\nwith f.temporary_folder_in(pathlib.Path(sys.argv[1])): os._exit(1)"
+)
 
 
 def test_the_next_writer_removes_what_a_crash_left_and_nothing_else(tmp_path):

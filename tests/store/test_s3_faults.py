@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
+import urllib3
 
 from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.store import connection, open_store
@@ -17,12 +18,18 @@ from oncoflow.store import connection, open_store
 
 @pytest.fixture
 def proxy(bucket, monkeypatch):
-    faults = SimpleNamespace(statuses=[], racy=False, checksums=[])
+    faults = SimpleNamespace(statuses=[], racy=False, checksums=[], seconds_per_mib=0, dropped=0)
     upstream, written = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"), set()
 
     class Handler(BaseHTTPRequestHandler):
         def forward(self):
-            body, key = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.path.partition("?")[0]
+            body, key, length = bytearray(), self.path.partition("?")[0], int(self.headers.get("Content-Length", 0))
+            while chunk := self.rfile.read(min(2**20, length - len(body))):
+                body += chunk
+                time.sleep(faults.seconds_per_mib)
+            if faults.dropped:
+                faults.dropped -= 1
+                return None
             if faults.statuses:
                 return self.answer(faults.statuses.pop(0))
             if self.command == "PUT":
@@ -66,6 +73,22 @@ def test_a_write_that_is_turned_away_is_sent_again(bucket, proxy, status):
     proxy.statuses = [status] * 6
     assert store.append("log", 0, b"first")
     assert store.entries("log") == [b"first"]
+
+
+def test_an_upload_may_take_longer_than_the_connect_timeout(bucket, proxy, monkeypatch):
+    monkeypatch.setattr(connection, "TIMEOUT", urllib3.Timeout(connect=2, read=120))
+    store, data = open_store(bucket), os.urandom(48 * 2**20)
+    proxy.seconds_per_mib = 0.08
+    assert store.create("checkpoint", data)
+    assert store.read("checkpoint") == data
+
+
+def test_a_dropped_upload_is_sent_again_in_full_and_its_signature_is_not_logged(bucket, proxy, caplog):
+    store, data = open_store(bucket), os.urandom(2**20 + 1)
+    proxy.dropped = 2
+    assert store.create("checkpoint", data)
+    assert (proxy.dropped, store.read("checkpoint")) == (0, data)
+    assert "X-Amz" not in caplog.text
 
 
 def test_a_lasting_conflict_is_not_taken_for_an_existing_object(bucket, proxy):
