@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_EVENTS = 0.2
 
 @dataclass(frozen=True)
 class Event:
-    """`done` of `total` units of the work named by `title`. A title never quotes the data."""
+    """`done` of `total` units of the work named by `title`. A title holds no patient data."""
 
     title: str
     done: int
@@ -52,5 +52,5 @@ def track(
             if time.monotonic() - last_emitted > _SECONDS_BETWEEN_EVENTS and done != total:
                 emit(Event(title, done, total))
                 last_emitted = time.monotonic()
-    finally:
+    finally:  # A loop that ends early also closes its progress bar.
         emit(Event(title, done, done))

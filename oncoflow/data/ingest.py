@@ -1,4 +1,7 @@
-"""Reads every file of a source once, to compute its digest and fingerprint and to check that it is usable."""
+"""Reads every file of a source once, to check that it is usable and to compute its digest and fingerprint.
+
+A fingerprint holds the thumbnail and keypoints by which near-duplicates are found.
+"""
 
 import hashlib
 import io
@@ -35,7 +38,7 @@ from oncoflow.store.pseudonyms import Pseudonyms
 from oncoflow.study.schema import Study
 
 _BLACK_LEVEL = 4
-_SOURCES = "sources.json"
+_ORIGINAL_PATHS = "sources.json"
 _INGESTION_CODE = ("artifacts/table.py", "data/ingest.py", "data/dedup/*.py", "data/labels/*.py", "images/*.py")
 
 
@@ -85,13 +88,13 @@ def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
             info.public |= info.known is not None and table.digest in info.known.fingerprints
         table.save(folder / "table.json")
         write_index(folder, [row.stored for row in table.rows])
-        (folder / _SOURCES).write_text(json.dumps(scanner.sources))
+        (folder / _ORIGINAL_PATHS).write_text(json.dumps(scanner.original_paths))
 
     ingested = Ingested(key, store.build(key, build))
     if keep_files:
         usable = {name for row in ingested.table.rows if row.usable for name in (row.stored, *row.masks)}
-        sources = json.loads((ingested.folder / _SOURCES).read_bytes())
-        _copy_to_store(store, {name: source.files[sources[name]] for name in usable.difference(store.names("images"))})
+        paths = json.loads((ingested.folder / _ORIGINAL_PATHS).read_bytes())
+        _copy_to_store(store, {name: source.files[paths[name]] for name in usable.difference(store.names("images"))})
     return ingested
 
 
@@ -110,7 +113,7 @@ class _Scanner:
         self._mask_like_paths: set[str] = set()
         self._unused_masks: set[str] = set()
         self.headers: dict[str, Header] = {}
-        self.sources: dict[str, str] = {}
+        self.original_paths: dict[str, str] = {}  # By the name of the copy in the store.
 
     def scan(self, row: Row) -> np.ndarray:
         """Fill in a row, and return its fingerprint."""
@@ -151,7 +154,7 @@ class _Scanner:
     def _read(self, name: str) -> tuple[DecodedImage, str]:
         image = decode(read_file(self._files[name]))
         stored = image.digest if image.has_metadata else self._digests[name]
-        self.sources[stored] = name
+        self.original_paths[stored] = name
         return image, stored
 
 

@@ -31,7 +31,7 @@ def method_function(method: str) -> Attribute:
 
 @dataclass(frozen=True)
 class Attribution:
-    """A prediction and, unless it is a refusal, the class explained and the map and overlay at the image's size."""
+    """A prediction, the class explained, and a full-size map and overlay. An out-of-distribution image has no map."""
 
     prediction: Prediction
     target: str | None = None
@@ -44,7 +44,7 @@ class Explainer:
 
     def __init__(self, model: BundleModel) -> None:
         self.model = model
-        self.subject = ExplainableModel.of(model)
+        self.explainable = ExplainableModel.of(model)
 
     def explain(self, pixels: np.ndarray, method: str, target: str | None = None) -> Attribution:
         """Explain `target`, or else the predicted class."""
@@ -55,8 +55,7 @@ class Explainer:
         if prediction.label is None:
             return Attribution(prediction)
         target = target or prediction.label
-        values = method_function(method)(self.subject, assessment, classes.index(target))
-        full_map = assessment.window.map_to_image(
-            values, keep_sum=method == "shap"
-        )  # SHAP's values sum to a change in probability.
+        values = method_function(method)(self.explainable, assessment, classes.index(target))
+        # The map covers the crop that the model saw. SHAP's values must still sum to a change in probability.
+        full_map = assessment.window.map_to_image(values, keep_sum=method == "shap")
         return Attribution(prediction, target, full_map, overlay(pixels, full_map, signed=method in SIGNED))

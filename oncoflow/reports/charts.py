@@ -93,7 +93,7 @@ def learning(name: str, curves: Sequence[Sequence[Epoch]]) -> Figure:
         losses.plot(epochs, [point.train_loss for point in curve], ".-", color=_COLOURS[0], alpha=0.7)
         losses.plot(epochs, [point.validation_loss for point in curve], ".-", color=_COLOURS[1], alpha=0.7)
         accuracies.plot(epochs, [point.validation_accuracy for point in curve], ".-", color=_COLOURS[1], alpha=0.7)
-    losses.legend(["training (all targets)", "validation"])
+    losses.legend(["training (with any mask loss)", "validation"])
     losses.set(xlabel="Epoch", title=f"{name}: loss")
     accuracies.set(xlabel="Epoch", title=f"{name}: validation accuracy")
     for axes in (losses, accuracies):
@@ -175,7 +175,7 @@ def features(name: str, classes: Sequence[str], importances: Sequence[Importance
 
 @_chart
 def variants(comparison: Mapping[str, Any]) -> Figure:
-    """Each variant's metric with its interval, above its score in each fold."""
+    """Each compared study variant's metric with its interval, above its score in each fold."""
     results = comparison["arms"]
     figure = Figure(figsize=(7.5, 1 + 0.35 * len(results)), layout="constrained")
     axes = figure.subplots()

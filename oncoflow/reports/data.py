@@ -22,7 +22,7 @@ _ORIGINS_SHOWN = 15
 
 
 def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, fingerprints: np.ndarray) -> None:
-    """Write `images.csv` and both forms of the report page."""
+    """Write `images.csv` and the report, in one copy with images and one without patient data."""
     table, rows = plan.table, plan.table.rows
     usable = [row for row in rows if row.usable]
 

@@ -11,8 +11,8 @@ KEY_VARIABLE = "ONCOFLOW_PSEUDONYM_KEY"
 
 # Values that anonymisers and typists enter for a missing id. Treated as ids, they would merge unrelated patients.
 _PLACEHOLDERS = frozenset(
-    {"", "-", "?", "na", "n/a", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "nan", "none", "null", "unknown",
-     "not available", "anon", "anonymous", "anonymized", "anonymised", "removed"}
+    {"", "?", "na", "n/a", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "nan", "none", "null", "unknown",
+     "notavailable", "anon", "anonymous", "anonymized", "anonymised", "removed"}
 )  # fmt: skip
 
 
@@ -31,11 +31,13 @@ class Pseudonyms:
             store.create(check, _check_value(self._key))
         # Under another key, a known patient would look new and could move to another split.
         if store.read(check) != _check_value(self._key):
-            remedy = KEY_VARIABLE if name == "pseudonym" else key
-            raise OncoflowError(f"This store was first used with another {name} key. Restore {remedy}.")
+            remedy = f"Restore {KEY_VARIABLE if name == 'pseudonym' else key}."
+            if environment_key and store.read(key):
+                remedy = f"It has a key of its own, so unset {KEY_VARIABLE}."
+            raise OncoflowError(f"This store was first used with another {name} key. {remedy}")
 
     def of(self, kind: str, text: str) -> str:
-        """The pseudonym of a text."""
+        """The pseudonym of a text. `kind` is its prefix, such as `patient`, and separates the kinds of id."""
         return f"{kind}-{hmac.digest(self._key, f'{kind}:{text}'.encode(), 'sha256').hex()[:16]}"
 
     def derived_key(self, purpose: str) -> bytes:
@@ -48,11 +50,10 @@ class Pseudonyms:
 
 
 def canonical_id(identifier: str) -> str:
-    """An id with letter case, spacing and leading zeros normalised away, or an empty string for a placeholder."""
-    text = " ".join(identifier.casefold().split())
+    """An id without letter case, spaces, hyphens, underscores or leading zeros. A placeholder gives an empty string."""
+    text = "".join(char for char in identifier.casefold() if not char.isspace() and char not in "_-")
     if text in _PLACEHOLDERS:
         return ""
-    text = "".join(char for char in text if char not in " _-")
     return text.lstrip("0") or "0" if text.isdigit() else text
 
 

@@ -1,4 +1,4 @@
-"""The candidates of a study: the settings of each model family."""
+"""The models that a study compares. Each candidate is a recipe (one model's settings) or an ensemble of recipes."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self, get_args
@@ -20,7 +20,8 @@ from oncoflow.study.base import Fraction, Name, Section, without_nulls
 from oncoflow.study.inputs import Augment, Oversample, Size
 from oncoflow.study.space import Dimension, Range, Value
 
-Dropout = Annotated[float, Field(ge=0, lt=1)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+# How many copies of each image are used: the original, and augmented ones.
 Views = Annotated[int, Field(ge=1, le=16)]
 Features = Literal["glcm", "moments", "entropy", "hough", "hog"]
 
@@ -62,13 +63,15 @@ class Recipe(Section):
         settings = sorted(type(self).model_fields.keys() - {"family", "oversample", "search", "close_up", "bfloat16"})
         for setting in self.search:
             if setting not in settings:
-                raise ValueError(f"search.{setting} is not a setting. Choose from {', '.join(settings)}")
+                raise ValueError(
+                    f"search.{setting} is not a setting that can be searched. Choose from {', '.join(settings)}"
+                )
         self.search_extremes()
         return self
 
 
 class BackboneSettings(Section):
-    """A timm network, and the stages of it that are used."""
+    """A timm network, and the indices of the `blocks` whose feature maps are used."""
 
     backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")]
     pretrained: bool = True
@@ -88,7 +91,7 @@ class BackboneRecipe(BackboneSettings, Recipe):
 
 
 class RoiBackbone(BackboneSettings):
-    """A second frozen backbone, whose input is the square ROI crop around the lesion that the first head localises."""
+    """A second frozen backbone, whose input is the square ROI crop around the lesion that the whole-image head finds."""
 
     size: Size = 160
 
@@ -105,16 +108,16 @@ class GradientRecipe(BackboneRecipe):
     schedule_factor: Annotated[float, Field(gt=0, lt=1)] = 0.1
     patience: PositiveInt | None = None
     weight_decay: NonNegativeFloat = 0.05
-    dropout: Dropout = 0.2
-    label_smoothing: Dropout = 0
+    dropout: Rate = 0.2
+    label_smoothing: Rate = 0
     bfloat16: bool = True
 
 
 class FrozenHead(GradientRecipe):
     """Small heads on the cached feature maps of a frozen backbone, one for each inner fold.
 
-    `close_up` holds the settings of an optional second backbone for the ROI crop, and `tuned_blocks` is the number of
-    trainable blocks.
+    `width` is a head's hidden size, and `mask_weight` the weight of its segmentation loss. `tuned_blocks` is the number
+    of backbone blocks after the cached ones that train with it. `close_up` is an optional backbone for the ROI crop.
     """
 
     family: Literal["frozen-head"]
@@ -140,7 +143,7 @@ class FineTune(GradientRecipe):
     family: Literal["fine-tune"]
     batch_size: Annotated[int, Field(ge=2)] = 16
     trainable: Fraction = 1
-    dense: NonNegativeInt = 0
+    dense: NonNegativeInt = 0  # The size of the head's hidden layer; 0 for none.
     batch_norm: bool = False
     head_l2: NonNegativeFloat = 0
     augment: Augment = Augment(rotate=10, zoom=(0.9, 1.1), brightness=(0.8, 1.2), contrast=(0.8, 1.2))
@@ -153,7 +156,7 @@ class ClassifierRecipe(Recipe):
     trees: Annotated[int, Field(ge=1, le=5000)] = 100
     depth: Annotated[int, Field(ge=1, le=64)] | None = None
     learning_rate: PositiveFloat = 0.3
-    cost: PositiveFloat = 1
+    cost: PositiveFloat = 1  # An SVM's C.
     views: Views = 1
     augment: Augment = Augment(flip=1)
 

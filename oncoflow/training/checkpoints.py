@@ -1,4 +1,4 @@
-"""Keeps a fit's checkpoints in the store, so that it can resume on any machine."""
+"""Keeps the checkpoints of one `Trainer.fit` in the store, so that it can resume on any machine."""
 
 import logging
 import os
@@ -31,7 +31,7 @@ class Checkpoints:
         if not (is_last and self._save_last) and time.monotonic() - self._saved_at < SECONDS_BETWEEN:
             return
         name = f"{epoch:06d}"
-        with suppress(FileNotFoundError):  # Another run has finished the same job, and is deleting its checkpoints.
+        with suppress(FileNotFoundError):  # Another process has trained this model, and is deleting its checkpoints.
             self._store.create(f"work/{self.key}/{name}/state", checkpoint())
         for older in self._store.names(f"work/{self.key}"):
             if older < name:

@@ -5,6 +5,7 @@ import pytest
 
 from oncoflow.data.ingest import ingest
 from oncoflow.errors import OncoflowError
+from oncoflow.store.pseudonyms import canonical_id
 from tests.support import dicom, encoded, phantom, study_for, write_files
 
 IMAGES = {f"scans/{name}.png": encoded(phantom(seed)) for seed, name in enumerate("abc")}
@@ -121,10 +122,15 @@ def test_dicom_patient_ids_become_keyed_pseudonyms(tmp_path, store, tmp_path_fac
     assert rows_of(open_store(str(tmp_path_factory.mktemp("other"))), tmp_path)[0].patients != rows[0].patients
 
 
+@pytest.mark.parametrize("placeholder", ["not available", "NOT_AVAILABLE", "N-A", "n / a", "_unknown_", "--"])
+def test_a_placeholder_is_no_patient_id_however_it_is_spaced(placeholder):
+    assert canonical_id(placeholder) == ""
+
+
 def test_a_changed_pseudonym_key_stops_the_run(tmp_path, store, monkeypatch):
     rows_of(store, write_files(tmp_path, IMAGES | {"labels.csv": CLEAN}))
     monkeypatch.setenv("ONCOFLOW_PSEUDONYM_KEY", "another key, long enough")
-    with pytest.raises(OncoflowError, match="another pseudonym key"):
+    with pytest.raises(OncoflowError, match=r"another pseudonym key.*unset ONCOFLOW_PSEUDONYM_KEY"):
         rows_of(store, tmp_path)
 
 

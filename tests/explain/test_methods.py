@@ -30,7 +30,7 @@ def test_gradcam_is_captums_on_the_whole_torch_networks(explainer):
         cells = whole.attribute(torch.tensor(shown[None]).float(), target=1)[0, 0].detach().numpy()
         expected += output.roi.to_density(cells, len(assessment.image))
     np.testing.assert_allclose(
-        method_function("gradcam")(explainer.subject, assessment, 1),
+        method_function("gradcam")(explainer.explainable, assessment, 1),
         expected.clip(min=0) / expected.max(),
         atol=0.03 if explainer.model.manifest.allows_bfloat16 else 1e-3,
     )
@@ -53,7 +53,7 @@ def test_maps_repeat_find_the_lesion_and_depend_on_class_and_weights(explainer, 
     assert not np.allclose(saliency, explainer.explain(PICTURE, method, "normal").map)
     assessment, attribute = explainer.model.assess(PICTURE), method_function(method)
     assert not np.allclose(
-        attribute(explainer.subject, assessment, 1), attribute(explainer.subject.randomised(0), assessment, 1)
+        attribute(explainer.explainable, assessment, 1), attribute(explainer.explainable.randomised(0), assessment, 1)
     )
 
 

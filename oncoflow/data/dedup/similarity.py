@@ -2,7 +2,7 @@
 
 Two images are near-duplicates if, once aligned, their fine detail correlates over a large shared
 area, and in its middle. Matching keypoints are not enough: calipers, rulers and lettering match in
-unrelated scans, and so does a scanner's whole frame.
+unrelated scans, and so does a scanner's whole border.
 """
 
 from collections.abc import Iterator
@@ -23,10 +23,11 @@ _MAX_SHIFTED_RATIO = 0.4
 _MIN_INLIERS = 5
 _MIN_OVERLAP = 0.4
 _MAX_ZOOM = 3.0
+_MIRROR = 4  # The orientation that is a left-right flip.
 _WINDOW = (15, 15)
 _MIN_TEXTURE = 0.1
 _IDENTICAL, _UNRELATED = 0.9, 0.35
-_MIN_FRAME_SHARE, _MAX_UNRELATED_SHARE = 0.05, 0.2
+_MIN_BORDER_SHARE, _MAX_UNRELATED_SHARE = 0.05, 0.2
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def _alignments(
     targets = _root_sift(second)
     for mirrored in (False, True):
         if mirrored:
-            grey, descriptors = reoriented(grey, 4), descriptors[:, MIRRORED_BINS]
+            grey, descriptors = reoriented(grey, _MIRROR), descriptors[:, MIRRORED_BINS]
             points = points * (-1, 1) + (grey.shape[1] - 1, 0)
         distance, indices = cv2.batchDistance(descriptors, targets, cv2.CV_32F, normType=cv2.NORM_L2, K=2)
         nearest = np.asarray(indices, np.int32)
@@ -107,7 +108,7 @@ def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -
     details = _detail(warped) * shared, _detail(fixed) * shared
     a, b = (detail / (np.linalg.norm(detail) + 1e-6) for detail in details)
     correlation = float((a * b).sum())
-    if correlation >= MIN_SIMILARITY and _share_only_a_frame(*details, shared):
+    if correlation >= MIN_SIMILARITY and _share_only_a_border(*details, shared):
         return 0.0
     if MIN_SIMILARITY <= correlation < _STRONG_SIMILARITY:
         # Two frames of one scan correlate weakly, but so do the outlines of two people's bones.
@@ -118,14 +119,14 @@ def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -
     return correlation
 
 
-def _share_only_a_frame(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> bool:
+def _share_only_a_border(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> bool:
     """Whether part of two aligned images is identical while much of their middle is unrelated."""
     energies = [cv2.blur(detail * detail, _WINDOW) for detail in (first, second)]
     local = cv2.blur(first * second, _WINDOW) / np.sqrt(np.abs(energies[0] * energies[1]) + 1e-6)
     textured = (np.minimum(*energies) > _MIN_TEXTURE) & shared
     left, top, width, height = cv2.boundingRect(shared.astype(np.uint8))
     middle = np.s_[top + height // 5 : top + height * 4 // 5, left + width // 5 : left + width * 4 // 5]
-    has_frame = (textured & (local > _IDENTICAL)).sum() > _MIN_FRAME_SHARE * textured.sum()
+    has_frame = (textured & (local > _IDENTICAL)).sum() > _MIN_BORDER_SHARE * textured.sum()
     return bool(
         has_frame and (textured & (local < _UNRELATED))[middle].sum() > _MAX_UNRELATED_SHARE * textured[middle].sum()
     )

@@ -1,5 +1,5 @@
 name: bone-xray
-description: Bone X-rays, cancer against normal. Read the data report first; on the Roboflow set, no figure is evidence.
+description: Bone X-rays, cancer against normal. Read the data report first; on the Roboflow set, no metric is evidence.
 modality: bone X-rays
 classes: [cancer, normal]
 cancer: [cancer]
