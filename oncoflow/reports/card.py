@@ -14,7 +14,7 @@ CARD = "model-card.md"
 
 
 def model_card(store: Store, version: Version, *, hide_private: bool = False) -> str:
-    """The card in Markdown. With `hide_private`, the card of private data leaves out the subgroups, which name sites."""
+    """The card in Markdown. With `hide_private`, a card of private data omits the subgroups, which name sites."""
     registry, metrics = Registry(store, version.name), read_evaluation(store.folder(version.evaluation))
     test_set_uses = [other.number for other in registry.versions() if other.test_set == version.test_set]
     manifest = Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", BUNDLE_MANIFEST))

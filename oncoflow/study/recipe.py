@@ -91,7 +91,7 @@ class BackboneRecipe(BackboneSettings, Recipe):
 
 
 class RoiBackbone(BackboneSettings):
-    """A second frozen backbone, whose input is the square ROI crop around the lesion that the whole-image head finds."""
+    """A second frozen backbone, whose input is the square crop around the lesion that the whole-image head finds."""
 
     size: Size = 160
 
