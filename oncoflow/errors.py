@@ -16,6 +16,10 @@ class OncoflowError(Exception):
         self.private = private
 
 
+class Denied(OncoflowError):
+    """The credentials do not permit the request."""
+
+
 class Unavailable(OncoflowError):
     """A service does not respond or is overloaded, so the same request may succeed later."""
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from oncoflow.artifacts.names import BUNDLE_MANIFEST
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import Denied, OncoflowError
 from oncoflow.registry.records import Version
 from oncoflow.registry.registry import Registry
 from oncoflow.store import Store, open_store
@@ -21,8 +21,11 @@ def find_version(reference: str, store: Store) -> Version:
 
 
 def rejection_notice(store: Store, name: str, digest: str) -> str:
-    """A warning for users of a bundle that the gate rejected, or an empty string for any other bundle."""
-    decision = Registry(store, name).last_decision(digest)
+    """A warning for users of a bundle that the gate rejected or may have rejected, and otherwise an empty string."""
+    try:
+        decision = Registry(store, name).last_decision(digest)
+    except Denied:
+        return "These credentials cannot read the registry, so it is not known whether the gate rejected this model."
     if decision is None or decision.outcome != "rejected":
         return ""
     return f"The gate rejected {name}@{decision.version}, so its results should not be relied on. {decision.reason}"

@@ -11,12 +11,8 @@ from minio.datatypes import Object
 from minio.error import MinioException, S3Error
 from urllib3.exceptions import HTTPError, ResponseError, SSLError
 
-from oncoflow.errors import OncoflowError, Unavailable
+from oncoflow.errors import Denied, OncoflowError, Unavailable
 from oncoflow.store.connection import Connection
-
-
-class Denied(OncoflowError):
-    """The credentials do not permit the request."""
 
 
 class Bucket:

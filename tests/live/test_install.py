@@ -14,8 +14,8 @@ from oncoflow.audit.lineage import ancestry
 from oncoflow.backends.kubeflow.environment import ACCESS_KEYS
 from oncoflow.backends.kubeflow.install import read_secret
 from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, TRIALS, true_conditions
+from oncoflow.errors import Denied
 from oncoflow.store import open_store
-from oncoflow.store.bucket import Denied
 from tests.live.site import component_of, until
 from tests.slides.mosaics import write_slide
 from tests.support import read_csv

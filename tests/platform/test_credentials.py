@@ -16,10 +16,10 @@ from oncoflow.backends.kubeflow.install import read_secret
 from oncoflow.backends.kubeflow.kube import CONFIG_MAPS, SERVICE_ACCOUNTS
 from oncoflow.backends.kubeflow.policies import policy
 from oncoflow.backends.kubeflow.probe import check_serving, check_steps
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import Denied, OncoflowError
 from oncoflow.registry import Registry
 from oncoflow.store import open_store
-from oncoflow.store.bucket import Bucket, Denied
+from oncoflow.store.bucket import Bucket
 from oncoflow.store.connection import sts_endpoint
 from tests.platform.control_plane import ROOT, STORE
 from tests.support import MinioServer, free_port, oncoflow

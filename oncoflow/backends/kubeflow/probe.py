@@ -10,9 +10,8 @@ from contextlib import suppress
 from oncoflow.audit.predictions import image_key
 from oncoflow.backends.kubeflow.environment import adopt_pod_settings
 from oncoflow.code_version import code_version
-from oncoflow.errors import OncoflowError, Unavailable
+from oncoflow.errors import Denied, OncoflowError, Unavailable
 from oncoflow.store import Store, open_store
-from oncoflow.store.bucket import Denied
 
 # A network plugin takes a few seconds to admit a new pod.
 _ATTEMPTS = 6
