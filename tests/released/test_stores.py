@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 
 
-@pytest.fixture(scope="module", params=ARCHIVES, ids=lambda path: path.name)
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def old(request, tmp_path_factory):
     with tarfile.open(request.param) as archive:
         archive.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
