@@ -11,13 +11,13 @@ from pathlib import Path
 import oncoflow.serving.predictor
 from oncoflow.audit.predictions import PredictionLog, find_prediction
 from oncoflow.audit.verify import Verification
+from oncoflow.backends.local.deployer import LocalDeployer
 from oncoflow.bundle.manifest import read_bundle, write_bundle
 from oncoflow.bundle.model import BundleModel
 from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.registry import Decision, Registry
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.server import run_app
-from oncoflow.steps import release
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
 from tests.audit.test_predictions import logged
@@ -38,7 +38,7 @@ def release_one(store, bundle, mark, tell):
     tell(("registered", version.number, version.digest))
     champion = registry.promotion()
     fields = {"version": version.number, "digest": version.digest, "replaces": champion and champion.version}
-    decided = release.promote(STUDY, store, Decision(outcome="promoted", by="tester", reason=mark, **fields))
+    decided = LocalDeployer(STUDY, store).deploy(Decision(outcome="promoted", by="tester", reason=mark, **fields))
     tell((decided.outcome, version.number, version.digest))
 
 
