@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 QUICK = ["--set", "tuning.trials=0", "--set", "explanations.methods=[]"]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def store(run, tmp_path_factory):
     return str(
         shutil.copytree(
@@ -53,10 +53,10 @@ def test_a_model_trained_on_shuffled_labels_is_rejected_even_with_no_minimum_met
 
 def test_too_little_data_is_left_to_a_person_and_a_rollback_holds(run, store, tmp_path):
     before = answer(run, store)
-    assert "small@3 is registered. There is too little data to tell" in again(run, store, tmp_path, "seed=1")
-    assert "used 3 time(s)" in (tmp_path / "model-card.md").read_text()
+    assert "small@2 is registered. There is too little data to tell" in again(run, store, tmp_path, "seed=1")
+    assert "used 2 time(s)" in (tmp_path / "model-card.md").read_text()
     assert answer(run, store) == before
-    assert "small@3 is the champion. It is not worse than small@1" in again(
+    assert "small@2 is the champion. It is not worse than small@1" in again(
         run, store, tmp_path, "seed=1", "gate.margin=0.7"
     )
     assert answer(run, store) != before
@@ -70,7 +70,7 @@ def test_too_little_data_is_left_to_a_person_and_a_rollback_holds(run, store, tm
 def test_a_new_split_never_tests_the_champion_on_its_training_images(run, store, tmp_path):
     again(run, store, tmp_path, "split.seed=1")
     old, new = ({row["path"] for row in read_csv(out / "predictions.csv")} for out in (run.out, tmp_path))
-    reason = trace(open_store(store), "small@4").decisions[-1].reason
+    reason = trace(open_store(store), "small@2").decisions[-1].reason
     assert f"on {len(old & new)} images" in reason or "share no test cancer" in reason
     assert len(old & new) < len(new) / 2
     assert "used 1 time(s)" in (tmp_path / "model-card.md").read_text()
@@ -110,4 +110,5 @@ def test_artifacts_have_the_shapes_that_the_kubeflow_ui_draws(run):
     points = [(point["falsePositiveRate"], point["recall"]) for point in curve]
     area = sum((x2 - x1) * (y1 + y2) / 2 for (x1, y1), (x2, y2) in pairwise(points))
     assert (points[0], points[-1], area) == ((0, 0), (1, 1), pytest.approx(metrics["auc"], abs=1e-3))
+    assert "seed" not in metadata.pop("metrics")  # The UI would list it as a metric.
     assert all({"seed", "code_version", "image", "lineage"} <= fields.keys() for fields in metadata.values())
