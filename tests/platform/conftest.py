@@ -7,7 +7,8 @@ from tests.platform.control_plane import STORE, control_plane
 
 @pytest.fixture(scope="package")
 def variables(minio):
-    minio.client.make_bucket("hospital")
+    if not minio.client.bucket_exists("hospital"):
+        minio.client.make_bucket("hospital")
     return minio.variables | {"ONCOFLOW_STORE": STORE}
 
 
