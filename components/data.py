@@ -1,4 +1,8 @@
-"""The components that ingest, split and preprocess the data, and define the training jobs."""
+"""The components that ingest, split and preprocess the data, and define the training jobs.
+
+A study is the configuration of a run, passed as JSON. It lists the candidate models, and a job trains one of them on
+one outer fold.
+"""
 
 from kfp.dsl import HTML, Artifact, Dataset, Input, Output
 
@@ -18,7 +22,7 @@ def ingest(study: str, store: str, mode: str, folds: str) -> str:
 
 @component
 def audit_and_split(
-    study: str, store: str, mode: str, inputs: str, split: Output[Dataset], data_report: Output[HTML]
+    study: str, store: str, mode: str, ingest_key: str, split: Output[Dataset], data_report: Output[HTML]
 ) -> list:
     """Group near-duplicates and patients, split, and report. Returns the names of the training jobs."""
     from oncoflow.artifacts.mode import Mode
@@ -26,7 +30,7 @@ def audit_and_split(
     from oncoflow.steps import data
 
     with step_context("Audit and split", locals()) as step:
-        result = data.audit_and_split(step.study, step.store, Mode(mode), inputs)
+        result = data.audit_and_split(step.study, step.store, Mode(mode), ingest_key)
         write_result(split, result)
         step.show(data_report, result)
         return data.job_names(step.study, step.backend, data.load_plan(step.store, result.key))
@@ -43,10 +47,12 @@ def preprocess(store: str, split: Input[Dataset], prepared: Output[Dataset]) -> 
 
 
 @component
-def oversample(store: str, name: str, split: Input[Dataset], prepared: Input[Dataset], job: Output[Artifact]) -> None:
-    """Plan one candidate's oversampling."""
+def oversample(
+    store: str, job_name: str, split: Input[Dataset], prepared: Input[Dataset], job: Output[Artifact]
+) -> None:
+    """Plan one job's oversampling."""
     from oncoflow.components.runtime import step_context, store_key, write_result
     from oncoflow.steps import data
 
-    with step_context(f"Oversample {name}", locals()) as step:
-        write_result(job, data.oversample(step.study, step.store, store_key(split), store_key(prepared), name))
+    with step_context(f"Oversample {job_name}", locals()) as step:
+        write_result(job, data.oversample(step.study, step.store, store_key(split), store_key(prepared), job_name))

@@ -49,13 +49,13 @@ def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RU
     def pipeline(study: str = default_study, store: str = store_address) -> Any:
         common = {"study": study, "store": store}
         ingested = configure(data.ingest(**common, mode=mode.value, folds=folds))
-        audited = configure(data.audit_and_split(**common, mode=mode.value, inputs=ingested.output))
+        audited = configure(data.audit_and_split(**common, mode=mode.value, ingest_key=ingested.output))
         split = audited.outputs["split"]
         if not mode.trains:
             return Inspected(split)
         prepared = configure(data.preprocess(store=store, split=split)).output
-        with dsl.ParallelFor(audited.outputs["Output"], name="candidates", parallelism=parallelism) as name:
-            job = configure(data.oversample(store=store, name=name, split=split, prepared=prepared)).output
+        with dsl.ParallelFor(audited.outputs["Output"], name="candidates", parallelism=parallelism) as job_name:
+            job = configure(data.oversample(store=store, job_name=job_name, split=split, prepared=prepared)).output
             search = configure(training.tune(store=store, job=job)).outputs["search"]
             member = configure(training.train_and_export(store=store, job=job, search=search)).output
         winner = configure(training.select(store=store, split=split, members=dsl.Collected(member))).output

@@ -8,13 +8,13 @@ COHORT = "cohort.json"
 
 
 class CohortImage(BaseModel):
-    """One training image. `ties` holds its group keys, and the other fields are those of its row."""
+    """One training image. Apart from `group_keys` and `namespace`, its fields are those of its row."""
 
     stored: str
     split: str
-    ties: list[str] = []
-    number: str = ""
-    spelling: str = ""
+    group_keys: list[str] = []
+    serial_id: str = ""
+    serial_id_as_written: str = ""
     site: str = ""
     namespace: str = ""
 
@@ -22,12 +22,12 @@ class CohortImage(BaseModel):
 class Cohort(Record):
     """The images on which a model was fitted, tuned or calibrated.
 
-    `ties` holds the training-set hashes of a bundle from 0.2.0 or earlier. `ingested` lists the store's folders with
-    the images' fingerprints, and `gap` says why the list may be incomplete.
+    Only a bundle from 0.2.0 or earlier has `training_set_hashes`. `fingerprint_keys` lists the store's folders with
+    the images' fingerprints, and `warning` says why the list of images may be incomplete.
     """
 
     format: int = 1
-    members: list[CohortImage] = []
-    ties: list[str] = []
-    ingested: list[str] = []
-    gap: str = ""
+    images: list[CohortImage] = []
+    training_set_hashes: list[str] = []
+    fingerprint_keys: list[str] = []
+    warning: str = ""

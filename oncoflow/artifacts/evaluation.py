@@ -143,7 +143,7 @@ class EvaluationResult(Metrics):
     importances: dict[str, dict[str, float]] = {}
     shortcuts: list[str] = []
     held_out: bool = True
-    doubts: list[str] = []
+    overlap_warnings: list[str] = []
     """Why the images may not be new to the model."""
     floors: dict[str, float] | None = None
     """The gate's minimum metrics. An external validation has none."""

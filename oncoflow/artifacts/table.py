@@ -12,16 +12,16 @@ class Row(BaseModel):
     """One image file.
 
     `file` is its SHA-256, and `stored` and `masks` are names under the store's `images/`. `patients`, `exam` and
-    `original` hold pseudonyms, never identifiers. So do `number` and `spelling`, which are set if the patient's id is
-    a serial number: the first ignores leading zeros, and the second keeps them. `source` names the row's data source,
-    and `origin` is the part of its path that the study's `source_pattern` captures.
+    `original` hold pseudonyms, never identifiers. So do `serial_id` and `serial_id_as_written`, which are set if the
+    patient's id is a serial number: the first ignores leading zeros, and the second keeps them. `source` names the
+    row's data source, and `origin` is the part of its path that the study's `source_pattern` captures.
     """
 
     path: str
     label: str = ""
     patients: list[str] = []
-    number: str = ""
-    spelling: str = ""
+    serial_id: str = ""
+    serial_id_as_written: str = ""
     exam: str = ""
     original: str = ""
     site: str = ""

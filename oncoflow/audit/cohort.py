@@ -20,7 +20,7 @@ from oncoflow.study.base import normalise_text
 TRAINING_HASHES = "seen.txt"
 """In a bundle of 0.2.0 or earlier, the file of training-set hashes: image digest prefixes and patient pseudonyms."""
 
-_IMAGE_REASON = "The model was trained on this image or from a near-duplicate."
+_IMAGE_REASON = "The model was trained on this image or on a near-duplicate."
 _PATIENT_REASON = "The model was trained on this patient. If the id means someone else here, set data.namespace."
 _GROUP_REASON = "The model was trained on another image of its group."
 
@@ -29,21 +29,23 @@ _GROUP_REASON = "The model was trained on another image of its group."
 class Overlap:
     """The overlap of a table with a cohort.
 
-    `reasons` maps the path of each usable row that overlaps to the reason. `doubts` warns of what could not be checked.
+    `reasons` maps the path of each usable row that overlaps to the reason. `warnings` says what could not be checked.
     """
 
     reasons: dict[str, str] = field(default_factory=dict)
-    doubts: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def extended_cohort(cohort: Cohort, table: Table, rows: Sequence[Row]) -> Cohort:
     """A cohort with some rows of a table added."""
-    fields = {"stored", "split", "number", "spelling", "site"}
+    fields = {"stored", "split", "serial_id", "serial_id_as_written", "site"}
     added = [
-        CohortImage(**row.model_dump(include=fields), ties=group_keys(row), namespace=table.namespace_of(row))
+        CohortImage(**row.model_dump(include=fields), group_keys=group_keys(row), namespace=table.namespace_of(row))
         for row in rows
     ]
-    return cohort.model_copy(update={"members": cohort.members + added, "ingested": [table.key, *cohort.ingested]})
+    return cohort.model_copy(
+        update={"images": cohort.images + added, "fingerprint_keys": [table.key, *cohort.fingerprint_keys]}
+    )
 
 
 def find_cohort(store: Store, name: str, digest: str) -> Cohort:
@@ -51,7 +53,7 @@ def find_cohort(store: Store, name: str, digest: str) -> Cohort:
     version = next((registered for registered in Registry(store, name).versions() if registered.digest == digest), None)
     if version is None:
         return Cohort(
-            gap="This store does not know which images the model was trained on. Give the store that made it."
+            warning="This store does not know which images the model was trained on. Give the store that made it."
         )
     return cohort_of(store, version)
 
@@ -62,8 +64,8 @@ def cohort_of(store: Store, version: Version) -> Cohort:
         return Cohort.model_validate_json(recorded)
     cohort = find_cohort(store, version.name, version.parent) if version.parent else Cohort()
     rows = csv.DictReader(store.read_from(version.evaluation, TRAINING_IMAGES).decode().splitlines(keepends=True))
-    cohort.members += [CohortImage(stored=row["sha256"], split=row["split"]) for row in rows]
-    cohort.ties = store.read_from(f"bundles/{version.digest}", TRAINING_HASHES).decode().split()
+    cohort.images += [CohortImage(stored=row["sha256"], split=row["split"]) for row in rows]
+    cohort.training_set_hashes = store.read_from(f"bundles/{version.digest}", TRAINING_HASHES).decode().split()
     return cohort
 
 
@@ -76,11 +78,14 @@ def cohorts_of_split(store: Store, study_name: str, ledger: str) -> list[Cohort]
 
 def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: Store, split: str = "") -> Overlap:
     """Compare a grouped table with a cohort. Given a `split`, only its images are searched for near-duplicates."""
-    overlap, usable = Overlap(doubts=[cohort.gap] if cohort.gap else []), [row for row in table.rows if row.usable]
-    by_stored = {member.stored: member for member in cohort.members}
-    cohort_fingerprints = load_fingerprints(store, by_stored.keys(), cohort.ingested)
+    overlap, usable = (
+        Overlap(warnings=[cohort.warning] if cohort.warning else []),
+        [row for row in table.rows if row.usable],
+    )
+    by_stored = {trained.stored: trained for trained in cohort.images}
+    cohort_fingerprints = load_fingerprints(store, by_stored.keys(), cohort.fingerprint_keys)
     if lost_count := len(by_stored) - len(cohort_fingerprints):
-        overlap.doubts.append(f"The store has lost {lost_count:,} of the images that the model was trained on.")
+        overlap.warnings.append(f"The store has lost {lost_count:,} of the images that the model was trained on.")
     cohort_names = list(cohort_fingerprints)
     searched = [index for index, row in enumerate(table.rows) if row.usable and split in ("", row.split)]
     searched = [index for index in searched if table.rows[index].stored not in by_stored]
@@ -92,24 +97,24 @@ def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: 
     ]
     overlap.reasons = {row.path: _IMAGE_REASON for row, _ in duplicates}
     # If a duplicate has the same patient number in both datasets, they number their patients in the same way.
-    is_same_numbering = any(row.number and row.number == member.number for row, member in duplicates)
-    members_by_key, legacy_hashes, ambiguous_ids = defaultdict(list), set(cohort.ties), set()
-    for member in cohort.members:
-        for key in {*member.ties, member.number} - {""}:
-            members_by_key[key].append(member)
+    is_same_numbering = any(row.serial_id and row.serial_id == trained.serial_id for row, trained in duplicates)
+    images_by_key, legacy_hashes, ambiguous_ids = defaultdict(list), set(cohort.training_set_hashes), set()
+    for trained in cohort.images:
+        for key in {*trained.group_keys, trained.serial_id} - {""}:
+            images_by_key[key].append(trained)
     for row in usable:
         if row.pixel_digest[:16] in legacy_hashes:
             overlap.reasons[row.path] = _IMAGE_REASON
-        related = [member for key in {*group_keys(row), row.number} for member in members_by_key.get(key, [])]
+        related = [trained for key in {*group_keys(row), row.serial_id} for trained in images_by_key.get(key, [])]
         same_patient = {
-            is_same_numbering or _is_same_patient(row, table.namespace_of(row), member) for member in related
+            is_same_numbering or _is_same_patient(row, table.namespace_of(row), trained) for trained in related
         }
         if True in same_patient or not legacy_hashes.isdisjoint(group_keys(row)):
             overlap.reasons.setdefault(row.path, _PATIENT_REASON)
         elif None in same_patient:
-            ambiguous_ids.add(row.number)
+            ambiguous_ids.add(row.serial_id)
     if ambiguous_ids:
-        overlap.doubts.append(
+        overlap.warnings.append(
             f"{len(ambiguous_ids):,} patient id(s) differ only in leading zeros from ids that the model was trained "
             "on. If they mean other people, say so with --set data.namespace=HOSPITAL."
         )
@@ -118,12 +123,12 @@ def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: 
     return overlap
 
 
-def _is_same_patient(row: Row, namespace: str, member: CohortImage) -> bool | None:
+def _is_same_patient(row: Row, namespace: str, trained: CohortImage) -> bool | None:
     """Whether two images that share an id belong to the same patient, or None if that cannot be determined."""
-    if not (row.number and row.number == member.number):
+    if not (row.serial_id and row.serial_id == trained.serial_id):
         return True
-    if namespace != member.namespace:
+    if namespace != trained.namespace:
         return False
-    if row.site and member.site:
-        return normalise_text(row.site) == normalise_text(member.site)
-    return row.spelling == member.spelling or None
+    if row.site and trained.site:
+        return normalise_text(row.site) == normalise_text(trained.site)
+    return row.serial_id_as_written == trained.serial_id_as_written or None

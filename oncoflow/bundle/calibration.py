@@ -51,7 +51,7 @@ def fit_thresholds(
     settings: StatusSettings,
     ood_threshold: float,
 ) -> Thresholds:
-    """Fit the rule-out threshold: the cancer probability below which a non-cancer label may be `ok`."""
+    """Fit the rule-out threshold: the cancer probability below which a non-cancer label is not `uncertain`."""
     positive = np.isin(labels, cancer)
     scores, positive_groups = (
         calibrated_probabilities(logits[positive], calibration)[:, cancer].sum(axis=1),
@@ -93,7 +93,10 @@ def rule_out_threshold(scores: np.ndarray, groups: np.ndarray, sensitivity: floa
 def build_reference(
     manifest: Manifest, logits: np.ndarray, signals: Sequence[Mapping[str, float]], rows: Sequence[Row]
 ) -> Reference:
-    """The reference distribution for drift monitoring, from the logits and signals of held-out rows."""
+    """The reference distribution for drift monitoring, from held-out rows.
+
+    `signals` holds the statistics that are monitored: each image's brightness, contrast and out-of-distribution score.
+    """
     probabilities = calibrated_probabilities(logits, manifest.calibration)
     statuses = [
         decide_status(row_probabilities, row_signals["novelty"], "", manifest)[0]

@@ -33,8 +33,8 @@ def print_headlines(evaluation: Path) -> None:
     """Print an evaluation's headline metrics."""
     result = read_evaluation(evaluation)
     print_data_use(evaluation)
-    for doubt in result.doubts:
-        print(doubt)
+    for warning in result.overlap_warnings:
+        print(warning)
     images = "held-out images" if result.held_out else "images that the model may have been trained on"
     print(f"On {result.images:,} {images} (95% intervals):")
     for name in HEADLINE_METRICS:

@@ -30,12 +30,12 @@ def build_result(
     scheme: Scheme | Literal["external", "recalibration"],
     models: dict[str, str],
     training_images: int = 0,
-    doubts: Sequence[str] = (),
+    overlap_warnings: Sequence[str] = (),
 ) -> EvaluationResult:
     """Measure the predictions overall, by subgroup and against any reader.
 
-    Every scheme but `external` is checked against the minimum metrics, which the field `floors` holds. `doubts` are
-    the reasons why the model may have been trained on these images.
+    Every scheme but `external` is checked against the minimum metrics, which the field `floors` holds.
+    `overlap_warnings` says why the model may have been trained on these images.
     """
     rows, settings, metrics = [image.row for image in scored], study.evaluation, summarise(predictions)
     is_gated = scheme != "external"
@@ -46,8 +46,8 @@ def build_result(
         data=_summarise_data(table, rows, training_images),
         subgroups=by_subgroup(rows, predictions, settings.subgroups),
         reader=compare_with_reader(rows, predictions, settings.reader) if settings.reader else None,
-        held_out=not doubts,
-        doubts=list(doubts),
+        held_out=not overlap_warnings,
+        overlap_warnings=list(overlap_warnings),
         floors={str(name): minimum for name, minimum in study.gate.floors.items()} if is_gated else None,
         shortfalls=shortfalls(metrics, study.gate) if is_gated else [],
     )

@@ -3,7 +3,7 @@
 from oncoflow.bundle.manifest import Manifest
 from oncoflow.errors import OncoflowError
 
-TITLES = {"gradcam": "Grad-CAM", "shap": "SHAP", "lime": "LIME", "attention": "Lesion attention"}
+TITLES = {"gradcam": "Grad-CAM", "shap": "SHAP", "lime": "LIME", "attention": "Attention map"}
 
 LEGENDS = {
     "gradcam": "Yellow to red: where the network found evidence for the class.",
@@ -17,7 +17,7 @@ SIGNED = frozenset({"shap", "lime"})
 
 _UNSUPPORTED_REASONS = {
     "gradcam": "Grad-CAM needs gradients, and this model ends in a classifier on features, which has none.",
-    "attention": "Only the frozen-head family has lesion attention.",
+    "attention": "Only the frozen-head family has an attention map.",
 }
 
 

@@ -10,7 +10,7 @@ from oncoflow.bundle.manifest import link_or_copy, read_bundle
 from oncoflow.code_version import code_version
 from oncoflow.errors import OncoflowError
 from oncoflow.files import copy_folder
-from oncoflow.registry.positions import grown_stream_lengths
+from oncoflow.registry.log_lengths import grown_stream_lengths
 from oncoflow.registry.records import PIPELINE, Decision, Version, active_promotions
 from oncoflow.store import Store
 from oncoflow.store.chain import CHECKSUM_MANIFEST

@@ -26,13 +26,13 @@ from oncoflow.study.schema import Study
 
 @dataclass(frozen=True)
 class UnseenData:
-    """The data that a model was not trained on. If there are `doubts` about overlap, `rows` may not be held out."""
+    """The data that a model was not trained on. If there are `overlap_warnings`, `rows` may not be held out."""
 
     table: Table
     rows: list[Row]
     fingerprints: np.ndarray
     cohort: Cohort
-    doubts: list[str]
+    overlap_warnings: list[str]
 
 
 def study_fields_from_manifest(manifest: Manifest) -> dict[str, Any]:
@@ -54,14 +54,20 @@ def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
         predictions = labelled_predictions(scored, classes, cancer)
         models = {"external": model.digest}
         metrics = build_result(
-            scored, predictions, table, study, scheme="external", models=models, doubts=unseen.doubts
+            scored,
+            predictions,
+            table,
+            study,
+            scheme="external",
+            models=models,
+            overlap_warnings=unseen.overlap_warnings,
         )
         metrics.model_classes = study.evaluation.model_classes
         metrics.explanations = explanations.summary() if explanations else {}
         write_evaluation(folder, EvaluationReport(model.manifest, table, scored, predictions, metrics, explanations))
 
     settings = study.model_dump(include={"classes", "cancer", "explanations", "evaluation", "seed"})
-    key = f"evaluations/{digest(model.digest, table, unseen.doubts, settings, code_digest())[:32]}"
+    key = f"evaluations/{digest(model.digest, table, unseen.overlap_warnings, settings, code_digest())[:32]}"
     store.build(key, build)
     return key
 
@@ -93,8 +99,8 @@ def unseen_rows(model: BundleModel, study: Study, store: Store) -> UnseenData:
     """Ingest a study's data, and leave out every group that the model was trained on."""
     ingested = ingest(study, store)
     table, cohort = ingested.table, find_cohort(store, model.manifest.name, model.digest)
-    if TRAINING_HASHES in model.manifest.files and not cohort.ties:
-        cohort.ties = (model.folder / TRAINING_HASHES).read_text().split()
+    if TRAINING_HASHES in model.manifest.files and not cohort.training_set_hashes:
+        cohort.training_set_hashes = (model.folder / TRAINING_HASHES).read_text().split()
     form_groups(table.rows, duplicate_links(ingested, store), {})
     overlap = find_overlap(cohort, table, ingested.fingerprints, store)
     for row in table.rows:
@@ -108,4 +114,4 @@ def unseen_rows(model: BundleModel, study: Study, store: Store) -> UnseenData:
             "Every image is unreadable or is one that the model was trained on. Give it new data. "
             f"{count:,} were left out with this note: {reason}"
         )
-    return UnseenData(table, rows, ingested.fingerprints, cohort, overlap.doubts)
+    return UnseenData(table, rows, ingested.fingerprints, cohort, overlap.warnings)

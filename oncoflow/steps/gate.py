@@ -26,13 +26,14 @@ from oncoflow.study.schema import Gate, Study
 class ChallengerTest(Record):
     """Two models compared on test groups that neither was trained on.
 
-    `differences` is empty if those groups have no cancer, or if the models' classes differ.
+    `differences` is empty if those groups have no cancer, or if the models' classes differ. `overlap_warnings`
+    says why the champion's training images could not all be compared with the test images.
     """
 
     images: int
     groups: int
     differences: dict[str, Difference]
-    doubts: list[str] = []
+    overlap_warnings: list[str] = []
 
 
 class Verdict(NamedTuple):
@@ -42,17 +43,22 @@ class Verdict(NamedTuple):
 
 
 def gate(
-    study: Study, store: Store, deployer: Deployer, candidate: str, plan_key: str, evaluation_key: str
+    study: Study, store: Store, deployer: Deployer, challenger: str, plan_key: str, evaluation_key: str
 ) -> Decision:
-    """The pipeline's decision on the version whose digest is `candidate`. The promote step records it."""
+    """The pipeline's decision on the version whose digest is `challenger`. The promote step records it.
+
+    `plan_key` is where the store has the run's table of images and its splits.
+    """
     registry = Registry(store, study.name)
-    version, decisions = registry.find(candidate), registry.decisions()
+    version, decisions = registry.find(challenger), registry.decisions()
     champion = next(reversed(active_promotions(decisions)), None)
-    earlier_outcomes = [decision.outcome for decision in decisions if decision.digest == candidate]
-    if champion and champion.digest == candidate:
+    earlier_outcomes = [decision.outcome for decision in decisions if decision.digest == challenger]
+    if champion and champion.digest == challenger:
         if deployer.is_up_to_date(champion):
             return champion
-        verdict = Verdict("promoted", "It was the champion already, and its images or serving settings have changed.")
+        verdict = Verdict(
+            "promoted", "It was the champion already, and its container images or serving settings have changed."
+        )
     elif missed := read_evaluation(store.folder(evaluation_key)).shortfalls:
         verdict = Verdict("rejected", f"Its {'; its '.join(missed)}.")
     elif blocking_reason := deployer.blocking_reason(decisions):
@@ -62,7 +68,7 @@ def gate(
     elif earlier_outcomes.count("promoted") > earlier_outcomes.count("reverted"):
         verdict = Verdict("held", "It has been the champion and was replaced, so only a person can bring it back.")
     else:
-        test = _run_challenger_test(store, plan_key, candidate, champion.digest)
+        test = _run_challenger_test(store, plan_key, challenger, champion.digest)
         verdict = challenger_verdict(f"{study.name}@{champion.version}", test, study)
     if verdict.outcome == "promoted" and deployer.requires_approval:
         verdict = verdict._replace(outcome="passed")
@@ -70,11 +76,11 @@ def gate(
         Decision(
             **verdict._asdict(),
             version=version.number,
-            digest=candidate,
+            digest=challenger,
             by=PIPELINE,
             replaces=champion.version if champion else None,
             run=runs.current_run(),
-            deployment=deployer.deployment(candidate, champion),
+            deployment=deployer.deployment(challenger, champion),
         )
     )
 
@@ -111,42 +117,42 @@ def challenger_test(
     )
 
 
-def _run_challenger_test(store: Store, plan_key: str, candidate: str, champion: str) -> ChallengerTest:
+def _run_challenger_test(store: Store, plan_key: str, challenger: str, champion: str) -> ChallengerTest:
     def build(folder: Path) -> None:
         plan = load_plan(store, plan_key)
         challenger_model, champion_model = (
-            BundleModel(store.folder(f"bundles/{bundle}")) for bundle in (candidate, champion)
+            BundleModel(store.folder(f"bundles/{bundle}")) for bundle in (challenger, champion)
         )
         fingerprints = Ingested(plan.table.key, store.folder(plan.table.key)).fingerprints
-        # The candidate was trained on this plan's other splits, so only the champion can overlap with the test set.
+        # The challenger was trained on this plan's other splits, so only the champion can overlap with the test set.
         overlap = find_overlap(
             find_cohort(store, champion_model.manifest.name, champion), plan.table, fingerprints, store, "test"
         )
-        rows = [
+        test_rows = [
             row
             for index in plan.outer_fold(FINAL).held_out
             if (row := plan.table.rows[index]).path not in overlap.reasons
         ]
         test = challenger_test(
             challenger_model.manifest,
-            score_rows(challenger_model, rows, store),
+            score_rows(challenger_model, test_rows, store),
             champion_model.manifest,
-            score_rows(champion_model, rows, store),
+            score_rows(champion_model, test_rows, store),
         )
-        test.model_copy(update={"doubts": overlap.doubts}).save(folder / "contest.json")
+        test.model_copy(update={"overlap_warnings": overlap.warnings}).save(folder / "challenger-test.json")
 
-    key = f"work/contests/{digest(plan_key, candidate, champion, code_digest())[:32]}"
-    return ChallengerTest.load(store.build(key, build) / "contest.json")
+    key = f"work/challenger-tests/{digest(plan_key, challenger, champion, code_digest())[:32]}"
+    return ChallengerTest.load(store.build(key, build) / "challenger-test.json")
 
 
 def challenger_verdict(champion: str, test: ChallengerTest, study: Study) -> Verdict:
     """The verdict of the champion–challenger test."""
-    if test.doubts:
+    if test.overlap_warnings:
         reason = (
             f"It meets the minimum metrics, but {champion} may have been trained on the test images, "
             "and stays champion."
         )
-        return Verdict("held", " ".join([reason, *test.doubts]))
+        return Verdict("held", " ".join([reason, *test.overlap_warnings]))
     margin = study.gate.margin
     if not test.differences:
         return Verdict(
@@ -154,7 +160,7 @@ def challenger_verdict(champion: str, test: ChallengerTest, study: Study) -> Ver
             f"It meets the minimum metrics, but there is too little data to tell it from {champion}, which stays "
             "champion: the two share no test cancer that neither was trained on, or differ in their classes.",
         )
-    evidence = test.model_dump(exclude={"doubts"}) | {"champion": champion, "margin": margin}
+    evidence = test.model_dump(exclude={"overlap_warnings"}) | {"champion": champion, "margin": margin}
     metrics = "; ".join(
         f"{metric_title(name)} {difference.candidate:.3f} against {difference.champion:.3f}, "
         f"difference between {difference.lower:+.3f} and {difference.upper:+.3f}"

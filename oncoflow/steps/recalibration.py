@@ -72,7 +72,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
                 scheme="recalibration",
                 models={"recalibrated": new_digest},
                 training_images=len(unseen.rows),
-                doubts=unseen.doubts,
+                overlap_warnings=unseen.overlap_warnings,
             )
             metrics.before = summarise(labelled_predictions(before, manifest.classes, manifest.cancer))
             evaluation = EvaluationReport(
@@ -82,7 +82,9 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
             write_probes(folder, BundleModel(bundle), unseen.rows, store)
 
         key_settings = study.model_dump(include={"seed", "evaluation", "gate"})
-        key = f"evaluations/{digest(new_digest, unseen.table, unseen.doubts, key_settings, code_digest())[:32]}"
+        key = (
+            f"evaluations/{digest(new_digest, unseen.table, unseen.overlap_warnings, key_settings, code_digest())[:32]}"
+        )
         store.build(key, build)
         settings = with_encrypted_locations(study, store).model_dump(mode="json")
         version = registry.register(bundle, key, settings, parent=model.digest)
@@ -110,8 +112,10 @@ def _verdict(
     store, champion = registry.store, registry.champion()
     if reason := gate.disqualification(registry, version):
         return gate.Verdict("rejected", reason)
-    if unseen.doubts:
-        return gate.Verdict("held", f"It may have been trained on the site's images. {' '.join(unseen.doubts)}")
+    if unseen.overlap_warnings:
+        return gate.Verdict(
+            "held", f"It may have been trained on the site's images. {' '.join(unseen.overlap_warnings)}"
+        )
     if champion is None:
         return gate.Verdict(
             "passed", "It meets the minimum metrics on the site's images, and the study has no champion."
@@ -123,7 +127,7 @@ def _verdict(
         overlap = find_overlap(
             find_cohort(store, champion.name, champion.digest), unseen.table, unseen.fingerprints, store
         )
-        after = [item for item in after if item.row.path not in overlap.reasons and not overlap.doubts]
+        after = [item for item in after if item.row.path not in overlap.reasons and not overlap.warnings]
         before = score_rows(champion_model, [item.row for item in after], store)
     verdict = gate.challenger_verdict(
         champion.reference,

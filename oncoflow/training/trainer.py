@@ -104,7 +104,7 @@ class Trainer:
         epoch_fraction: float = 1,
         title: str = "Training",
     ) -> TrainingResult:
-        """Train a module in place, resuming from its latest checkpoint, and pause after a fraction of the epochs.
+        """Train a module in place, resuming from its latest checkpoint, and pause after `epoch_fraction` of all epochs.
 
         Each epoch has its own seed, so a resumed fit equals one that never stopped. The logits of a finished fit are
         computed in float32, because calibration and thresholds are fitted to them.

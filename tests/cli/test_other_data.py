@@ -57,9 +57,9 @@ def test_without_the_store_that_trained_it_nothing_is_called_held_out(run, site,
 
 
 def test_a_bundle_holds_nothing_that_confirms_an_image(run):
-    rows = json.loads(next(run.store.glob("evaluations/*/cohort.json")).read_text())["members"]
+    rows = json.loads(next(run.store.glob("evaluations/*/cohort.json")).read_text())["images"]
     content = b"".join(path.read_bytes() for path in run.model.rglob("*") if path.is_file())
-    assert not any(name[:16].encode() in content for row in rows[:5] for name in (row["stored"], *row["ties"]))
+    assert not any(name[:16].encode() in content for row in rows[:5] for name in (row["stored"], *row["group_keys"]))
 
 
 def test_a_recalibration_is_gated_and_a_running_server_follows_it(run, site, own_store, tmp_path):

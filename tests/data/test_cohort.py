@@ -17,7 +17,7 @@ def ingested(folder, store, seeds, cells, *changes):
 
 
 @pytest.mark.parametrize(
-    ("learnt", "new", "first_seed", "changes", "left_out", "has_doubts"),
+    ("learnt", "new", "first_seed", "changes", "left_out", "has_warnings"),
     [
         ("{:03}", "{:03}", 10, [], 3, False),
         ("{:03}", "{}", 10, [], 0, True),
@@ -29,10 +29,10 @@ def ingested(folder, store, seeds, cells, *changes):
     ],
     ids=["same", "zeros", "zeros and a known image", "same site", "other site", "namespace", "record number"],
 )
-def test_new_images_under_known_ids(tmp_path, store, learnt, new, first_seed, changes, left_out, has_doubts):
+def test_new_images_under_known_ids(tmp_path, store, learnt, new, first_seed, changes, left_out, has_warnings):
     table = ingested(tmp_path / "learnt", store, [0, 1, 2], learnt).table
     cohort = extended_cohort(Cohort(), table, table.rows)
     data = ingested(tmp_path / "new", store, [first_seed, 11, 12], new, *changes)
     form_groups((table := data.table).rows, [], {})
     overlap = find_overlap(cohort, table, data.fingerprints, store)
-    assert (len(overlap.reasons), bool(overlap.doubts)) == (left_out, has_doubts)
+    assert (len(overlap.reasons), bool(overlap.warnings)) == (left_out, has_warnings)

@@ -13,6 +13,7 @@ import pytest
 from oncoflow.data.ingest import ingest
 from oncoflow.data.sources import download as downloads
 from oncoflow.data.sources.download import download
+from oncoflow.data.sources.tcia import pathdb_images
 from oncoflow.errors import OncoflowError
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
@@ -134,6 +135,14 @@ def test_a_known_set_comes_from_its_sheet_and_paged_listing(host, store):
         ("non-tumor", True),
     ]
     assert table.public
+
+
+def test_listed_images_of_one_name_are_all_kept(host):
+    paths = [f"/set{number}/tile.tiff" for number in range(3)]
+    items = [{"field_wsiimage": [{"url": f"{host.url}{path}"}]} for path in paths]
+    host.files |= {"/list?page=0": json.dumps(items).encode(), "/list?page=1": b"[]"}
+    host.files |= dict(zip(paths, IMAGES, strict=True))
+    assert [path.read_bytes() for path in pathdb_images(f"{host.url}/list", 10**7).values()] == IMAGES
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,10 @@ def test_text_is_read_as_it_was_typed(tmp_path, store, encoding):
     assert {row.site for row in table.rows} == {"Besançon"}
 
 
+def breast(n):
+    return f"{('left', 'right')[n % 2]},{n // 3 - 7}"
+
+
 @pytest.mark.parametrize(
     ("cells", "patients"),
     [
@@ -74,8 +78,18 @@ def test_text_is_read_as_it_was_typed(tmp_path, store, encoding):
         (lambda n: f"{('north', 'south')[n % 2]},{n // 3 + 1}", 12),
         (lambda n: f"{('north', 'south')[n // 18]},MRN-77{n // 3 % 6}", 6),
         (lambda n: f"{('left breast', 'right breast')[n >= 15]},{n // 3 % 5 + 1}", 5),
+        (lambda n: f"{('north', 'south')[n % 2]},{n // 3 + 1}" if n < 18 else f"west,{n // 3 - 5:03}", 12),
+        (lambda n: f"north,{n // 3 + 1:03}" if n < 12 else f"south,{n // 3 - 3}" if n < 24 else breast(n), 12),
     ],
-    ids=["zeros", "each counts from 1", "all attend both", "record numbers", "parts of the body"],
+    ids=[
+        "zeros",
+        "each counts from 1",
+        "all attend both",
+        "record numbers",
+        "parts of the body",
+        "third site",
+        "mixed",
+    ],
 )
 def test_one_id_at_two_sites(tmp_path, store, cells, patients):
     assert len(groups(ingested(tmp_path, store, {"labels.csv": sheet("site,patient", cells)}))) == patients

@@ -34,18 +34,20 @@ def identify_patients(
     for row in rows:
         raw_ids = [ids_by_path[row.path] for ids_by_path in (listed, dicom_ids) if row.path in ids_by_path]
         names = [canonical_id(text) for text in raw_ids]
-        names = [f"{normalise_text(row.site)}:{name}" if name in site_specific else name for name in names]
+        site = normalise_text(row.site)
+        names = [f"{site}:{name}" if (site, name) in site_specific else name for name in names]
         row.patients = [pseudonyms.of("patient", name) for name in dict.fromkeys(names)]
-        if row.path in serial_numbers:
-            row.number = pseudonyms.of("patient", canonical_id(ids[row.path]))
-            row.spelling = pseudonyms.of("spelling", _spelling(ids[row.path]))
+        if row.path in serial_numbers:  # Evaluation uses these to tell one hospital's `001` from another's `1`.
+            row.serial_id = pseudonyms.of("patient", canonical_id(ids[row.path]))
+            row.serial_id_as_written = pseudonyms.of("spelling", _spelling(ids[row.path]))
         if not raw_ids and row.path in exams and canonical_id(exams[row.path]) not in unusable_exams:
             row.exam = pseudonyms.of("exam", exams[row.path])
     findings = []
     if placeholders:
         findings.append(f"{len(placeholders):,} DICOM patient id(s) cover too many people to be real, and are ignored.")
     if site_specific:
-        findings.append(f"The sites number their own patients, so {len(site_specific):,} shared id(s) are kept apart.")
+        count = len({name for _, name in site_specific})
+        findings.append(f"The sites number their own patients, so {count:,} shared id(s) are kept apart.")
     return findings
 
 
@@ -71,10 +73,12 @@ def _serial_numbers(ids: Mapping[str, str]) -> dict[str, int]:
     return {path: int(match[1]) for path, match in numbers.items() if match and int(match[1]) <= largest}
 
 
-def _numbered_by_site(rows: Sequence[Row], ids: Mapping[str, str], serial_numbers: Mapping[str, int]) -> set[str]:
-    """The serial ids that refer to a different person at each site.
+def _numbered_by_site(
+    rows: Sequence[Row], ids: Mapping[str, str], serial_numbers: Mapping[str, int]
+) -> set[tuple[str, str]]:
+    """The pairs of site and serial id that refer to a different person than the same id at another site.
 
-    An id that the sites spell differently is always included. A patient may attend two sites, so ids that are spelt
+    An id that no other site spells alike is always included. A patient may attend two sites, so ids that are spelt
     alike are included only if each site numbers from 0 or 1, and over a tenth of them differ in label between sites.
     """
     visits: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
@@ -88,17 +92,20 @@ def _numbered_by_site(rows: Sequence[Row], ids: Mapping[str, str], serial_number
         for site, serials in numbers.items()
         if min(serials) <= 1 and max(serials) <= 2 * len(serials) and len(serials) > 2
     }
-    spelt_differently, shared, differing = set(), set(), 0
+    spelt_differently: set[tuple[str, str]] = set()
+    shared: set[tuple[str, str]] = set()
+    labels_differ = []
     for name, sites in visits.items():
-        spellings = Counter(
-            text for site_rows in sites.values() for text in {_spelling(ids[row.path]) for row in site_rows}
-        )
-        if len(sites) > 1 and max(spellings.values()) == 1:
-            spelt_differently.add(name)
-        elif len(sites) > 1 and sites.keys() <= sequential_sites:
-            shared.add(name)
-            differing += len({frozenset(row.label for row in site_rows) for site_rows in sites.values()}) > 1
-    return spelt_differently | (shared if differing > len(shared) / 10 else set())
+        if len(sites) == 1:
+            continue
+        spellings = {site: {_spelling(ids[row.path]) for row in site_rows} for site, site_rows in sites.items()}
+        site_counts = Counter(text for texts in spellings.values() for text in texts)
+        alike = {site for site, texts in spellings.items() if any(site_counts[text] > 1 for text in texts)}
+        spelt_differently |= {(site, name) for site in sites.keys() - alike}
+        if alike and alike <= sequential_sites:
+            shared |= {(site, name) for site in alike}
+            labels_differ.append(len({frozenset(row.label for row in sites[site]) for site in alike}) > 1)
+    return spelt_differently | (shared if sum(labels_differ) > len(labels_differ) / 10 else set())
 
 
 def _spelling(text: str) -> str:

@@ -48,10 +48,10 @@ class SplitLedger:
             if not entry.get("provisional", not cohorts):
                 self._committed |= entry["sides"].keys()
         for cohort in cohorts:
-            for member in cohort.members:
-                self._splits[member.stored] = member.split if member.split in SPLITS else "train"
-                self._stored[member.stored] = member.stored
-                self._committed.add(member.stored)
+            for image in cohort.images:
+                self._splits[image.stored] = image.split if image.split in SPLITS else "train"
+                self._stored[image.stored] = image.stored
+                self._committed.add(image.stored)
 
     def assigned_splits(self, table: Table, links: Sequence[DuplicateLink], fingerprints: np.ndarray) -> dict[str, str]:
         """The splits that a table's images and patients must keep.
