@@ -1,4 +1,4 @@
-"""The components that evaluate, register, gate, stage and promote a bundle.
+"""The components that evaluate, register, gate, stage and promote a bundle, which is an exported model.
 
 The `split` artifact points to the run's `Plan`: the table of images, and the split or folds that each one is in.
 """
@@ -19,7 +19,7 @@ def evaluate(
     roc_for_cancer: Output[ClassificationMetrics],
     report: Output[HTML],
 ) -> None:
-    """Score the winner on held-out groups."""
+    """Score the winner on the held-out images."""
     from oncoflow.components.runtime import step_context, store_key, write_result
     from oncoflow.components.viewers import show_metrics, show_roc
     from oncoflow.steps.evaluation import evaluate

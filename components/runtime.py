@@ -62,7 +62,7 @@ class StepContext:
 
     @cached_property
     def study(self) -> Study:
-        """The study."""
+        """The run's configuration."""
         text = self.arguments.get("study") or self.store.read(self.study_key)
         if text is None:
             raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")

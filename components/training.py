@@ -1,4 +1,7 @@
-"""The components that tune and train the candidates, and select the best."""
+"""The components that tune and train the candidates, and select the best.
+
+A job is one candidate model on one outer fold. Its exported model is a member, which may become part of an ensemble.
+"""
 
 from typing import List  # noqa: UP035 (KFP recognises a list of artifacts only in this spelling)
 

@@ -9,6 +9,7 @@ from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.evaluation.metrics import HEADLINE_METRICS
 from oncoflow.evaluation.results import read_predictions
 
+# `ok` and `refused` are the fractions of predictions with that status. A group is a patient with any near-duplicates.
 _SCALARS = (
     *HEADLINE_METRICS,
     "kappa",

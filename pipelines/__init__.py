@@ -1,1 +1,1 @@
-"""The KFP pipeline, its runners and the shipped studies."""
+"""The KFP pipelines and their runners."""

@@ -1,4 +1,7 @@
-"""The KFP pipeline definitions. A local run and a cluster run use the same graph."""
+"""The KFP pipeline definitions. A local run and a cluster run use the same graph.
+
+A study is the configuration of a run. It lists the candidate models, and a job trains one of them on one outer fold.
+"""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +31,7 @@ class Released(NamedTuple):
     deployment: dsl.Artifact
 
 
-_MAX_CURVES = 10
+_MAX_ROC_CURVES = 10
 
 
 def escape_argument(text: str) -> str:
@@ -66,7 +69,7 @@ def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RU
             return Evaluated(split, evaluation)
         # These ROC curves are only for the Kubeflow UI: the report has the same curves.
         for index, name in enumerate(study_config.classes if study_config.cluster else ()):
-            if 2 < len(study_config.classes) <= _MAX_CURVES and [name] != study_config.cancer:
+            if 2 < len(study_config.classes) <= _MAX_ROC_CURVES and [name] != study_config.cancer:
                 curve = configure(release.roc_of_class(store=store, index=index, evaluation=evaluation))
                 curve.set_display_name(f"roc-of-{normalise_text(name).replace(' ', '-')}")
         version = configure(release.register(store=store, winner=winner, evaluation=evaluation)).output
@@ -79,7 +82,7 @@ def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RU
 
 
 def build_promotion(study_config: Study, store_address: str) -> Any:
-    """The release steps alone, started by a person's decision. Each run passes the decision as a JSON `argument`."""
+    """The release steps alone, started by a person's decision. Each run passes the decision as escaped JSON."""
     default_study, configure = escape_argument(study_config.model_dump_json()), TaskConfigurer(study_config.cluster)
 
     def pipeline(decision: str, study: str = default_study, store: str = store_address) -> None:
@@ -103,7 +106,7 @@ def build_monitor(study_config: Study, store_address: str) -> Any:
 
 
 def build_cases(study_config: Study, store_address: str, model: str, sheet: str, tile_microns: float | None) -> Any:
-    """The pipeline that assesses each case in a sheet. Locally it runs two at a time, which is KFP's local limit."""
+    """The pipeline that assesses each case (one patient's slides) in a sheet. KFP's local limit is two at a time."""
     default_study, configure = escape_argument(study_config.model_dump_json()), TaskConfigurer(study_config.cluster)
 
     def pipeline(study: str = default_study, store: str = store_address, cases: str = sheet) -> None:

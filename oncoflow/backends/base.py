@@ -1,4 +1,8 @@
-"""The interfaces that the local and Kubeflow back ends implement, so that steps need not know where they run."""
+"""The interfaces that the local and Kubeflow back ends implement, so that steps need not know where they run.
+
+A study is the configuration of a run. A bundle is an exported model, and a version is a registered bundle. A decision
+records whether a version becomes the champion, which is the one that is served.
+"""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager

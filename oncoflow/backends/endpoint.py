@@ -36,13 +36,14 @@ class Endpoint:
     def verify(self, probes: Sequence[Probe], store: Store) -> float:
         """Check that the served predictions match the evaluated ones and that `:explain` works.
 
-        Returns the largest difference between a served probability and the evaluated one.
+        Each probe is a stored image with its evaluated prediction. Returns the largest difference in a probability.
         """
         max_difference, explained = 0.0, False
         for probe in probes:
             image = store.read(f"images/{probe.file}") or b""
             served = self._post("predict", image)["predictions"][0]["probabilities"] or {}
             expected = probe.probabilities or {}
+            # A class that only one side has counts as 2 on the other, which is beyond any tolerance.
             difference = max(
                 (abs(served.get(name, 2) - expected.get(name, 2)) for name in served | expected), default=0
             )

@@ -1,4 +1,4 @@
-"""The interface of every store. Nothing in a store is ever overwritten."""
+"""The interface of every store. Nothing in a store is ever overwritten, and `work/` holds its disposable cache."""
 
 import re
 import secrets

@@ -23,16 +23,16 @@ class Pseudonyms:
         environment_key = os.environ.get(KEY_VARIABLE, "") if name == "pseudonym" else ""
         if environment_key and len(environment_key) < 16:
             raise OncoflowError(f"{KEY_VARIABLE} is too short to be secret. Use at least 16 random characters.")
-        key, check = f"secrets/{name}.key", f"secrets/{name}.check"
-        if not environment_key and store.read(check) is None:
-            store.create(key, secrets.token_hex(32).encode())
-        self._key = environment_key.encode() or store.read(key) or b""
-        if store.read(check) is None:
-            store.create(check, _check_value(self._key))
+        key_path, check_path = f"secrets/{name}.key", f"secrets/{name}.check"
+        if not environment_key and store.read(check_path) is None:
+            store.create(key_path, secrets.token_hex(32).encode())
+        self._key = environment_key.encode() or store.read(key_path) or b""
+        if store.read(check_path) is None:
+            store.create(check_path, _check_value(self._key))
         # Under another key, a known patient would look new and could move to another split.
-        if store.read(check) != _check_value(self._key):
-            remedy = f"Restore {KEY_VARIABLE if name == 'pseudonym' else key}."
-            if environment_key and store.read(key):
+        if store.read(check_path) != _check_value(self._key):
+            remedy = f"Restore {KEY_VARIABLE if name == 'pseudonym' else key_path}."
+            if environment_key and store.read(key_path):
                 remedy = f"It has a key of its own, so unset {KEY_VARIABLE}."
             raise OncoflowError(f"This store was first used with another {name} key. {remedy}")
 

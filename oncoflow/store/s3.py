@@ -19,7 +19,7 @@ from oncoflow.store.chain import StoreDamaged
 
 _INDEX = "index.json"
 _WRITERS = 8
-_RACES, _BODIES = 40, (b"first", b"second")
+_RACE_COUNT, _RACE_BODIES = 40, (b"first", b"second")
 
 
 class _Index(BaseModel):
@@ -68,7 +68,8 @@ class S3Store(Store):
     def check(self) -> None:
         folder = f"checks/{uuid.uuid4().hex}"
         try:
-            is_safe = list(thread_map(self._race, [f"work/{folder}/{number}" for number in range(_RACES)], _WRITERS))
+            keys = [f"work/{folder}/{number}" for number in range(_RACE_COUNT)]
+            is_safe = list(thread_map(self._race, keys, _WRITERS))
         finally:
             self.discard(folder)
         if not all(is_safe):
@@ -86,7 +87,7 @@ class S3Store(Store):
             return self.create(key, body)
 
         with ThreadPoolExecutor(2) as pool:
-            winners = list(compress(_BODIES, pool.map(write, _BODIES)))
+            winners = list(compress(_RACE_BODIES, pool.map(write, _RACE_BODIES)))
         # There is no winner if the winner's reply was lost and its request was sent again.
         return not self.create(key, b"late") and winners in ([], [self.read(key)])
 

@@ -11,7 +11,8 @@ from oncoflow.study.recipe import AnyRecipe
 class Reader(Section):
     """A person's reading of each image, in an `extra` column of the label sheet.
 
-    The column holds class names or, given a `scale` from least to most suspicious, its grades.
+    The column holds class names or, given a `scale` from least to most suspicious, its grades. `cancer_from` is the
+    lowest grade that counts as cancer.
     """
 
     column: str
@@ -28,7 +29,11 @@ class Reader(Section):
 
 
 class EvaluationSettings(Section):
-    """What an evaluation reports besides the overall metrics."""
+    """What an evaluation reports besides the overall metrics.
+
+    `subgroups` maps a column to its cut points, if it is numeric. In an external validation, `model_classes` maps the
+    model's classes to the study's.
+    """
 
     subgroups: Annotated[dict[str, list[float]], BeforeValidator(without_nulls)] = {}
     reader: Reader | None = None

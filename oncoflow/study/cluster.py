@@ -71,7 +71,10 @@ class TrainStepSettings(StepSettings):
 
 
 class Steps(Section):
-    """Each step's settings. Katib's trials take those of `train` unless `trial` is given."""
+    """Each step's settings. Katib's trials take those of `train` unless `trial` is given.
+
+    `cases` is the step that runs a model over patients' whole-slide images.
+    """
 
     ingest: StepSettings = StepSettings()
     audit: StepSettings = StepSettings()

@@ -11,7 +11,10 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class Sheet(Section):
-    """Label sheets and their columns, by heading or, where there is no header, by number from 1."""
+    """Label sheets and their columns, by heading or, where there is no header, by number from 1.
+
+    `flags` names one-hot class columns, and `no_flag` is the class of a row that has 0 in all of them.
+    """
 
     files: str | None = None
     path: Column | None = None
@@ -26,7 +29,10 @@ class Sheet(Section):
 
 
 class Layout(Section):
-    """Where a dataset keeps its labels, and what its file names encode."""
+    """Where a dataset keeps its labels, and what its file names encode.
+
+    Each pattern captures one part of a path: the patient, the original of an augmented copy, or the image's origin.
+    """
 
     sheets: list[Sheet] = []
     patient_pattern: CapturePattern | None = None
@@ -43,7 +49,11 @@ class Download(Section):
 
 
 class KnownDataset(Section):
-    """A published dataset: its attribution, how to recognise, check and read a copy, and where to get one."""
+    """A published dataset: its attribution, how to recognise, check and read a copy, and where to get one.
+
+    A copy is recognised if most file names match `names`, and counts as public if its digest is in `fingerprints`.
+    `pathdb` is the URL of its listing in TCIA's PathDB, and `by_hand` tells a person how to download it.
+    """
 
     title: str
     homepage: str
@@ -69,7 +79,11 @@ class Tcia(Section):
 
 
 class Data(Section):
-    """Where the images are and how they are labelled."""
+    """Where the images are and how they are labelled.
+
+    `phantoms` is a number of synthetic images to use in place of data. `partial` accepts an incomplete copy of a known
+    dataset, and `namespace` names the hospital that issued the patient ids.
+    """
 
     source: str | None = None
     sha256: Sha256 | None = None
@@ -91,7 +105,10 @@ class Data(Section):
 
 
 class Split(Section):
-    """How groups are divided between the training, validation and test splits."""
+    """How groups are divided between the training, validation and test splits.
+
+    A group is one patient's images and all their near-duplicates.
+    """
 
     test: Annotated[float, Field(gt=0, le=0.5)] = 0.2
     validation: Annotated[float, Field(gt=0, le=0.5)] = 0.16

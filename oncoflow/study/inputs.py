@@ -13,7 +13,10 @@ Filter = Literal["median", "gaussian", "sharpen", "equalise", Edges]
 
 
 class Preprocess(Section):
-    """How an image becomes a model's input: crop, resize, the filters in order, harmonise, pad."""
+    """How an image becomes a model's input: crop, resize, the filters in order, harmonise, pad.
+
+    `harmonise` removes a scanner's gain and contrast by normalising each band of spatial frequencies.
+    """
 
     size: Size = 224
     grey: bool = False
@@ -54,7 +57,10 @@ class Oversample(Section):
 
 
 class Augment(Section):
-    """Random changes to training images. Each pair is the lowest and the highest factor."""
+    """Random changes to training images. Each pair is the lowest and the highest factor.
+
+    `keep_top` holds the top edge in place during a zoom. `stain` is the largest relative change of each H&E stain.
+    """
 
     flip: Fraction = 0.5
     flip_vertical: Fraction = 0

@@ -55,7 +55,7 @@ class Recipe(Section):
 
     def backbones(self) -> list["BackboneSettings"]:
         """Every backbone that this recipe or its search can use."""
-        parts = (part for corner in self.search_extremes() for part in (corner, getattr(corner, "close_up", None)))
+        parts = (part for recipe in self.search_extremes() for part in (recipe, getattr(recipe, "close_up", None)))
         return [part for part in parts if isinstance(part, BackboneSettings)]
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""A whole study."""
+"""The schema of a study, which is the configuration of a run. Its candidates are the models that the run compares."""
 
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -17,7 +17,11 @@ GateMetric = Literal["accuracy", "balanced_accuracy", "sensitivity", "specificit
 
 
 class Tuning(Section):
-    """The method and the budget of each candidate's search."""
+    """The method and the budget of each candidate's search.
+
+    A local search trains each trial for the fraction `short_run` of its epochs, and then resumes the best fraction
+    `continued` of the trials.
+    """
 
     method: Literal["bayesian", "random"] = "bayesian"
     trials: NonNegativeInt = 8
@@ -37,7 +41,11 @@ class Tuning(Section):
 
 
 class StatusSettings(Section):
-    """When a prediction is `ok`, `uncertain` or `refused`."""
+    """When a prediction is `ok`, `uncertain` or `refused`.
+
+    `sensitivity` is the target for the threshold that rules cancer out. `refuse_beyond` is the out-of-distribution
+    score above which an image is refused.
+    """
 
     sensitivity: Annotated[float, Field(gt=0, lt=1)] = 0.95
     min_confidence: Fraction = 0.6
@@ -54,7 +62,7 @@ class Explanations(Section):
 class Gate(Section):
     """What a model must reach on held-out groups to go live, and whether a person must approve it on a cluster.
 
-    `floors` holds the minimum metrics.
+    `floors` holds the minimum metrics, and `margin` is the non-inferiority margin against the champion.
     """
 
     floors: dict[GateMetric, Fraction] = {"balanced_accuracy": 0.7, "sensitivity": 0.7}
@@ -63,7 +71,7 @@ class Gate(Section):
 
 
 class Monitor(Section):
-    """What a scheduled monitor looks at: the newest `window` images within `days`, and any sheet of diagnoses."""
+    """What a scheduled monitor reads: the newest `window` images within `days`, and a `truth` sheet of diagnoses."""
 
     window: Annotated[int, Field(ge=30, le=100_000)] = 100
     days: Annotated[int, Field(ge=1, le=3650)] = 30
@@ -127,7 +135,7 @@ class Study(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _follow_labels(cls, fields: Any) -> Any:
+    def _resolve_chained_labels(cls, fields: Any) -> Any:
         """If a label maps to a former class that is itself remapped, follow the second mapping too."""
         try:
             labels, classes = fields["data"]["labels"], fields["classes"]
@@ -168,16 +176,15 @@ class Study(Section):
     def _check_recipes(self) -> Self:
         for name, recipe in self.recipes.items():
             oversample = self.oversample_of(recipe)
-            if any((getattr(corner, "size", None) or 0) > self.preprocess.size for corner in recipe.search_extremes()):
+            extremes = recipe.search_extremes()
+            if any((getattr(extreme, "size", None) or 0) > self.preprocess.size for extreme in extremes):
                 raise ValueError(f"candidates.{name}.size: raise preprocess.size to at least this size")
             if oversample.synthesises and not isinstance(recipe, ClassifierRecipe):
                 raise ValueError(
                     f"candidates.{name}: {oversample.method} mixes feature vectors, which only the deep-features and "
                     "hand-made families have. Give this candidate another oversample.method"
                 )
-            if oversample.method == "augment" and any(
-                getattr(corner, "views", 2) < 2 for corner in recipe.search_extremes()
-            ):
+            if oversample.method == "augment" and any(getattr(extreme, "views", 2) < 2 for extreme in extremes):
                 raise ValueError(f"candidates.{name}.views: oversampling by augment needs 2 or more")
         return self
 

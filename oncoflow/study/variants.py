@@ -1,4 +1,7 @@
-"""The variants of a study that a comparison runs."""
+"""The variants of a study that a comparison runs.
+
+A study is the configuration of a run, and its candidates are the models that it trains.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal

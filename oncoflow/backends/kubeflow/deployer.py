@@ -44,7 +44,7 @@ class KServeDeployer(Deployer):
         cluster = Cluster(**decision.deployment or {})
         self._services.check(cluster)
         self._services.start_cleanup(cluster)
-        image_key(self.store)  # Served pods may read this key, but may not create it.
+        image_key(self.store)  # This creates the key for hashing logged images, which served pods may only read.
         return self._services.staged(decision.digest, cluster, runs.current_run())
 
     def deploy(self, decision: Decision) -> Decision:
@@ -75,7 +75,7 @@ def undo_promotion(registry: Registry, services: InferenceServices, cause: str) 
         return None
     champion, previous = promotions[-1], promotions[-2] if len(promotions) > 1 else None
     cluster = Cluster(**champion.deployment or {})
-    if champion.outcome == "restored":  # A rollback is never undone, so the version that it replaced stays out.
+    if champion.outcome == "restored":  # This is a rollback. Undoing it would bring back the withdrawn version.
         services.restore(champion.digest, cluster)
         previous = None
     else:

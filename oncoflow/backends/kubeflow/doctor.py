@@ -49,7 +49,7 @@ def run_checks(kube: Kube, study: Study, store: str) -> Iterator[Finding]:
     doctor = _Doctor(kube, study, store)
     checks: dict[str, Callable[[], str]] = {
         "Kubernetes API": doctor.api,
-        "Argo, Katib and KServe": doctor.definitions,
+        "Argo, Katib and KServe": doctor.crds,
         "Service accounts": doctor.accounts,
         "Rights": doctor.rights,
         "Secrets": doctor.secrets,
@@ -97,7 +97,7 @@ class _Doctor:
         self._kube.call("GET", Kind("", "v1", ""), None)
         return ""
 
-    def definitions(self) -> str:
+    def crds(self) -> str:
         required_kinds = {
             "Kubeflow Pipelines": kinds.WORKFLOWS,
             "Katib": kinds.EXPERIMENTS,

@@ -1,4 +1,7 @@
-"""Builds the Katib Experiment manifest for a candidate's hyperparameter search."""
+"""Builds the Katib Experiment manifest for a candidate's hyperparameter search.
+
+A `Job` here is oncoflow's training job: one candidate model on one outer fold. Each trial runs as a Kubernetes Job.
+"""
 
 from oncoflow.artifacts.job import Job
 from oncoflow.audit.runs import RUN_VARIABLE
@@ -17,7 +20,7 @@ _KEEP_JOB_SECONDS = 7 * 86_400
 
 
 def experiment(job: Job, study: Study, namespace: str, store: str, run: str, attempt: int = 0) -> KubeObject:
-    """The Experiment of one job in one run. The same `attempt` gives the same name."""
+    """The Experiment of one training job in one run. The same `attempt` gives the same name."""
     tuning, cluster, title = study.tuning, study.cluster or Cluster(), f"{study.name}-{job.name}"
     bayesian = {
         "base_estimator": "GP",

@@ -1,4 +1,4 @@
-"""A bundle as a KServe InferenceService: one pod with the predictor and its explainer sidecar."""
+"""A bundle (an exported model) as a KServe InferenceService: one pod with the predictor and its explainer sidecar."""
 
 from oncoflow.backends.kubeflow import pods
 from oncoflow.backends.kubeflow.kube import KubeObject

@@ -51,7 +51,7 @@ def install(manifests: Path, context: str, overlay: str, profile: str) -> None:
     certificates = _read_certificates(Path(ca_bundle)) if ca_bundle else ""
     roles = {run_namespace: os.environ.get("PIPELINE_ROLE_ARN"), serving_namespace: os.environ.get("SERVING_ROLE_ARN")}
 
-    # Callers hold the token, and the store's splits depend on the pseudonym key, so a redeploy keeps both.
+    # A redeploy keeps the token, which clients hold, and the key that hashes patient ids, on which splits depend.
     persistent_keys = (pods.TOKEN_KEY, KEY_VARIABLE, model_registry.TOKEN_KEY)
     persistent_values = (
         {pods.TOKEN_KEY: secrets.token_hex(32)}

@@ -12,7 +12,7 @@ SECRET = "oncoflow"
 CA_CONFIG_MAP = "oncoflow-ca"
 TOKEN_KEY = "ONCOFLOW_TOKEN"
 
-# Keys of the Secret. A pod with a role has no access keys.
+# Keys of the Secret. A pod with an IAM role has no access keys.
 OPTIONAL_STORE_KEYS = (*ACCESS_KEYS, *LOCATION)
 
 LABELS = {"app.kubernetes.io/part-of": "oncoflow"}

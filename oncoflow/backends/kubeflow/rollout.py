@@ -1,4 +1,7 @@
-"""Applies InferenceServices, and waits until they really serve the bundle that they name."""
+"""Applies InferenceServices, and waits until they really serve the bundle that they name.
+
+A bundle is an exported model in the store, and is identified by its digest.
+"""
 
 import os
 import time

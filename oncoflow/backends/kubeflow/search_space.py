@@ -1,4 +1,4 @@
-"""Converts a search space to Katib parameters, and Katib's parameter assignments back to recipe settings.
+"""Converts a search space to Katib parameters, and Katib's parameter assignments back to a model's settings.
 
 Katib's Bayesian optimisation samples every real number on a log scale and every integer on a linear one, whatever
 distribution is requested. A real on a linear scale is therefore searched as a coordinate from 1 to e, whose logarithm
