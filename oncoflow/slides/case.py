@@ -47,7 +47,7 @@ def scale_of(manifest: Manifest, tile_microns: float | None) -> Scale:
 def scanned_slides(
     files: Sequence[tuple[Path, float | None]], scale: Scale, classify: Classify
 ) -> Iterator[list[SlideResult]]:
-    """Scan each file, given with its scale if it has none of its own. The slides stay open inside the block."""
+    """Scan each file, given with its microns per pixel or None. The slides stay open inside the block."""
     if missing := [path for path, _ in files if not path.is_file()]:
         raise OncoflowError("A slide's file does not exist. Check its path.", private=f"It is {missing[0]}.")
     digests = list(thread_map(file_digest, [path for path, _ in files]))
@@ -92,7 +92,7 @@ def _one_file_per_series(
 def summarise_case(results: Sequence[SlideResult], manifest: Manifest, rejection: str = "") -> dict[str, Any]:
     """The content of `case.json`, without its id and model.
 
-    `rejection` says that the gate rejected the model, in which case every grade is `indeterminate`.
+    `rejection` is a message that the model failed its quality gate. If it is given, every grade is `indeterminate`.
     """
     tiles = [tile for result in results if result.scan for tile in result.scan.tiles]
     slides = [

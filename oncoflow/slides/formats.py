@@ -26,7 +26,7 @@ logging.getLogger("tifffile").disabled = True
 
 @contextmanager
 def open_slides(path: Path, mpp: float | None = None) -> Iterator[list[Slide]]:
-    """Each scene of a file, as a slide. `mpp` (microns per pixel) overrides the file's scale."""
+    """Each scene (scanned region) of a file, as a slide. `mpp` (microns per pixel) overrides the file's scale."""
     vendor = openslide.OpenSlide.detect_format(path)
     is_tiff = vendor == "generic-tiff" or (vendor is None and path.suffix.lower() in (".tif", ".tiff", ".btf", ".tf8"))
     scenes = _scenes(path) if is_tiff else None

@@ -1,4 +1,7 @@
-"""Percent necrosis, its interval and its grade, from the tiles of all of a case's slides."""
+"""Percent necrosis, its interval and its grade, from the tiles of all of a case's slides.
+
+A tile's status is `ok`, `uncertain`, `refused` (the model gave no prediction) or `damaged` (it could not be read).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ _PREVIEW_SIDE = 64
 _PATCHES_ACROSS, _PATCH_SIDE = 12, 24
 
 Classify = Callable[[np.ndarray], tuple[str, np.ndarray]]
-"""Maps a square tile to its status and its probabilities."""
+"""Maps a square tile to its status (`ok`, `uncertain` or `refused`) and its probabilities."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Scale:
 
     @property
     def mpp(self) -> float:
-        """The scale at which tiles are read."""
+        """The microns per pixel at which tiles are read."""
         return self.microns / self.pixels
 
     def pad_to_square(self, image: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ class Scale:
 
 
 class SlideScan:
-    """One slide's classified tiles and thumbnail. `tissue` is the thumbnail's tissue mask."""
+    """One slide's classified tiles and thumbnail. `tissue` is the thumbnail's mask, and `glass` its background."""
 
     def __init__(self, slide: Slide, scale: Scale, classify: Classify, title: str = "Reading the slide") -> None:
         self.slide, self._scale, self._classify = slide, scale, classify

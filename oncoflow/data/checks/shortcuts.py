@@ -30,7 +30,7 @@ class Shortcut(BaseModel):
 
 
 def find_shortcuts(rows: Sequence[Row], fingerprints: np.ndarray) -> list[Shortcut]:
-    """Score each feature that varies, on all but the test rows."""
+    """Score each feature that varies, on all but the test rows. `fingerprints` holds each row's thumbnail."""
     indices = [index for index, row in enumerate(rows) if row.usable and row.split != "test"]
     rows = [rows[index] for index in indices]
     features = {

@@ -18,7 +18,11 @@ _PUBLISHED_SPLITS = {"train": "train", "val": "validation", "valid": "validation
 
 @dataclass(frozen=True)
 class DataAudit:
-    """Findings about the usable rows. Sets of rows are given as indices into the table."""
+    """Findings about the usable rows. Sets of rows are given as indices into the table.
+
+    A group is the images that share a patient or are near-duplicates. `random_split_leak` is the expected share of
+    test images that would have a member of their group outside the test set, if single images were split at random.
+    """
 
     groups: int
     patients: int
@@ -53,6 +57,7 @@ def audit(
 
 
 def _duplicate_sets(rows: Sequence[Row], links: Sequence[DuplicateLink]) -> list[list[int]]:
+    """The sets of rows that are identical, near-duplicates, or named as copies of one `original` image."""
     joined = DisjointSet(
         node for row in rows if row.usable for node in (row.pixel_digest, row.original or row.pixel_digest)
     )

@@ -1,1 +1,1 @@
-"""The dataset boundary: preprocessed shards below it, and typed batches above it."""
+"""Writes preprocessed images to shards, and reads them as torch datasets of typed batches."""

@@ -11,8 +11,8 @@ import torch
 class Batch:
     """The fields that every batch has, with one entry for each sample.
 
-    `mask` holds the share of each cell that is lesion, and is all zeros where `has_mask` is false. It is only ever a
-    training target. `view` is 0 for an unaltered image, and positive for an augmented one.
+    `mask` is a low-resolution lesion mask with values from 0 to 1, and is all zeros where `has_mask` is false. It is
+    only ever a training target. `view` is 0 for an unaltered image, and positive for an augmented one.
     """
 
     label: torch.Tensor

@@ -18,7 +18,7 @@ Transform = Callable[[int, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray
 
 
 class SampleKey(NamedTuple):
-    """Which image to load, and which view of it. View 0 is the unaltered image."""
+    """Which image to load, and which view of it. View 0 is the unaltered image, and the others are augmented."""
 
     id: int
     view: int = 0

@@ -1,4 +1,4 @@
-"""Writes the preprocessed shards of a plan, and opens them as a dataset.
+"""Preprocesses the images of a `Plan` (an image table and its folds) into shards, and opens them as a dataset.
 
 Only images that some outer fold may learn from are written, so no fit can reach the test split.
 """
@@ -34,7 +34,7 @@ _INDEX_FILE, _INTENSITY_FILE = "dataset.json", "intensity.json"
 
 
 class ShardEntry(BaseModel):
-    """A shard's key in the store, and the `TARGETS` of its images."""
+    """A shard's key in the store, and the id, label, site and `has_mask` of each of its images."""
 
     key: str
     targets: list[tuple[int, int, int, bool]]
@@ -54,7 +54,7 @@ class DatasetIndex(Record):
 
 
 def write_dataset(plan: Plan, study: Study, store: Store) -> str:
-    """Preprocess the development images of every outer fold, and return the dataset's key in the store.
+    """Preprocess every outer fold's training and validation images, and return the dataset's key in the store.
 
     A shard's key depends on neither labels nor ids, so a corrected label does not invalidate it or its features.
     """

@@ -1,4 +1,7 @@
-"""Cached fingerprints of stored images, for finding their near-duplicates in later data. They never leave the store."""
+"""Cached fingerprints of stored images, for finding their near-duplicates in later data.
+
+A fingerprint holds an image's thumbnail and keypoints, so it never leaves the store.
+"""
 
 import json
 from collections.abc import Collection, Iterable, Sequence

@@ -1,4 +1,7 @@
-"""Finds candidate near-duplicates: for each image, the few others that are worth a full comparison."""
+"""Finds candidate near-duplicates: for each image, the few others that are worth a full comparison.
+
+A fingerprint holds an image's greyscale thumbnail and its SIFT keypoints.
+"""
 
 from collections.abc import Sequence
 

@@ -24,7 +24,10 @@ def near_duplicate_links(rows: Sequence[Row], fingerprints: np.ndarray) -> list[
 
 
 def group_keys(row: Row) -> list[str]:
-    """The keys that link a row to its group, besides near-duplicates: its pixel digest, patients, exam and original."""
+    """The keys that link a row to its group, besides near-duplicates: its pixel digest, patients, exam and original.
+
+    `original` identifies the image that this one is a copy of, if its file name says so.
+    """
     return [row.pixel_digest, *row.patients, *filter(None, [row.exam, row.original])]
 
 

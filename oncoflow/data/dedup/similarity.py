@@ -3,6 +3,8 @@
 Two images are near-duplicates if, once aligned, their fine detail correlates over a large shared
 area, and in its middle. Matching keypoints are not enough: calipers, rulers and lettering match in
 unrelated scans, and so does a scanner's whole border.
+
+Each image is given as a fingerprint, which holds its greyscale thumbnail and its SIFT keypoints.
 """
 
 from collections.abc import Iterator
@@ -24,9 +26,9 @@ _MIN_INLIERS = 5
 _MIN_OVERLAP = 0.4
 _MAX_ZOOM = 3.0
 _MIRROR = 4  # The orientation that is a left-right flip.
-_WINDOW = (15, 15)
+_CORRELATION_WINDOW = (15, 15)
 _MIN_TEXTURE = 0.1
-_IDENTICAL, _UNRELATED = 0.9, 0.35
+_IDENTICAL_CORRELATION, _UNRELATED_CORRELATION = 0.9, 0.35
 _MIN_BORDER_SHARE, _MAX_UNRELATED_SHARE = 0.05, 0.2
 
 
@@ -121,19 +123,20 @@ def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -
 
 def _share_only_a_border(first: np.ndarray, second: np.ndarray, shared: np.ndarray) -> bool:
     """Whether part of two aligned images is identical while much of their middle is unrelated."""
-    energies = [cv2.blur(detail * detail, _WINDOW) for detail in (first, second)]
-    local = cv2.blur(first * second, _WINDOW) / np.sqrt(np.abs(energies[0] * energies[1]) + 1e-6)
+    energies = [cv2.blur(detail * detail, _CORRELATION_WINDOW) for detail in (first, second)]
+    local = cv2.blur(first * second, _CORRELATION_WINDOW) / np.sqrt(np.abs(energies[0] * energies[1]) + 1e-6)
     textured = (np.minimum(*energies) > _MIN_TEXTURE) & shared
     left, top, width, height = cv2.boundingRect(shared.astype(np.uint8))
     middle = np.s_[top + height // 5 : top + height * 4 // 5, left + width // 5 : left + width * 4 // 5]
-    has_frame = (textured & (local > _IDENTICAL)).sum() > _MIN_BORDER_SHARE * textured.sum()
+    has_border = (textured & (local > _IDENTICAL_CORRELATION)).sum() > _MIN_BORDER_SHARE * textured.sum()
     return bool(
-        has_frame and (textured & (local < _UNRELATED))[middle].sum() > _MAX_UNRELATED_SHARE * textured[middle].sum()
+        has_border
+        and (textured & (local < _UNRELATED_CORRELATION))[middle].sum() > _MAX_UNRELATED_SHARE * textured[middle].sum()
     )
 
 
 def _detail(grey: np.ndarray) -> np.ndarray:
-    """The band-passed image, with local contrast normalised so that faint texture counts as much as a frame or text."""
+    """The band-passed image, with local contrast normalised so that faint texture counts as much as borders or text."""
     image = grey.astype(np.float32)
     band = cv2.GaussianBlur(image, (0, 0), 1) - cv2.GaussianBlur(image, (0, 0), 3)
     return band / (np.sqrt(np.abs(cv2.blur(band * band, (11, 11)))) + 0.5)

@@ -48,9 +48,9 @@ def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[T
             entry = _from_folder(name, study) if from_folders else matches.entries.get(name)
             row = _row(name, entry, matches.problems.get(name, ""), study, layout)
             row.source, row.masks = source.name, row.masks or masks_by_image.get(name, [])
-            if original := _first_group(layout.copy_pattern, name):
+            if original := _captured_text(layout.copy_pattern, name):
                 row.original = pseudonyms.of("original", original)
-            patients[name] = (entry and entry.patient) or _first_group(layout.patient_pattern, name)
+            patients[name] = (entry and entry.patient) or _captured_text(layout.patient_pattern, name)
             rows.append(row)
     _check_labels(rows, matches, study, from_folders)
     _exclude_second_paths(rows, source)
@@ -70,7 +70,7 @@ def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[T
 
 
 def _recognise(datasets: list[KnownDataset], names: list[str]) -> KnownDataset | None:
-    """The known dataset that most file names match. It sets the layout and expected counts, but never privacy."""
+    """The published dataset that most file names match. A match gives a layout, but does not make the data public."""
     file_names = [name.rpartition("/")[2] for name in names]
     for known in datasets:
         if sum(bool(re.match(known.names, file_name, re.IGNORECASE)) for file_name in file_names) > len(file_names) / 2:
@@ -83,13 +83,13 @@ def _from_folder(name: str, study: Study) -> LabelRow | None:
     return next((LabelRow(0, name, folder) for folder in folders if class_of(folder, study) != UNKNOWN), None)
 
 
-def _first_group(pattern: str | None, name: str) -> str:
+def _captured_text(pattern: str | None, name: str) -> str:
     match = re.search(pattern, name, re.IGNORECASE) if pattern else None
     return (match[1] or "") if match else ""
 
 
 def _row(name: str, entry: LabelRow | None, problem: str, study: Study, layout: Layout) -> Row:
-    row = Row(path=name, origin=_first_group(layout.source_pattern, name).casefold())
+    row = Row(path=name, origin=_captured_text(layout.source_pattern, name).casefold())
     if entry is None or not entry.label:
         row.exclude(problem or "It has no label.")
         return row

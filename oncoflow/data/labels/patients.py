@@ -81,11 +81,11 @@ def _numbered_by_site(
     An id that no other site spells alike is always included. A patient may attend two sites, so ids that are spelt
     alike are included only if each site numbers from 0 or 1, and over a tenth of them differ in label between sites.
     """
-    visits: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    rows_by_id_and_site: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     numbers = defaultdict(set)
     for row in rows:
         if row.site and not parse_laterality(row.site):  # A column headed `site` may name a part of the body.
-            visits[canonical_id(ids[row.path])][normalise_text(row.site)].append(row)
+            rows_by_id_and_site[canonical_id(ids[row.path])][normalise_text(row.site)].append(row)
             numbers[normalise_text(row.site)].add(serial_numbers[row.path])
     sequential_sites = {
         site
@@ -95,7 +95,7 @@ def _numbered_by_site(
     spelt_differently: set[tuple[str, str]] = set()
     shared: set[tuple[str, str]] = set()
     labels_differ = []
-    for name, sites in visits.items():
+    for name, sites in rows_by_id_and_site.items():
         if len(sites) == 1:
             continue
         spellings = {site: {_spelling(ids[row.path]) for row in site_rows} for site, site_rows in sites.items()}

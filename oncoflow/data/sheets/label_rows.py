@@ -35,6 +35,7 @@ _NO = frozenset({"", "0", "false", "no"})
 class LabelRow:
     """One row of a label sheet. `path` is as written: a file, or a folder to whose images the row applies.
 
+    `row` is its number in the sheet, and `extra` holds the further columns that the study asks for.
     `guessed_heading` is the heading of the patient column, if that column was inferred from its values.
     """
 
@@ -133,8 +134,8 @@ class _Columns:
         self._extra = {name: find_column(header, wanted) for name, wanted in sheet.extra.items()}
         # Roboflow and BTXRD give each class a column of ones and zeros.
         flags = {name: find_column(header, name) for name in sheet.flags or classes}
-        self._flags = flags if self._label is None and None not in flags.values() else {}
-        self.usable = self._path is not None and (self._label is not None or bool(self._flags))
+        self._one_hot_columns = flags if self._label is None and None not in flags.values() else {}
+        self.usable = self._path is not None and (self._label is not None or bool(self._one_hot_columns))
 
     def check(self, header: list[str]) -> None:
         """Raise if a column that the study names is absent, or one that is used appears twice."""
@@ -172,7 +173,9 @@ class _Columns:
 
     def _entry(self, row_number: int, row: list[str]) -> LabelRow:
         check_unrounded(_cell(row, self._path), "file name", row_number)
-        label = self._flagged(row_number, {name: _cell(row, index).casefold() for name, index in self._flags.items()})
+        label = self._one_hot_label(
+            row_number, {name: _cell(row, index).casefold() for name, index in self._one_hot_columns.items()}
+        )
         return LabelRow(
             row=row_number,
             path=_cell(row, self._path),
@@ -183,7 +186,7 @@ class _Columns:
             laterality=parse_laterality(_cell(row, self._laterality)),
         )
 
-    def _flagged(self, row_number: int, cells: dict[str, str]) -> str:
+    def _one_hot_label(self, row_number: int, cells: dict[str, str]) -> str:
         """The class that a row's one-hot columns give. A row of zeros has the sheet's `no_flag` class."""
         flagged = [name for name, value in cells.items() if value in _YES]
         if len(flagged) > 1 or not set(cells.values()) <= _YES | _NO:

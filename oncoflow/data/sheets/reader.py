@@ -48,7 +48,7 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], bool], *, keep_first
         raise OncoflowError(f"A label sheet is in the {path.suffix} format. Save it as .xlsx or CSV.")
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     tables = []
-    for candidate in _worksheets(path) if is_workbook else _separated(path):
+    for candidate in _worksheets(path) if is_workbook else _delimited_tables(path):
         rows = ((number, row) for number, row in enumerate(candidate, 1) if any(row))
         first = next((row for row in itertools.islice(rows, _ROWS_ABOVE_HEADER) if is_header(row[1])), None)
         if first:
@@ -86,7 +86,7 @@ def _cell_text(cell: object) -> str:
     return text[:-2] if text.endswith(".0") and text[:-2].isdecimal() else text
 
 
-def _separated(path: Path) -> Iterable[Iterable[list[str]]]:
+def _delimited_tables(path: Path) -> Iterable[Iterable[list[str]]]:
     """The rows of a text file, parsed once with each possible separator."""
     # Bytes in none of these encodings become U+FFFD, and the caller raises if a cell that it needs has one.
     encoding = getattr(charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best(), "encoding", "utf_8")

@@ -21,7 +21,7 @@ def encrypt_address(address: str, store: Store) -> str:
 
 
 def decrypt_address(address: str, store: Store) -> str:
-    """Decrypt an address from `conceal`. Any other address is returned unchanged."""
+    """Decrypt an address from `encrypt_address`. Any other address is returned unchanged."""
     if not address.startswith(_SCHEME):
         return address
     text = address.removeprefix(_SCHEME).upper()

@@ -15,8 +15,9 @@ from oncoflow.study.base import normalise_text
 
 FileTree = dict[str, Path]
 
-# Results folders of 0.2.0 and earlier have no output record, so these tables would be read as label sheets.
-_UNRECORDED_TABLES = ("images.csv", "predictions.csv", "training-images.csv")
+# `OUTPUT_RECORD` is the file that lists what oncoflow wrote to a results folder. Versions up to 0.2.0 wrote no such
+# list, so their tables are skipped by name. They would otherwise be read as label sheets.
+_LEGACY_RESULT_TABLES = ("images.csv", "predictions.csv", "training-images.csv")
 
 
 def walk(root: Path, prefix: str = "") -> FileTree:
@@ -31,7 +32,7 @@ def walk(root: Path, prefix: str = "") -> FileTree:
             and {"report.html", "images.csv"} <= set(names)
             and _is_results_table(current / "images.csv")
         ):
-            names = [name for name in names if name not in _UNRECORDED_TABLES]
+            names = [name for name in names if name not in _LEGACY_RESULT_TABLES]
         targets = {name: (current / name).resolve() for name in sorted(subfolders) if not is_system_file(name)}
         subfolders[:] = [name for name, target in targets.items() if target not in ancestors]
         ancestors_by_folder |= {current / name: ancestors | {targets[name]} for name in subfolders}
@@ -84,33 +85,33 @@ class PathFinder:
                 self._folders_by_last_part[_normalised_parts(folder)[-1]].add(folder)
                 self._files_by_folder[folder].append(name)
 
-    def files(self, written: str, beside: str = "") -> list[str]:
-        """The best matches, trying the folder `beside` first. More than one means that the path is ambiguous."""
-        written = written.strip().replace("\\", "/")
-        for candidate in (f"{beside}/{written}", written):
+    def files(self, listed_path: str, sheet_folder: str = "") -> list[str]:
+        """The best matches, trying `sheet_folder` first. More than one means that the path is ambiguous."""
+        listed_path = listed_path.strip().replace("\\", "/")
+        for candidate in (f"{sheet_folder}/{listed_path}", listed_path):
             if (normalised := os.path.normpath(candidate).replace(os.sep, "/")) in self._names:
                 return [normalised]
-        parts = _file_parts(written)
+        parts = _file_parts(listed_path)
         ranked: dict[tuple[int, bool, bool, bool], list[str]] = defaultdict(list)
         for name in self._by_last_part.get(parts[-1], []) if parts else []:
             if _is_end_of_other(parts, self._parts[name]):
                 shared_parts = min(len(parts), len(self._parts[name]))
-                base, wanted = name.rpartition("/")[2].casefold(), written.rpartition("/")[2].casefold()
-                is_beside = bool(beside) and name.startswith(f"{beside}/")
-                ranked[shared_parts, is_beside, base == wanted, without_suffix(base) == without_suffix(wanted)].append(
-                    name
-                )
+                base, wanted = name.rpartition("/")[2].casefold(), listed_path.rpartition("/")[2].casefold()
+                in_sheet_folder = bool(sheet_folder) and name.startswith(f"{sheet_folder}/")
+                ranked[
+                    shared_parts, in_sheet_folder, base == wanted, without_suffix(base) == without_suffix(wanted)
+                ].append(name)
         return ranked[max(ranked)] if ranked else []
 
-    def files_under(self, written: str) -> list[str]:
-        """The files under folders whose path ends with `written`, such as a patient's or a DICOM series'."""
-        parts = _normalised_parts(written.strip().replace("\\", "/"))
+    def files_under(self, listed_path: str) -> list[str]:
+        """The files under folders whose path ends with `listed_path`, such as a patient's or a DICOM series'."""
+        parts = _normalised_parts(listed_path.strip().replace("\\", "/"))
         folders = self._folders_by_last_part.get(parts[-1], set()) if parts else set()
         matching = [name for name in folders if _is_end_of_other(parts, _normalised_parts(name))]
         exact = [
             name
             for name in matching
-            if normalise_text(name.rpartition("/")[2]) == normalise_text(PurePosixPath(written).name)
+            if normalise_text(name.rpartition("/")[2]) == normalise_text(PurePosixPath(listed_path).name)
         ]
         return sorted({name for folder in exact or matching for name in self._files_by_folder[folder]})
 

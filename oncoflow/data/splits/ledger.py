@@ -1,6 +1,7 @@
 """The split ledger: an append-only log that keeps a study's images and patients in the same split in every run.
 
-An entry's `sides` field maps each group key (see `group_keys`) to its split.
+An entry's `sides` field maps each group key to its split. A group key is an image's pixel digest, or a pseudonym that
+images share, such as their patient's.
 """
 
 import json
@@ -19,7 +20,7 @@ from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
 TrainedCohorts = Callable[[str], list[Cohort]]
-"""Maps a ledger key to the cohorts of the model versions that were trained on that ledger's split."""
+"""Maps a ledger key to the cohort (the list of training images) of each model version trained on its split."""
 
 
 def ledger_key(study: Study) -> str:
@@ -30,8 +31,8 @@ def ledger_key(study: Study) -> str:
 class SplitLedger:
     """A snapshot of a ledger, taken when it is read.
 
-    An assignment that only `inspect` has made is provisional: it is dropped if later ids show that it divides a
-    patient between splits. All other assignments are committed.
+    An assignment that only `oncoflow inspect` has made is provisional: it is dropped if later ids show that it divides
+    a patient between splits. All other assignments are committed.
     """
 
     def __init__(self, store: Store, study: Study, trained_cohorts: TrainedCohorts) -> None:

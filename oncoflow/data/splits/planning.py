@@ -1,4 +1,8 @@
-"""Grouped, stratified and persistent splits."""
+"""Plans the splits and folds of a run.
+
+A group is the images that share a patient or are near-duplicates. It stays in one split, and the store's ledger
+records that split so that later runs keep it. `links` are the pairs of near-duplicates.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,7 @@
-"""Stratified group assignment: divides whole groups among parts, so that each part gets its share of every class."""
+"""Stratified group assignment: divides whole groups among parts, so that each part gets its share of every class.
+
+A group is the images that share a patient or are near-duplicates. A part is a split or a fold.
+"""
 
 from collections.abc import Mapping, Sequence
 
