@@ -16,7 +16,7 @@ def process_each(
     files: Sequence[bytes | None], process: Callable[[np.ndarray], T], refuse: Callable[[str], T]
 ) -> list[T]:
     """Decode and process one file at a time, so that only one decoded image is in memory."""
-    results, faults = [], []
+    results, file_errors = [], []
     for data in files:
         try:
             if data is None:
@@ -24,8 +24,8 @@ def process_each(
             results.append(process(decode(data).pixels))
         except UnreadableImage as error:
             results.append(refuse(str(error)))
-            if error.is_fault:
-                faults.append(error)
-    if len(faults) == len(files):
-        raise RequestError(413 if isinstance(faults[0], ImageTooLarge) else 400, str(faults[0]))
+            if error.is_fault:  # A valid file that cannot be assessed, such as a video, is only refused.
+                file_errors.append(error)
+    if len(file_errors) == len(files):
+        raise RequestError(413 if isinstance(file_errors[0], ImageTooLarge) else 400, str(file_errors[0]))
     return results

@@ -1,4 +1,4 @@
-"""An ASGI application that always serves a study's champion."""
+"""An ASGI application that always serves a study's champion, the version that the registry has made live."""
 
 import logging
 import threading
@@ -32,7 +32,8 @@ class _LoadedModel:
 class ChampionFollower:
     """Checks the registry before a request, at most four times a second, and loads any new champion first.
 
-    A request in progress finishes on the model that it began with.
+    A request in progress finishes on the model that it began with. Only a new decision in the registry, such as a
+    promotion or a rollback, can change the champion.
     """
 
     def __init__(self, store: Store, name: str, serve: Callable[[Path], AbstractContextManager[ASGIApp]]) -> None:
@@ -70,7 +71,7 @@ class ChampionFollower:
             threading.Thread(target=idle.resources.close).start()
 
     def _try_to_refresh(self) -> None:
-        """Refresh if a check is due. If the store is down the model stays, but returns no unrecorded prediction."""
+        """Refresh if a check is due. If the store is down, the current model stays loaded."""
         with self._lock:
             try:
                 if time.monotonic() >= self._next_check:

@@ -33,7 +33,7 @@ from oncoflow.serving.server import create_app, run_app
 from oncoflow.serving.sidecar import DIGEST_HEADER
 from oncoflow.store import open_store
 
-_MAP_DIGITS = 4
+_MAP_SIGNIFICANT_DIGITS = 4
 
 
 class ExplainerModel(kserve.Model):
@@ -87,7 +87,7 @@ class ExplainerModel(kserve.Model):
 def _reply(attribution: Attribution, request: ExplainRequest) -> dict[str, Any]:
     values = attribution.map if request.map else None
     if values is not None and (peak := float(np.abs(values).max())):
-        values = values.astype(np.float64).round(_MAP_DIGITS - int(np.ceil(np.log10(peak))))
+        values = values.astype(np.float64).round(_MAP_SIGNIFICANT_DIGITS - int(np.ceil(np.log10(peak))))
     return {
         "method": request.method,
         "class": attribution.target,

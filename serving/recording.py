@@ -10,7 +10,7 @@ from oncoflow.audit.predictions import CALLER_HEADER, Caller, NotRecorded, Predi
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.serving.protocol import RequestError
 
-# The guard overwrites any value that the request had, and the predictor forwards it to its sidecar.
+# The `Guard` middleware overwrites any value that the request had, and the predictor forwards it to its sidecar.
 IDENTITY_HEADER = "x-oncoflow-identity"
 
 # Names set by Kubeflow's gateway or oauth2-proxy take precedence over the name that a caller gives.

@@ -53,7 +53,7 @@ def create_app(
     *,
     client_facing: bool = True,
 ) -> FastAPI:
-    """KServe's V1 and V2 routes for one model, behind the guard."""
+    """KServe's V1 and V2 routes for one model, behind the `Guard` middleware. `open_paths` need no token."""
     for name in ("kserve", "kserve.trace"):
         logging.getLogger(name).disabled = True  # They log paths and exception text.
     warnings.filterwarnings("ignore", "ORJSONResponse is deprecated")  # KServe triggers it on every request.

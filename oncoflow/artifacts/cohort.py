@@ -8,7 +8,11 @@ COHORT = "cohort.json"
 
 
 class CohortImage(BaseModel):
-    """One training image. Apart from `group_keys` and `namespace`, its fields are those of its row."""
+    """One training image. Apart from `group_keys` and `namespace`, its fields are those of its `table.Row`.
+
+    `stored` is its file's name in the store. Images that share one of `group_keys`, such as a patient's pseudonym, are
+    related. A serial id is the pseudonym of a patient's number, which is unique only within its `namespace`.
+    """
 
     stored: str
     split: str

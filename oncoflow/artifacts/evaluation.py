@@ -37,7 +37,11 @@ class ClassMetrics(_Fields, Generic[T]):
 
 
 class MetricSet(_Fields, Generic[T]):
-    """A value, or an interval, for each metric. Sensitivity, specificity and AUC are for cancer against the rest."""
+    """A value, or an interval, for each metric. Sensitivity, specificity and AUC are for cancer against the rest.
+
+    The `index_` errors compare the predicted and the true class's index. `ok`, `uncertain` and `refused` are the
+    fractions of predictions with each status.
+    """
 
     accuracy: T
     balanced_accuracy: T
@@ -79,7 +83,10 @@ class Subgroup(_Fields):
 
 
 class ReaderComparison(_Fields):
-    """A model's metrics beside a human reader's, on the `images` that have a valid reading."""
+    """A model's metrics beside a human reader's, on the `images` that have a valid reading.
+
+    `unread` counts the other images. `cancer_from` is the lowest grade on the reader's scale that counts as cancer.
+    """
 
     title: str
     cancer_from: str | None
@@ -98,6 +105,7 @@ class ExplanationMetrics(_Fields):
     deletion: float | None
     insertion: float | None
     shares: list[float]
+    """The fraction of pixels that is deleted or inserted at each point of the curves."""
     deletion_curve: list[float] | None
     insertion_curve: list[float] | None
     correlation_when_randomised: float | None
@@ -142,13 +150,16 @@ class EvaluationResult(Metrics):
     explanations: dict[str, ExplanationMetrics] = {}
     importances: dict[str, dict[str, float]] = {}
     shortcuts: list[str] = []
+    """Properties of the files from which the label can be guessed without recognising disease."""
     held_out: bool = True
     overlap_warnings: list[str] = []
     """Why the images may not be new to the model."""
     floors: dict[str, float] | None = None
     """The gate's minimum metrics. An external validation has none."""
     shortfalls: list[str] = []
+    """A description of each minimum that the model missed."""
     model_classes: dict[str, str] = {}
+    """For an external validation, the study's class for each of the model's classes."""
     before: Metrics | None = None
     """For a recalibration, the metrics of the model that it started from."""
 

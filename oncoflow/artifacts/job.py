@@ -1,4 +1,4 @@
-"""A training job: one candidate in one outer fold."""
+"""A training job: one candidate model in one outer fold. The candidate's settings are its recipe."""
 
 from oncoflow.artifacts.record import Record
 from oncoflow.digests import digest

@@ -1,4 +1,4 @@
-"""Fits calibration and thresholds to predictions on held-out rows."""
+"""Fits calibration and thresholds to predictions on held-out images. A group is a set of related images."""
 
 import math
 from collections.abc import Mapping, Sequence

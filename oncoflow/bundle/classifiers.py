@@ -57,7 +57,7 @@ class Trees:
 
 @dataclass(frozen=True)
 class Classifier:
-    """An ensemble that averages several fits. Its logits sum to zero, as a network's do."""
+    """An ensemble that averages several fitted models. Its logits sum to zero, as a network's do."""
 
     fits: list[Linear | Trees]
 

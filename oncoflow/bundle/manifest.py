@@ -34,6 +34,9 @@ class Thresholds(BaseModel):
 
     `cancer_probability` was fitted on `cancers` images, in `cancer_groups` groups where known. `novelty` is the
     out-of-distribution score above which an image is refused.
+
+    A prediction is `uncertain` if its top probability is below `confidence`, or if its label is not a cancer but its
+    probability of cancer reaches `cancer_probability`. That threshold is set to reach the target `sensitivity`.
     """
 
     sensitivity: float
@@ -48,7 +51,8 @@ class Architecture(BaseModel):
     """Enough to rebuild a network as a torch module, offline.
 
     `copies` is the number of heads in the head ensemble. `bfloat16` says that the network passed its parity check in
-    that precision.
+    that precision. `blocks` lists the backbone's blocks whose outputs are used, `tuned_blocks` counts the fine-tuned
+    blocks after them, and `width` is a head's hidden size.
     """
 
     backbone: str
@@ -75,7 +79,7 @@ class FeatureClassifier(BaseModel):
 class Member(BaseModel):
     """One exported model, in the bundle's folder of this name: a network, or a classifier on a feature vector.
 
-    `close_up` describes the network of the ROI stage, which is in the subfolder `ROI_FOLDER`.
+    `close_up` describes a second network, in the subfolder `ROI_FOLDER`, that classifies a crop around the lesion.
     """
 
     name: Name

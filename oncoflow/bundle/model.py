@@ -1,4 +1,8 @@
-"""A loaded bundle. Evaluation, the Python API and the server all predict through this class."""
+"""A loaded bundle. Evaluation, the Python API and the server all predict through this class.
+
+A bundle is a trained model's folder. Its members are the models of an ensemble, and each runs as one or two stages:
+first on the whole image, then on a region of interest (ROI).
+"""
 
 from dataclasses import dataclass
 from pathlib import Path

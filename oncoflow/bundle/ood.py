@@ -34,7 +34,7 @@ class OodDetector:
 
     @classmethod
     def fit(cls, embeddings: np.ndarray, typical: float = 1.0) -> Self:
-        """Fit to embeddings. Distances are divided by `typical`."""
+        """Fit to embeddings. Distances are divided by `typical`, the median distance of held-out images."""
         embeddings = embeddings[:: 1 + len(embeddings) // _MAX_ROWS]
         mean, std = embeddings.mean(axis=0), embeddings.std(axis=0)
         scale = std + 0.01 * std.mean() + 1e-6

@@ -16,7 +16,7 @@ ROI_WEIGHT = 0.5
 """The ROI stage's share of a member's logits."""
 
 # A disc's diameter is four standard deviations, so this leaves room for the tissue around a lesion.
-_DEVIATIONS, _MARGIN = 5.2, 0.11
+_SIDE_IN_STANDARD_DEVIATIONS, _MARGIN = 5.2, 0.11
 _RESAMPLING_BORDER = 8  # Pixels that resampling reads beyond an ROI.
 
 
@@ -51,7 +51,7 @@ class Roi:
         profiles = np.stack([weights.sum(1), weights.sum(0)]) / weights.sum()
         centre = (profiles * positions).sum(1)
         variance = (profiles * np.square(positions - centre[:, None])).sum(1).max()
-        return cls.centred_on(centre[0], centre[1], _DEVIATIONS * float(np.sqrt(variance)) + _MARGIN)
+        return cls.centred_on(centre[0], centre[1], _SIDE_IN_STANDARD_DEVIATIONS * float(np.sqrt(variance)) + _MARGIN)
 
     def jittered(self, rng: np.random.Generator) -> "Roi":
         """This ROI, randomly shifted and scaled by about the localisation error on held-out images."""

@@ -1,4 +1,7 @@
-"""A bundle's members, loaded as stages. A member has a stage for the whole image, and may have a second for its ROI."""
+"""Loads a bundle's members, which are the models of its ensemble, as stages.
+
+A member has a stage for the whole image, and may have a second, its `close_up`, for a region of interest (ROI).
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,7 +69,7 @@ class ForwardPass:
 
 def load_member(folder: Path, member: Member, throughput: bool = False, bundle_format: int = FORMAT) -> list[Stage]:
     """Load the stages of the member in a folder."""
-    if (vector := member.vector) is None:
+    if (feature_classifier := member.vector) is None:
         assert member.architecture
         load = partial(_load_network, throughput=throughput, bundle_format=bundle_format)
         if member.close_up is None:
@@ -75,13 +78,17 @@ def load_member(folder: Path, member: Member, throughput: bool = False, bundle_f
             Stage(load(folder, member.architecture), folder, member.architecture, 1 - ROI_WEIGHT),
             Stage(load(folder / ROI_FOLDER, member.close_up), folder / ROI_FOLDER, member.close_up, ROI_WEIGHT, True),
         ]
-    if vector.backbone:
+    if feature_classifier.backbone:
         backbone = Graph(folder, throughput=throughput, output_names=["features"])
-        model = FeatureModel(lambda image: backbone(image)["features"], Classifier.load(folder), vector.grid, True)
+        model = FeatureModel(
+            lambda image: backbone(image)["features"], Classifier.load(folder), feature_classifier.grid, True
+        )
     else:
         from oncoflow.images.features import as_maps
 
-        model = FeatureModel(partial(as_maps, groups=vector.features), Classifier.load(folder), 1, spatial=False)
+        model = FeatureModel(
+            partial(as_maps, groups=feature_classifier.features), Classifier.load(folder), 1, spatial=False
+        )
     return [Stage(model, folder)]
 
 

@@ -21,7 +21,8 @@ from oncoflow.models.heads import HeadEnsemble, Outputs
 class ExplainableModel:
     """Gradients and masked evaluations need only the heads, so the costly backbones run once, in OpenVINO.
 
-    `heads` and `weights` have an entry for each stage of the bundle.
+    `heads` and `weights` have an entry for each stage of the bundle. A stage is one model of its ensemble, applied to
+    the whole image or to a region of interest, and its weight is its share in the mean of the logits.
     """
 
     forward: Callable[..., ForwardPass]
@@ -47,7 +48,7 @@ class ExplainableModel:
             if not isinstance(heads, HeadEnsemble):
                 continue
             if stage.head_maps is None or self.is_randomised:
-                outputs = heads(_as_batch(stage.features))
+                outputs = heads(_batch_of_one(stage.features))
             else:
                 logits, features, head_maps = (
                     torch.from_numpy(array[None]) for array in (stage.logits, stage.features, stage.head_maps)
@@ -84,10 +85,10 @@ def _randomised(heads: HeadEnsemble | FeatureModel, seed: int) -> HeadEnsemble |
 
 def as_batch(forward: ForwardPass) -> list[torch.Tensor]:
     """Each stage's feature maps as a batch of one."""
-    return [_as_batch(stage.features) for stage in forward.stages]
+    return [_batch_of_one(stage.features) for stage in forward.stages]
 
 
-def _as_batch(maps: np.ndarray) -> torch.Tensor:
+def _batch_of_one(maps: np.ndarray) -> torch.Tensor:
     # The heads run fastest on the channels-last layout.
     return torch.from_numpy(maps[None]).contiguous(memory_format=torch.channels_last)
 

@@ -12,7 +12,7 @@ from oncoflow.explain.explainable import ExplainableModel
 from oncoflow.explain.methods import SIGNED, chosen_method
 from oncoflow.explain.overlay import overlay
 
-Attribute = Callable[[ExplainableModel, Assessment, int], np.ndarray]
+AttributionFunction = Callable[[ExplainableModel, Assessment, int], np.ndarray]
 
 # Imported on first use: shap alone takes seconds.
 _FUNCTIONS = {
@@ -23,7 +23,7 @@ _FUNCTIONS = {
 }
 
 
-def method_function(method: str) -> Attribute:
+def method_function(method: str) -> AttributionFunction:
     """The function that computes a method's attribution map for a preprocessed image."""
     module, name = _FUNCTIONS[method]
     return getattr(import_module(f"oncoflow.explain.{module}"), name)

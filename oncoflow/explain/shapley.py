@@ -1,5 +1,7 @@
 """SHAP over regions of the heads' feature maps.
 
+The image is divided into `GRID` × `GRID` regions, and a cell is one position in a feature map.
+
 A region is absent when its cells hold the features of the blurred image. The backbones therefore run only twice, and
 shap's hundreds of evaluations run only the heads. Hand-crafted features have no maps, so for them the region's pixels
 are blurred. An ROI crop keeps the position that it has in the original image.

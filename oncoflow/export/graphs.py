@@ -28,11 +28,11 @@ def export_network(network: Network, images: torch.Tensor, folder: Path, bfloat1
     """
     network = network.cpu().eval()
     save_heads(network.heads, folder)
-    exact = _export(network, images[:2], folder, "logits", lambda logits: logits.softmax(1))
+    float32_graph = _export(network, images[:2], folder, "logits", lambda logits: logits.softmax(1))
     if not (bfloat16 and graph.has_bfloat16()):
         return False
-    rounded = graph.Graph(folder, bfloat16=True)
-    gaps = [np.abs(rounded(image)["logits"] - exact(image)["logits"]).max() for image in images.numpy()]
+    bfloat16_graph = graph.Graph(folder, bfloat16=True)
+    gaps = [np.abs(bfloat16_graph(image)["logits"] - float32_graph(image)["logits"]).max() for image in images.numpy()]
     return bool(np.max(gaps) <= _BFLOAT16_TOLERANCE)
 
 

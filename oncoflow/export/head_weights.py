@@ -14,12 +14,12 @@ _OLD_FILE, _OLD_PREFIX = "weights.safetensors", "bag."
 
 
 def save_heads(heads: HeadEnsemble, folder: Path) -> None:
-    """Write the heads' weights into a stage's folder."""
+    """Write the heads' weights into their network's folder in a bundle."""
     save_file({name: value.contiguous().clone() for name, value in heads.state_dict().items()}, folder / FILE)
 
 
 def load_heads(folder: Path, architecture: Architecture, classes: int) -> HeadEnsemble:
-    """The trained heads in a stage's folder, in evaluation mode."""
+    """The trained heads in a network's folder, in evaluation mode."""
     heads = HeadEnsemble(_untrained_head(architecture, classes) for _ in range(architecture.copies))
     file, prefix = (FILE, "") if (folder / FILE).is_file() else (_OLD_FILE, _OLD_PREFIX)
     with safe_open(folder / file, "pt") as weights:

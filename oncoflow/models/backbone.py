@@ -21,8 +21,8 @@ from oncoflow.models.tuned_blocks import TunedBlocks
 class Backbone(nn.Module):
     """Maps images (batch × size × size × 3, from 0 to 255) to feature maps (batch × channels × height × width).
 
-    The output is the network's last feature map. Given `blocks`, it is the maps of those stages, followed by the output
-    of any tuned blocks, concatenated along the channel axis.
+    The output is the network's last feature map. Given `blocks`, it is the maps at those indices (timm's
+    `out_indices`), followed by the output of any fine-tuned blocks, concatenated along the channel axis.
     """
 
     mean: torch.Tensor

@@ -33,6 +33,6 @@ class TrainableLayers(nn.Module):
 
     @classmethod
     def merged(cls, fits: Sequence["TrainableLayers"]) -> "TrainableLayers":
-        """The heads of several fits, on the average of their tuned blocks."""
+        """The heads of several trained models, one from each fold, on the average of their fine-tuned blocks."""
         heads = HeadEnsemble(head for fit in fits for head in fit.heads.members)
         return cls(average_weights([fit.tuned_blocks for fit in fits]), heads).eval()

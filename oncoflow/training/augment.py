@@ -82,6 +82,6 @@ class Augmentation:
 
 
 def view_augmentations(settings: "Augment", views: int, images: int, seed: int) -> list[Augmentation | None]:
-    """The fixed augmentation of each cached view of some images. The first view is not augmented."""
+    """The fixed augmentation of each view (cached copy) of some images. The first view is not augmented."""
     generator = torch.Generator().manual_seed(seed)
     return [None, *(Augmentation.sample(settings, images, generator) for _ in range(views - 1))]

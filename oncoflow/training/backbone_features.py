@@ -1,4 +1,8 @@
-"""The cached feature maps of a recipe's frozen backbone."""
+"""The cached feature maps of a recipe's frozen backbone.
+
+A recipe is one candidate model's settings. A view is one copy of an image: view 0 is unaltered, and the others have
+fixed augmentations.
+"""
 
 from functools import cache, partial
 

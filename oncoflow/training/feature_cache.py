@@ -15,7 +15,10 @@ from oncoflow.files import new_array
 from oncoflow.store import Store
 
 Allocate = Callable[[tuple[int, ...], DTypeLike], ShardArrays]
-"""Makes a feature shard's arrays, given its shape (images, views, height, width, channels) and its type."""
+"""Makes a feature shard's arrays, given its shape (images, views, height, width, channels) and its type.
+
+A view is one unaltered or augmented copy of an image.
+"""
 
 Extract = Callable[[ImageDataset, int, Allocate], None]
 """Allocates and fills the feature shard of some images, given the number of their shard."""

@@ -1,4 +1,4 @@
-"""Extracts a frozen backbone's feature maps. No label takes part."""
+"""Extracts a frozen backbone's feature maps, without labels. A view is an unaltered or augmented copy of an image."""
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ def extract_view(
     title: str,
 ) -> None:
     """Fill one view of a feature shard with the images' feature maps, and with their masks on the same grid."""
-    largest, start = float(np.finfo(destination.inputs.dtype).max), 0
+    dtype_max, start = float(np.finfo(destination.inputs.dtype).max), 0
 
     def step(batch: ImageBatch) -> None:
         nonlocal start
@@ -31,7 +31,7 @@ def extract_view(
         if augmentation:
             pixels, masks = augmentation[rows].apply(pixels), augmentation[rows].warp(masks)
         features = backbone(pixels)
-        stored = features.to(getattr(torch, destination.inputs.dtype.name)).clamp(-largest, largest)
+        stored = features.to(getattr(torch, destination.inputs.dtype.name)).clamp(-dtype_max, dtype_max)
         destination.inputs[rows, view] = stored.permute(0, 2, 3, 1).cpu().numpy()
         destination.masks[rows, view] = functional.adaptive_avg_pool2d(masks, features.shape[2:])[:, 0].cpu().numpy()
 

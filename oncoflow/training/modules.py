@@ -62,6 +62,7 @@ class FineTuneModule(TrainingModule[ImageBatch]):
         images = batch.image
         if self.training and self.augment:
             augmented = Augmentation.sample(self.augment, len(images)).apply(images)
+            # The sampler gives view 0 to the samples that must stay unaugmented.
             images = torch.where(batch.view[:, None, None, None] > 0, augmented, images)
         return self.network(images)
 

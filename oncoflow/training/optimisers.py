@@ -11,7 +11,11 @@ ParameterGroups = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class TrainingConfig:
-    """The fields have the names and meanings of a study's keys."""
+    """The `step` and `plateau` schedules multiply the learning rate by `schedule_factor`.
+
+    They do so after `schedule_epochs` epochs, which for `plateau` are epochs without improvement. `patience` is for
+    early stopping.
+    """
 
     epochs: int
     batch_size: int

@@ -1,4 +1,7 @@
-"""The feature maps on which an ROI stage is trained. They depend on fitted heads, so they are not cached."""
+"""The feature maps of region-of-interest (ROI) crops. Fitted heads choose the crops, so the maps are not cached.
+
+A view is one copy of a crop: view 0 is unaltered, and the others are augmented.
+"""
 
 from collections.abc import Mapping
 from functools import partial

@@ -12,7 +12,7 @@ class TrainingSampler:
     """Shuffles samples into batches of nearly equal size. The order depends only on the seed and the epoch.
 
     `ids` may repeat, as it does after oversampling. The first `unaugmented` of them always load view 0, and each of
-    the others loads a random one of `views`.
+    the others loads a random one of `views`. View 0 is the unaltered image, and other views are augmented.
     """
 
     def __init__(

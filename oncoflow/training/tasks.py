@@ -1,4 +1,4 @@
-"""A task: one fit of one recipe, on given training and validation images."""
+"""A task: one fit of one recipe (a model's settings), on given training and validation images."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from oncoflow.training.checkpoints import Checkpoints
 class Task:
     """The image ids and the settings of one fit. It pauses after `epoch_fraction` of its epochs.
 
-    `seed` differs between the fits of a job, and `job_seed` does not.
+    `seed` differs between the fits of a job, which trains one candidate on its inner folds. `job_seed` does not.
     """
 
     train: Sequence[int]

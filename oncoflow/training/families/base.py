@@ -1,4 +1,8 @@
-"""The interface that every model family implements."""
+"""The interface that every model family implements.
+
+A family is a kind of model, such as a fine-tuned network, and a recipe holds the settings of one such model. Its export
+is a member: one model of the ensemble that is served.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

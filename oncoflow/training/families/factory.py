@@ -1,4 +1,4 @@
-"""Creates the family that a recipe names."""
+"""Creates the model family, such as `fine-tune`, that a recipe (one candidate model's settings) names."""
 
 from pkgutil import resolve_name
 from typing import Any

@@ -51,22 +51,22 @@ class FeatureClassifierFamily(Family[C, FittedClassifier]):
         return self.extract_features()
 
     def vectors(self, ids: Sequence[int]) -> np.ndarray:
-        """The feature vectors of these images, as images × views × features."""
+        """The feature vectors of these images, as images × views × features. Views after the first are augmented."""
         return np.stack([self._vectors_by_id[image_id] for image_id in ids])
 
     def fit(self, task: Task) -> Fit[FittedClassifier]:
         labels, classes = self.images.subset(task.train).labels, self.images.classes
         rng = np.random.default_rng(task.seed)
-        vectors, oversampled = training_vectors(self.vectors(task.train), labels, task.oversample, rng)
-        weights = class_weights(labels, classes, task.oversample)[oversampled]
+        vectors, oversampled_labels = training_vectors(self.vectors(task.train), labels, task.oversample, rng)
+        weights = class_weights(labels, classes, task.oversample)[oversampled_labels]
         fitted, importance = fit_classifier(
-            self.recipe, TrainingVectors(vectors, oversampled, weights, classes), task.seed
+            self.recipe, TrainingVectors(vectors, oversampled_labels, weights, classes), task.seed
         )
         logits = Classifier([fitted]).logits(self.vectors(task.validation)[:, 0])
         return Fit(FittedClassifier(fitted, importance / (importance.sum() or 1)), logits)
 
     def embeddings(self, fits: list[Fit[FittedClassifier]], ids: Sequence[int]) -> np.ndarray:
-        return _reduced(self.features.subset(ids), 0, embed)
+        return _maps_to_vectors(self.features.subset(ids), 0, embed)
 
     def importances(self, fits: list[Fit[FittedClassifier]], ids: Sequence[int]) -> list[Importance]:
         shares, names = np.mean([fit.model.importance for fit in fits], axis=0), self.feature_names()
@@ -88,10 +88,13 @@ class FeatureClassifierFamily(Family[C, FittedClassifier]):
     @cached_property
     def _vectors_by_id(self) -> dict[int, np.ndarray]:
         grid = getattr(self.recipe, "grid", 1)
-        views = [_reduced(self.features, view, lambda maps: pooled(maps, grid)) for view in range(self.features.views)]
+        views = [
+            _maps_to_vectors(self.features, view, lambda maps: pooled(maps, grid))
+            for view in range(self.features.views)
+        ]
         return dict(zip(self.features.ids.tolist(), np.stack(views, axis=1), strict=True))
 
 
-def _reduced(features: FeatureDataset, view: int, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def _maps_to_vectors(features: FeatureDataset, view: int, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     batches = map(features.__getitems__, features.batches(_BATCH_SIZE, view))
     return np.concatenate([reduce(batch.features.numpy()) for batch in batches])

@@ -1,4 +1,8 @@
-"""The `frozen-head` family: attention heads on a frozen backbone's cached feature maps, with an optional ROI stage."""
+"""The `frozen-head` family: attention heads on a frozen backbone's cached feature maps, with an optional ROI stage.
+
+The ROI stage, which a recipe calls `close_up`, is a second backbone and heads that classify a crop around the lesion.
+Tuned blocks are the few transformer blocks after the cached maps that train with a head.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

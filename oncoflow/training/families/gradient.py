@@ -36,7 +36,10 @@ class GradientFamily(Family[G, M]):
         return WeightedCrossEntropy(weights, self.recipe.label_smoothing)
 
     def train(self, module: TrainingModule[B], dataset: ShardedDataset[B], task: Task, views: range) -> TrainingResult:
-        """Oversample the task's training images, and train a module on them. Each sample loads one of `views`."""
+        """Oversample the task's training images, and train a module on them. Each sample loads one of `views`.
+
+        View 0 is the unaltered image, and other views are augmented.
+        """
         config = TrainingConfig(**{field.name: getattr(self.recipe, field.name) for field in fields(TrainingConfig)})
         train = dataset.subset(task.train)
         indices = oversample(np.arange(len(train)), train.labels, task.oversample, np.random.default_rng(task.seed))

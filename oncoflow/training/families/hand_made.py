@@ -1,4 +1,4 @@
-"""The `hand-made` family: a classical classifier on texture and shape features."""
+"""The `hand-made` family: a classical classifier on hand-crafted texture and shape features."""
 
 from pathlib import Path
 
