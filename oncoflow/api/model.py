@@ -72,7 +72,7 @@ class Model:
         self.bundle = BundleModel(find_bundle(model, store), throughput=throughput)
         opened, name, digest = open_store(store), self.bundle.manifest.name, self.bundle.digest
         self.rejection = rejection_notice(opened, name, digest)
-        """A warning if the gate rejected this version or its decision cannot be read, or an empty string."""
+        """A warning if the promotion gate rejected this version or its decision cannot be read, or an empty string."""
         resources = ExitStack()
         self._log = resources.enter_context(PredictionLog(opened, name, digest))
         self._close = weakref.finalize(self, resources.close)

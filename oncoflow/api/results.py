@@ -37,7 +37,10 @@ class Result:
 
 @dataclass(frozen=True)
 class Inspection(Result):
-    """The numbers of usable images and of their groups, and notes on how patient ids were interpreted."""
+    """The numbers of usable images and of their groups, and notes on how patient ids were interpreted.
+
+    A group is one patient's images and their near-duplicates.
+    """
 
     images: int
     groups: int

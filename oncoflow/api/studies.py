@@ -44,7 +44,7 @@ def run(
     store: Location | None = None,
     host: str | None = None,
 ) -> Run:
-    """Run the whole pipeline, from images to a registered model that has been through the gate."""
+    """Run the whole pipeline, from images to a registered model and a decision on whether to promote it."""
     from oncoflow.api.execution import execute  # It imports KFP, which `evaluate` does not need.
 
     settings = resolve_study(study, data, overrides)
@@ -134,7 +134,7 @@ def evaluate(
     overrides: Overrides = (),
     store: Location | None = None,
 ) -> Evaluation:
-    """Validate a model on a study's data, leaving out every group that the model was trained on.
+    """Validate a model on a study's data, leaving out every patient and near-duplicate that the model was trained on.
 
     `model` is anything that `load_model` takes.
     """

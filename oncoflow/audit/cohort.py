@@ -70,14 +70,18 @@ def cohort_of(store: Store, version: Version) -> Cohort:
 
 
 def cohorts_of_split(store: Store, study_name: str, ledger: str) -> list[Cohort]:
-    """The cohort of each of a study's versions that was trained on the split with this ledger key."""
+    """The cohort of each of a study's versions that was trained on the persistent split stored under `ledger`."""
     return [
         cohort_of(store, version) for version in Registry(store, study_name).versions() if version.test_set == ledger
     ]
 
 
 def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: Store, split: str = "") -> Overlap:
-    """Compare a grouped table with a cohort. Given a `split`, only its images are searched for near-duplicates."""
+    """Compare a table with a cohort. Given a `split`, only its images are searched for near-duplicates.
+
+    If one image overlaps, so does its whole group: its patient's images and their near-duplicates. A `serial_id` is
+    the pseudonym of a patient id that is a serial number, which two hospitals may give to different people.
+    """
     overlap, usable = (
         Overlap(warnings=[cohort.warning] if cohort.warning else []),
         [row for row in table.rows if row.usable],

@@ -2,6 +2,7 @@
 
 Each process writes its own stream, a hash-chained log, so replicas never wait for one another. Predictions that arrive
 during a write are batched into the next one. An id encodes its position in the log, so no index is needed.
+An anchor is a separate marker that an entry was written, which reveals the deletion of a stream's last entries.
 """
 
 import heapq
@@ -41,7 +42,11 @@ class Caller(BaseModel):
 
 
 class LoggedPrediction(BaseModel):
-    """One line of the log. `image` is a keyed hash of the file; `signals` are what monitoring compares."""
+    """One line of the log.
+
+    `verb` is the kind of request, `model` is the model's digest, and `image` is a keyed hash of the file. `signals`
+    holds the image statistics that drift monitoring compares.
+    """
 
     format: int = 1
     id: str = ""

@@ -17,7 +17,7 @@ class Trace:
     """A model's provenance.
 
     `versions` holds the model and, if it is a recalibration, its ancestors. It is empty for a prediction by a bundle
-    that this store never registered.
+    that this store never registered. `lineage` is the address of the record of the training run's last step.
     """
 
     prediction: LoggedPrediction | None

@@ -21,8 +21,8 @@ from oncoflow.store import Store
 from oncoflow.store.chain import CHECKSUM_MANIFEST, LogEntry, StoreDamaged, checksum_manifest, entry_key
 from oncoflow.store.pseudonyms import key_is_intact
 
-_LOGS = ("models", "splits", "runs", "predictions", "monitoring")
-_READERS = 8
+_LOG_AREAS = ("models", "splits", "runs", "predictions", "monitoring")
+_READ_THREADS = 8
 
 
 class Verification:
@@ -38,7 +38,7 @@ class Verification:
             self._check_each(area, store.names(area), partial(self._check_folder, area))
         self._check_each("lineage records", store.names("lineage"), self._check_step)
         self._check_each("keys", sorted({name.partition(".")[0] for name in store.names("secrets")}), self._check_key)
-        self._check_each("logs", [log for area in _LOGS for log in self._logs(area)], self._check_log)
+        self._check_each("logs", [log for area in _LOG_AREAS for log in self._logs(area)], self._check_log)
         self._check_each("studies", store.names("models"), self._check_references)
         self.findings = list(dict.fromkeys(self.findings))
 
@@ -52,7 +52,7 @@ class Verification:
             return problems
 
         self.counts[kind] = len(names)
-        for item_findings in track(thread_map(findings, names, _READERS), f"Checking {kind}", len(names)):
+        for item_findings in track(thread_map(findings, names, _READ_THREADS), f"Checking {kind}", len(names)):
             self.findings += item_findings
 
     def _check_image(self, name: str) -> Iterator[str]:
@@ -92,7 +92,10 @@ class Verification:
             yield f"secrets/{name}.key or its check has changed."
 
     def _logs(self, area: str) -> list[str]:
-        """The logs in an area, including those of which only log anchors (under `witnesses/`) remain."""
+        """The logs under a top-level folder of the store, including those of which only anchors remain.
+
+        An anchor is a marker under `witnesses/` that an entry was written, so that its deletion can be detected.
+        """
         names = self._store.names
         roots = (area, f"witnesses/{area}")
         return sorted(

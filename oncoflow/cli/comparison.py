@@ -41,6 +41,6 @@ def compare(
     with output.writing() as staged:
         comparison = write_comparison(staged, settings, variants, evaluations, with_test)
     print(f"{comparison['metric'].replace('_', ' ').capitalize()} on {comparison['images']:,} images (95% intervals):")
-    for name, metric in comparison["arms"].items():
+    for name, metric in comparison["arms"].items():  # `arms` holds the variants.
         print(interval_line(name, metric["value"], metric["interval"]))
     print(f"Report: {out / REPORT}")

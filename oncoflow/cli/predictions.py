@@ -20,7 +20,7 @@ _ID_WIDTH = 28
 
 
 def open_model(model: str, store: str, *, throughput: bool = False) -> Model:
-    """Load a model. If the gate rejected it, say so on standard error."""
+    """Load a model. If the promotion gate rejected it, say so on standard error."""
     loaded = Model(model, store, throughput=throughput)
     if loaded.rejection:
         print(loaded.rejection, file=sys.stderr)
@@ -105,6 +105,7 @@ def write_explanations(
             try:
                 explanation = model.explain(path, method, target)
             except UnreadableImage as error:
+                # `is_fault` is false for a valid file of a kind that the model does not take.
                 (unreadable if error.is_fault else lines).append(f"{_printable(path)}: {error}")
                 continue
             prediction = explanation.prediction

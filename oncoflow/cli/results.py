@@ -25,6 +25,7 @@ def print_counts(folder: Path, images: int, groups: int, findings: Sequence[str]
 def print_data_use(evaluation: Path) -> None:
     """Print the counts of an evaluation's data."""
     data = read_evaluation(evaluation).data
+    # `sides` is the stored name of the counts of each split.
     images = sum(sum(split.images.values()) for split in data.sides.values())
     print_counts(evaluation, images, data.groups or 0, data.findings)
 

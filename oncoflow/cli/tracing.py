@@ -1,4 +1,4 @@
-"""Prints a trace, and writes its evidence to a folder."""
+"""Prints a trace (the chain from a prediction to its model, run and data), and writes its evidence to a folder."""
 
 import json
 import shutil

@@ -1,1 +1,1 @@
-"""Metrics of exported bundles, measured on groups that those bundles were not trained on."""
+"""Metrics of exported models, measured on images and patients that they were not trained on."""

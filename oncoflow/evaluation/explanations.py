@@ -38,6 +38,8 @@ class Example:
 
 @dataclass
 class _MethodScores:
+    """A hit is a heat map whose peak is in the lesion. `centre_hits` is the baseline that always picks the centre."""
+
     hits: list[bool] = field(default_factory=list)
     centre_hits: list[bool] = field(default_factory=list)
     deletions: list[list[float]] = field(default_factory=list)

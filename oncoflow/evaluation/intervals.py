@@ -1,4 +1,4 @@
-"""95% intervals from a Bayesian bootstrap of whole groups.
+"""95% intervals from a Bayesian bootstrap of whole groups, each a patient's images and their near-duplicates.
 
 An ordinary bootstrap only resamples observed values, so five correct of five give an interval from 1 to 1. Here each
 bound is drawn with an added pseudo-group, at the worst or the best value that the metric can take. For a proportion
@@ -14,7 +14,7 @@ RESAMPLES = 1000
 
 
 class Support(NamedTuple):
-    """The images that a metric averages over, and its range. They make up a `share` of the metric."""
+    """A mask of the images that a metric averages over, the metric's range, and those images' weight in it."""
 
     images: np.ndarray
     low: float = 0

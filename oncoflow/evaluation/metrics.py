@@ -1,4 +1,4 @@
-"""Classification metrics, with intervals from resampling whole groups."""
+"""Classification metrics, with intervals from resampling whole groups (a patient's images and near-duplicates)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,10 @@ def metric_title(metric: str) -> str:
 
 @dataclass(frozen=True)
 class LabelledPredictions:
-    """Each image's true label and prediction. Refused and uncertain images count by their most probable class."""
+    """Each image's true label and prediction.
+
+    A status is `ok`, `uncertain`, or `refused` for an unsuitable image. All count by their most probable class.
+    """
 
     classes: Sequence[str]
     cancer: Sequence[str]
@@ -101,6 +104,7 @@ class LabelledPredictions:
                 "specificity": mean(~predicted_positive, ~positive),
                 "auc": _auc(self._ranks[-1], positive, weights),
                 "kappa": kappa(confusion),
+                # These treat the class index as a number.
                 "index_mae": mean(np.abs(self.predicted - self.labels)),
                 "index_mse": (squared := mean(np.square(self.predicted - self.labels))),
                 "index_rmse": np.sqrt(squared),

@@ -1,4 +1,7 @@
-"""The champion–challenger test: paired differences between a candidate and the champion on the same images."""
+"""The champion–challenger test: paired differences between a candidate and the champion on the same images.
+
+A group is one patient's images and their near-duplicates.
+"""
 
 import numpy as np
 from pydantic import BaseModel

@@ -18,7 +18,8 @@ READER_METRICS = ("sensitivity", "specificity", "auc", "kappa")
 def compare_with_reader(rows: Sequence[Row], predictions: LabelledPredictions, reader: Reader) -> ReaderComparison:
     """Both sets of metrics, their paired differences, and Cohen's kappa between model and reader.
 
-    With a scale, both are judged on cancer against the rest. Images with no valid reading are left out, and counted.
+    If the reader grades on a scale, such as BI-RADS, both are judged on cancer against the rest, and `cancer_from` is
+    the lowest grade that counts as cancer. Images with no valid reading are left out, and counted.
     The field `figures` holds the metrics.
     """
     valid_readings = [label_key(name) for name in reader.scale or predictions.classes]

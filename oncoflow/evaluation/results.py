@@ -34,7 +34,7 @@ def build_result(
 ) -> EvaluationResult:
     """Measure the predictions overall, by subgroup and against any reader.
 
-    Every scheme but `external` is checked against the minimum metrics, which the field `floors` holds.
+    `scheme` is how the images were held out. Unless it is `external`, the minimum metrics (`floors`) are checked.
     `overlap_warnings` says why the model may have been trained on these images.
     """
     rows, settings, metrics = [image.row for image in scored], study.evaluation, summarise(predictions)

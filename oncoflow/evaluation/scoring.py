@@ -1,4 +1,4 @@
-"""Runs bundles over labelled rows."""
+"""Runs exported models (bundles) over the rows of a table of labelled images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ from oncoflow.study.schema import Study
 if TYPE_CHECKING:
     from oncoflow.evaluation.explanations import ExplanationScores
 
-_PROBES = 8
+_MAX_PROBES = 8
 
 
 @dataclass(frozen=True)
 class ScoredImage:
-    """A row and a bundle's prediction for it."""
+    """A row and a bundle's prediction for it. `signals` holds the image statistics that drift monitoring compares."""
 
     row: Row
     logits: np.ndarray
@@ -65,7 +65,7 @@ def write_probes(folder: Path, model: BundleModel, rows: Sequence[Row], store: S
     """Save a bundle's predictions for a few small images of each class, which a staged server must reproduce."""
     by_size = sorted(rows, key=lambda row: (row.width * row.height, row.stored))
     by_class = [[row for row in by_size if row.label == label] for label in model.manifest.classes]
-    files = [row.stored for turn in zip_longest(*by_class) for row in turn if row][:_PROBES]
+    files = [row.stored for turn in zip_longest(*by_class) for row in turn if row][:_MAX_PROBES]
     predictions = (model.prediction(model.assess(stored_pixels(store, file))) for file in files)
     tolerance = BFLOAT16_TOLERANCE if model.manifest.allows_bfloat16 else TOLERANCE
     probes = [

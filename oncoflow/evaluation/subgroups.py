@@ -43,6 +43,7 @@ def _measure_subgroup(predictions: LabelledPredictions) -> Subgroup:
 
     counts = {"images": len(predictions.labels), "cancers": int(predictions.cancer_classes[predictions.labels].sum())}
     supports = {name: predictions.supports[name] for name in HEADLINE_METRICS}
+    # `figures` is the stored name of the metrics and their intervals.
     return Subgroup.model_validate(counts | {"figures": estimate(headline_metrics, predictions.groups, supports)})
 
 

@@ -1,4 +1,4 @@
-"""Drift tests of recent predictions against a bundle's reference statistics."""
+"""Drift tests of recent predictions against a model's reference statistics, which come from held-out images."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

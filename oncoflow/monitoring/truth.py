@@ -45,6 +45,7 @@ def diagnosed_metrics(sheet: Path, store: Store, manifest: Manifest, digest: str
             raise OncoflowError(
                 f"Row {row_number} of the truth sheet gives an image another class than an earlier row."
             )
+    # `refused_answers` counts the images that the model declined to classify.
     excluded = {name: counts[name] for name in ("of_other_versions", "refused_answers")}
     if not by_image:
         return {"images": 0, **excluded}

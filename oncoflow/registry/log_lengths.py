@@ -10,7 +10,7 @@ from oncoflow.parallel import thread_map
 from oncoflow.store import Store
 from oncoflow.store.chain import entry_key
 
-_READERS = 8
+_READ_THREADS = 8
 
 
 def grown_stream_lengths(store: Store, study_name: str, known: Mapping[str, int]) -> dict[str, int]:
@@ -26,5 +26,5 @@ def grown_stream_lengths(store: Store, study_name: str, known: Mapping[str, int]
         return bisect_left(range(high), True, low, key=is_absent) - 1
 
     streams = store.names(f"predictions/{study_name}")
-    lengths = zip(streams, thread_map(length, streams, _READERS), strict=True)
+    lengths = zip(streams, thread_map(length, streams, _READ_THREADS), strict=True)
     return {stream: count for stream, count in lengths if count > known.get(stream, 0)}

@@ -16,7 +16,7 @@ class RegistryRecord(BaseModel):
 
 
 class Version(RegistryRecord):
-    """A registered bundle, its evaluation, and the study that made it.
+    """A registered bundle (an exported model), its evaluation, and the study that made it.
 
     Versions with the same `test_set` were tested on the same test split. `lineage` is the address of the evaluation
     step's lineage record. A recalibration has neither, and has the digest of its `parent`.
@@ -46,7 +46,8 @@ class Decision(RegistryRecord):
     `promoted` and `restored` make it the champion in place of `replaces`; `reverted` undoes a promotion that
     did not go live. `passed` waits for a person's approval, and `held` for a person's judgement. `deployment`
     holds the study's `cluster` section if the decision was made on one. A change of champion has `predictions`: the
-    length, at that moment, of each stream of the prediction log that had grown since the previous change.
+    length, at that moment, of each stream of the prediction log that had grown since the previous change. Each
+    serving process writes its own stream.
     """
 
     outcome: Literal["promoted", "restored", "reverted", "passed", "rejected", "held"]

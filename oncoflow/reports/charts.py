@@ -191,7 +191,7 @@ def variants(comparison: Mapping[str, Any]) -> Figure:
 
 @_chart
 def counts(by_class: Mapping[str, int], missing: Mapping[str, int]) -> Figure:
-    """How many images each class has, and how many lack each value."""
+    """How many images each class has, and how many lack a label, a patient id or another field."""
     figure, panels = _figure(2, height=2.2)
     for axes, totals, title in zip(panels, (by_class, missing), ("Images by class", "Images with no…"), strict=True):
         axes.bar_label(axes.barh(list(totals), list(totals.values())), padding=2)

@@ -1,4 +1,4 @@
-"""The pages that set evaluations side by side: a comparison of variants, and the leakage gap."""
+"""The pages that set evaluations side by side: variants of a study, and a grouped split beside a random one."""
 
 import json
 import shutil

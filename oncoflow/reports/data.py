@@ -1,4 +1,4 @@
-"""The data report."""
+"""The report on a study's images before training: counts, splits, near-duplicates and files that are left out."""
 
 from collections import Counter
 from pathlib import Path
@@ -15,7 +15,7 @@ from oncoflow.reports import charts
 from oncoflow.reports.pages import write_pages
 from oncoflow.study.schema import Study
 
-_SETS_SHOWN = 24
+_DUPLICATE_SETS_SHOWN = 24
 _IMAGES_PER_SET = 8
 _FILES_SHOWN = 100
 _ORIGINS_SHOWN = 15
@@ -32,7 +32,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
                 {"row": rows[index], "thumbnail": thumbnail(thumbnail_of(fingerprints[index]))}
                 for index in indices[:_IMAGES_PER_SET]
             ]
-            for indices in sets[:_SETS_SHOWN]
+            for indices in sets[:_DUPLICATE_SETS_SHOWN]
         ]
 
     def by_class(field: str) -> dict[str, Counter[str]]:

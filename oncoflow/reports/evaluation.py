@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class EvaluationReport:
     """All that the report shows. Across folds, `manifest` is the last outer fold's.
 
-    The model was trained on `training_rows` and, if it is a recalibration, on the `earlier` cohort.
+    The model was trained on `training_rows` and, if it is a recalibration, on the images that `earlier` lists.
     """
 
     manifest: Manifest
@@ -41,7 +41,7 @@ class EvaluationReport:
 
 
 def write_evaluation(folder: Path, evaluation: EvaluationReport) -> None:
-    """Write the tables and both forms of the page."""
+    """Write the tables, the full page, and a copy of the page that is safe to share."""
     manifest, table, metrics = evaluation.manifest, evaluation.table, evaluation.metrics
     if evaluation.training_rows:
         write_training_images(folder, evaluation.training_rows)

@@ -11,17 +11,17 @@ LINEAGE = "lineage.html"
 _WIDTH, _HEIGHT = 250, 58
 
 
-def lineage_page(store: Store, name: str, *ends: str) -> str:
-    """The graph of the steps at `ends` and of all before them, then each step with its inputs and outputs.
+def lineage_page(store: Store, name: str, *last_steps: str) -> str:
+    """The graph of `last_steps` and of all steps before them, then each step with its inputs and outputs.
 
-    The steps that lead to one end are drawn below those of the end before it.
+    `last_steps` holds addresses of lineage records. Each one's graph is drawn below that of the one before it.
     """
     steps: dict[str, StepRecord] = {}
     depths: dict[str, int] = {}
     levels: dict[int, list[str]] = defaultdict(list)
-    for end in ends:
+    for last_step in last_steps:
         start_depth = len(levels) - 1
-        for address, step in ancestry(store, end).items():
+        for address, step in ancestry(store, last_step).items():
             steps[address] = step
             depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=start_depth)
             levels[depths[address]].append(address)

@@ -55,6 +55,9 @@ def render(template: str, **values: Any) -> str:
 
 
 def write_pages(folder: Path, template: str, public: bool, **values: Any) -> None:
-    """Write a page in full, and again for sharing: without images, names or sites unless the data is public."""
+    """Write a page in full, and again for sharing: without images, names or sites unless the data is public.
+
+    A template shows those only if `reveal` is true.
+    """
     for name, reveal in ((REPORT, True), (SHARED_REPORT, public)):
         (folder / name).write_text(render(template, reveal=reveal, **values), encoding="utf-8")

@@ -1,8 +1,8 @@
 """The steps that list a batch of whole-slide cases, assess each separately, and write one table of results.
 
-    python -m oncoflow.steps.cases STORE BATCH INDEX
+    python -m oncoflow.steps.cases STORE RUN INDEX
 
-Each case runs in a subprocess, since a damaged slide can crash the library that reads it.
+A case is one patient's slides. Each runs in a subprocess, since a damaged slide can crash the library that reads it.
 """
 
 import csv

@@ -1,4 +1,4 @@
-"""Ingest, audit and split, preprocess, and oversample."""
+"""The data steps of the pipeline: ingest, audit and split, preprocess, and oversample."""
 
 import json
 from functools import partial
@@ -29,6 +29,7 @@ from oncoflow.study.schema import Study
 from oncoflow.training.weights import weights_digests
 
 SHORTCUTS = "shortcuts.json"
+"""The file that names the features, such as image size or site, that predict the label without showing disease."""
 # The code that affects a trained model. Changes to reports, explanations and serving do not cause retraining.
 _TRAINING_CODE = (
     "artifacts/search.py",
@@ -83,7 +84,7 @@ def duplicate_links(ingested: ingestion.Ingested, store: Store) -> list[Duplicat
 
 
 def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> StepResult:
-    """Group, split and audit. The result holds `plan.json`, `images.csv` and both forms of the data report."""
+    """Group, split and audit. The result holds `plan.json`, `images.csv` and a full and a shared data report."""
     from oncoflow.reports.data import write_data_report
 
     inputs = Inputs.model_validate_json(store.read(inputs_key) or b"")
@@ -129,7 +130,7 @@ def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> 
 
 
 def load_plan(store: Store, key: str) -> Plan:
-    """The plan that `audit_and_split` made."""
+    """The table of images and its folds, as `audit_and_split` stored them."""
     return Plan.load(store.folder(key) / "plan.json")
 
 

@@ -1,4 +1,4 @@
-"""Evaluate each outer fold's bundle on its held-out rows."""
+"""Evaluates each outer fold's exported model (its bundle) on the fold's held-out images."""
 
 import json
 from pathlib import Path
@@ -24,7 +24,7 @@ from oncoflow.training.results import SELECTION_FILE, Selection
 
 
 def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> StepResult:
-    """Score the held-out rows. The result holds `predictions.csv`, `metrics.json` and both forms of the report."""
+    """Score the held-out images. The result holds `predictions.csv`, `metrics.json`, and a full and a shared report."""
 
     def build(folder: Path) -> None:
         plan, bundles = load_plan(store, plan_key), store.folder(selection_key)
@@ -36,7 +36,7 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
         for fold in plan.outer_folds:
             model = BundleModel(bundles / fold.name)
             scored += score_rows(model, [rows[index] for index in fold.held_out], store, explanations)
-            if fold.name == FINAL:
+            if fold.name == FINAL:  # This model is registered. Probes are predictions that its server must reproduce.
                 write_probes(folder, model, [rows[index] for index in fold.held_out or fold.development], store)
         predictions = labelled_predictions(scored, study.classes, study.cancer)
         training_rows = [rows[index] for fold in plan.outer_folds if fold.name == FINAL for index in fold.development]

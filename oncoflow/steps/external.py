@@ -26,7 +26,10 @@ from oncoflow.study.schema import Study
 
 @dataclass(frozen=True)
 class UnseenData:
-    """The data that a model was not trained on. If there are `overlap_warnings`, `rows` may not be held out."""
+    """The data that a model was not trained on. If there are `overlap_warnings`, `rows` may not be held out.
+
+    `cohort` lists the images and patients that it was trained on.
+    """
 
     table: Table
     rows: list[Row]
@@ -96,7 +99,7 @@ def check_classes(classes: list[str], study: Study, remedy: str) -> None:
 
 
 def unseen_rows(model: BundleModel, study: Study, store: Store) -> UnseenData:
-    """Ingest a study's data, and leave out every group that the model was trained on."""
+    """Ingest a study's data, and leave out every patient and near-duplicate that the model was trained on."""
     ingested = ingest(study, store)
     table, cohort = ingested.table, find_cohort(store, model.manifest.name, model.digest)
     if TRAINING_HASHES in model.manifest.files and not cohort.training_set_hashes:

@@ -24,7 +24,7 @@ from oncoflow.study.schema import Gate, Study
 
 
 class ChallengerTest(Record):
-    """Two models compared on test groups that neither was trained on.
+    """Two models compared on test groups (a patient's images and their near-duplicates) that neither was trained on.
 
     `differences` is empty if those groups have no cancer, or if the models' classes differ. `overlap_warnings`
     says why the champion's training images could not all be compared with the test images.
@@ -37,6 +37,8 @@ class ChallengerTest(Record):
 
 
 class Verdict(NamedTuple):
+    """`outcome` is `promoted`, `rejected`, `passed` (it awaits approval) or `held` (a person must judge it)."""
+
     outcome: Any
     reason: str
     evidence: dict[str, Any] = {}
@@ -87,7 +89,7 @@ def gate(
 
 def disqualification(registry: Registry, version: Version) -> str:
     """Why a version cannot pass against any champion: it misses the minimum metrics, or has a rejected ancestor."""
-    ancestry = registry.ancestry(version.digest)
+    ancestry = registry.ancestry(version.digest)  # The version, then those that it is a recalibration of.
     for parent in ancestry[1:]:
         if (decision := registry.last_decision(parent.digest)) and decision.outcome == "rejected":
             return f"It is a recalibration of {parent.reference}, which was rejected. {decision.reason}"

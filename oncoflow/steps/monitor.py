@@ -18,7 +18,7 @@ from oncoflow.study.schema import Monitor
 
 
 def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
-    """Check the newest distinct images that a model was asked to predict, and store the result."""
+    """Check a model's newest distinct images for drift, score it on any later diagnoses, and store the result."""
     manifest, digest = read_bundle(find_bundle(model, store.address))
     now = datetime.now(UTC)
     window: dict[str, LoggedPrediction] = {}

@@ -42,6 +42,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         study = study.model_copy(update=inherited)
     unseen = unseen_rows(model, study, store)
     before = score_rows(model, unseen.rows, store)
+    # The model refuses an image that is blank, too small, noise or out of distribution.
     accepted = [item for item in before if item.status != "refused"]
     _check_enough_groups([item.row for item in accepted], manifest)
     refitted, after = (
@@ -173,18 +174,18 @@ def preserve_sensitivity(
     `logits` are those of the cancer images. Where cancer is rare, the fitted bias alone would miss many of them.
     """
 
-    def shortfall(calibration: Calibration) -> np.ndarray:
+    def non_cancer_lead(calibration: Calibration) -> np.ndarray:
         scaled = logits / calibration.temperature + calibration.bias
         return scaled[:, ~is_cancer].max(axis=1) - scaled[:, is_cancer].max(axis=1)
 
-    needed = np.sort(shortfall(new)[shortfall(old) < 0])[: math.ceil(target * (len(logits) + 1))]
-    if not needed.size or needed[-1] < 0:
+    bias_increases = np.sort(non_cancer_lead(new)[non_cancer_lead(old) < 0])[: math.ceil(target * (len(logits) + 1))]
+    if not bias_increases.size or bias_increases[-1] < 0:
         return new
-    return new.model_copy(update={"bias": (new.bias + is_cancer * (needed[-1] + 1e-3)).tolist()})
+    return new.model_copy(update={"bias": (new.bias + is_cancer * (bias_increases[-1] + 1e-3)).tolist()})
 
 
 def _out_of_fold_predictions(manifest: Manifest, scored: list[ScoredImage], study: Study) -> list[ScoredImage]:
-    """Each row's prediction under a recalibration that was fitted without its group."""
+    """Each row's prediction under a recalibration that was fitted without its patient or its near-duplicates."""
     fold_of_group = stratify([item.row for item in scored], [1 / _FOLDS] * _FOLDS, study.seed)
     fitted = [
         _refit_manifest(manifest, [item for item in scored if fold_of_group[item.row.group] != fold], study.answers)

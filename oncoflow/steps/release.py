@@ -15,7 +15,7 @@ from oncoflow.study.schema import Study
 
 
 def register(study: Study, store: Store, selection_key: str, evaluation_key: str, lineage: str) -> Version:
-    """Give the final bundle a version, whether or not it is good enough to serve."""
+    """Give the exported model (the bundle) a version, whether or not it is good enough to serve."""
     bundle, settings = store.folder(selection_key) / FINAL, study.model_dump(mode="json")
     origin = {"run": runs.current_run(), "lineage": lineage, "test_set": ledger_key(study)}
     return Registry(store, study.name).register(bundle, evaluation_key, settings, **origin)
@@ -27,6 +27,7 @@ def stage(study: Study, store: Store, deployer: Deployer, decision: Decision) ->
     if decision.outcome not in ("promoted", "passed") or decision in registry.decisions():
         return StepResult(key, {"staged": "no: nothing new goes live"})
     evaluation = store.folder(registry.find(decision.digest).evaluation)
+    # A probe is a stored image with the probabilities that the evaluation got for it.
     probes = TypeAdapter(list[Probe]).validate_json((evaluation / PROBES).read_bytes())
     with deployer.staged(decision) as endpoint:
         return StepResult(key, {"staged": "yes", "images": len(probes), "largest_gap": endpoint.verify(probes, store)})

@@ -1,4 +1,7 @@
-"""Selects each outer fold's best candidate on validation predictions, and writes it as a bundle."""
+"""Selects each outer fold's best candidate on validation predictions, and writes it as a bundle.
+
+A bundle is the exported model. Its members are the trained models that it averages: one, or those of an ensemble.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,7 +28,7 @@ from oncoflow.training.results import (
     TrainedMember,
 )
 
-_NOT_PROVENANCE: Any = {"weights": True, "search": True, "close_up": {"weights"}}
+_OMITTED_FROM_PROVENANCE: Any = {"weights": True, "search": True, "close_up": {"weights"}}
 
 
 def select(study: Study, store: Store, plan_key: str, members: Mapping[str, str]) -> StepResult:
@@ -80,6 +83,7 @@ def _select_in_fold(
     names = study.members(leaderboard[0].candidate)
     logits, labels = predictions(names, names)
     calibration = fit_calibration(logits, labels, bias=fit_bias)
+    # An image's signals are the statistics that drift monitoring compares.
     signals = {
         row: image_signals | {"novelty": float(np.mean([trainings[name].signals[row]["novelty"] for name in names]))}
         for row, image_signals in trainings[names[0]].signals.items()
@@ -108,7 +112,7 @@ def _select_in_fold(
             "images": len(fold.development),
             "seed": study.seed,
             "candidate": leaderboard[0].candidate,
-            "recipes": {name: trainings[name].recipe.model_dump(exclude=_NOT_PROVENANCE) for name in names},
+            "recipes": {name: trainings[name].recipe.model_dump(exclude=_OMITTED_FROM_PROVENANCE) for name in names},
         },
     )
     manifest.reference = build_reference(

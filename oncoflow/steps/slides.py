@@ -1,4 +1,4 @@
-"""The step that assesses one case's slides, and writes its measurements and report."""
+"""The step that assesses one patient's slides (a case), and writes its measurements and report."""
 
 from collections.abc import Sequence
 from pathlib import Path

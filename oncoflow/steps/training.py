@@ -1,4 +1,8 @@
-"""The step that trains a candidate and exports it."""
+"""The step that trains a candidate and exports it.
+
+A recipe is a candidate's model family and hyperparameters. A member is one trained model of the ensemble (the bundle)
+that is served.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -47,6 +51,7 @@ def _train_member(job: Job, search: Search, images: ImageDataset, store: Store, 
             family.fit(replace(task, checkpoints=fold_checkpoints(job, recipe, number, store)))
             for number, task in enumerate(tasks)
         ]
+        # The second stage, if the recipe has one, classifies an ROI crop around the lesion.
         fits = family.fit_second_stage(tasks, fits)
     except Diverged:
         raise OncoflowError(f"Training {job.name} diverged. Lower its learning_rate.") from None
@@ -67,6 +72,7 @@ def _train_member(job: Job, search: Search, images: ImageDataset, store: Store, 
             for fold, fit in zip(folds, fold_fits, strict=True)
             for image_id, logits in zip(fold, fit.logits.tolist(), strict=True)
         },
+        # Drift monitoring compares these statistics. `novelty` is the stored name of the out-of-distribution score.
         signals={
             image_id: intensity[image_id] | {"novelty": score}
             for image_id, score in zip(ids, ood_scores.tolist(), strict=True)

@@ -15,7 +15,7 @@ SEARCH_FILE = "search.json"
 
 
 def tune(study: Study, store: Store, backend: Backend, job_key: str) -> StepResult:
-    """Search the job's space on its validation images. A recipe with no space gets an empty search."""
+    """Tune one candidate in one outer fold (a job). A candidate with no search space gets an empty result."""
     job = Job.get(store, job_key)
 
     def build(folder: Path) -> None:
