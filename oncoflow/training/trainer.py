@@ -16,7 +16,6 @@ import torch
 from lightning_fabric import Fabric
 from torch import nn
 from torch.nn import functional
-from torch.utils.data import DataLoader
 
 from oncoflow.artifacts.curves import Epoch
 from oncoflow.data.dataset.batch import Batch
@@ -24,6 +23,7 @@ from oncoflow.data.dataset.datasets import SampleKey, ShardedDataset
 from oncoflow.parallel import CORES
 from oncoflow.progress import track
 from oncoflow.training.errors import Diverged
+from oncoflow.training.loader import BatchLoader
 from oncoflow.training.modules import TrainingModule
 from oncoflow.training.optimisers import TrainingConfig, create_optimiser
 from oncoflow.training.precision import create_fabric
@@ -33,7 +33,7 @@ from oncoflow.training.state import TrainingState
 B = TypeVar("B", bound=Batch)
 T = TypeVar("T")
 
-_MAX_LOADER_WORKERS = 4
+_MAX_LOADER_THREADS = 4
 # A CPU is fastest on batches that fit its cache, and a GPU on large ones.
 _INFERENCE_BATCH_SIZES = {"cpu": 4, "cuda": 64}
 
@@ -62,17 +62,17 @@ class TrainingResult:
 class Trainer:
     """Fits and runs modules on the Fabric's device.
 
-    With `loader_workers`, that many processes load batches ahead of the device.
+    With `loader_threads`, that many threads load batches ahead of the device.
     """
 
-    def __init__(self, fabric: Fabric, loader_workers: int = 0) -> None:
-        self._fabric, self._loader_workers = fabric, loader_workers
+    def __init__(self, fabric: Fabric, loader_threads: int = 0) -> None:
+        self._fabric, self._loader_threads = fabric, loader_threads
 
     @classmethod
     def create(cls, *, mixed_precision: bool, accelerator: Literal["cpu", "cuda"] | None = None) -> Self:
-        """A Trainer for one device. A CPU gets no loader workers, since they would take cores from the training."""
+        """A Trainer for one device. A CPU gets no loader threads, since they would take cores from the training."""
         fabric = create_fabric(mixed_precision=mixed_precision, accelerator=accelerator)
-        return cls(fabric, min(_MAX_LOADER_WORKERS, CORES - 1) if fabric.device.type == "cuda" else 0)
+        return cls(fabric, min(_MAX_LOADER_THREADS, CORES - 1) if fabric.device.type == "cuda" else 0)
 
     @property
     def numerics(self) -> str:
@@ -198,17 +198,5 @@ class Trainer:
                 if hasattr(layer, "fused_attn"):  # In bfloat16 on a CPU, timm's plain attention is the faster one.
                     vars(layer)["fused_attn"] = False
 
-    def _loader(self, dataset: ShardedDataset[B], batches: Iterable[list[SampleKey]]) -> DataLoader:
-        workers = self._loader_workers
-        if workers:
-            dataset.open_shards()
-        return DataLoader(
-            dataset,
-            batch_sampler=batches,
-            collate_fn=lambda batch: batch,  # The dataset collates.
-            num_workers=workers,
-            persistent_workers=workers > 0,
-            multiprocessing_context="fork" if workers else None,  # Forked workers share the memory-mapped shards.
-            pin_memory=self._fabric.device.type == "cuda",
-            generator=torch.Generator(),  # Otherwise the loader would draw from the seeded global generator.
-        )
+    def _loader(self, dataset: ShardedDataset[B], sampler: TrainingSampler | list[list[SampleKey]]) -> BatchLoader[B]:
+        return BatchLoader(dataset, sampler, self._loader_threads, pin_memory=self._fabric.device.type == "cuda")

@@ -100,10 +100,10 @@ def test_a_resumed_fit_equals_an_unbroken_one(create):
     assert (scales[0] is not None and scales[0] != 256) or create is not float16_trainer
 
 
-def test_loader_workers_change_no_result():
+def test_loader_threads_change_no_result():
     logits = []
-    for workers in (0, 2):
-        runner = Trainer(Fabric(accelerator=DEVICE, devices=1), workers)
+    for threads in (0, 2):
+        runner = Trainer(Fabric(accelerator=DEVICE, devices=1), threads)
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             logits.append(fit(runner, fine_tune_module(runner), IMAGES, CONFIG, epoch_fraction=0.5).logits)
     np.testing.assert_allclose(*logits, atol=1e-4)

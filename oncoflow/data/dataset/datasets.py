@@ -53,7 +53,7 @@ class ShardedDataset(Dataset[B], Generic[B]):
         return self.__getitems__([key])
 
     def __getitems__(self, keys: Sequence[SampleKey]) -> B:
-        """The batch of these samples. A DataLoader with a batch sampler calls this method."""
+        """The batch of these samples. A torch DataLoader calls this method too."""
         indices = self._indices([key.id for key in keys])
         places = zip(keys, self._shard_numbers[indices], self._offsets[indices], strict=True)
         inputs, masks = zip(
@@ -89,7 +89,7 @@ class ShardedDataset(Dataset[B], Generic[B]):
         return self.__getitems__(self.batches(len(self))[0])
 
     def open_shards(self) -> None:
-        """Fetch the shards now, so that a DataLoader's worker processes inherit them."""
+        """Fetch the shards now, so that several loader threads do not each fetch them."""
         for number in np.unique(self._shard_numbers):
             _ = self.shards[number].arrays
 
