@@ -24,7 +24,7 @@ _POLL_SECONDS = 2
 _MAX_OUTAGE_SECONDS = 300
 
 
-class Kubeflow:
+class PipelinesClient:
     """One KFP server. The runs of a study are kept together, in an experiment named after it."""
 
     def __init__(self, host: str, cluster: Cluster, study: str = "") -> None:

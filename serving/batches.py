@@ -24,7 +24,7 @@ def process_each(
             results.append(process(decode(data).pixels))
         except UnreadableImage as error:
             results.append(refuse(str(error)))
-            if error.is_fault:  # A valid file that cannot be assessed, such as a video, is only refused.
+            if error.is_bad_file:  # A valid file that cannot be assessed, such as a video, is only refused.
                 file_errors.append(error)
     if len(file_errors) == len(files):
         raise RequestError(413 if isinstance(file_errors[0], ImageTooLarge) else 400, str(file_errors[0]))

@@ -1,6 +1,6 @@
 """Runs the pipeline's steps in the test's own process, without KFP."""
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.mode import Mode
 from oncoflow.backends.local.backend import LocalBackend
 from oncoflow.data.dataset.preprocessing import open_dataset
@@ -29,7 +29,7 @@ class Bench:
 
     def job(self, study, name):
         key = data.oversample(study, self.store, self.plan_key, self.dataset_key, f"final/{name}").key
-        return Job.get(self.store, key)
+        return TrainingJob.get(self.store, key)
 
     def family(self, job, images=None):
         return create_family(job.recipe, images or self.images, self.store)

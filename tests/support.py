@@ -45,7 +45,7 @@ candidates:
       learning_rate: {min: 2e-3, max: 1e-2, scale: log}
 tuning: {trials: 2}
 explanations: {sample: 2}
-gate: {floors: {accuracy: 0.6}}
+gate: {floors: {accuracy: 0.6, balanced_accuracy: 0, sensitivity: 0}}
 """
 
 

@@ -12,7 +12,7 @@ import tempfile
 import numpy as np
 from scipy import stats
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.mode import Mode
 from oncoflow.backends.local.backend import LocalBackend
 from oncoflow.backends.local.tuner import OptunaTuner
@@ -44,7 +44,7 @@ def main():
         plan = data.audit_and_split(
             study, store, Mode.RUN, data.ingest(study, store, LocalBackend(study, store), Mode.RUN, "", "")
         ).key
-        job = Job.get(
+        job = TrainingJob.get(
             store, data.oversample(study, store, plan, data.preprocess(study, store, plan).key, "final/head").key
         )
         for seed in range(arguments.seeds):

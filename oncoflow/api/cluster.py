@@ -9,26 +9,26 @@ from oncoflow.audit.runs import RunOutcome
 from oncoflow.backends.kubeflow.settings import check_cluster_compatible, with_container_images
 from oncoflow.data.sources.locations import with_encrypted_locations
 from oncoflow.errors import OncoflowError, Unavailable
-from oncoflow.pipelines.remote import CANCELLED, Kubeflow
+from oncoflow.pipelines.remote import CANCELLED, PipelinesClient
 from oncoflow.store import Store, open_store
 from oncoflow.study.schema import Study
 
 
-def connect(study: Study, store: str, host: str) -> tuple[Study, Store, Kubeflow]:
+def connect(study: Study, store: str, host: str) -> tuple[Study, Store, PipelinesClient]:
     """Run the client-side checks, and return the study as it is sent to the cluster, its store and the KFP client."""
     check_cluster_compatible(study, store)
     opened_store, study = open_store(store), with_container_images(study)
     opened_store.names("models")  # Any listing will do: this fails early if the store cannot be reached.
     assert study.cluster
-    return with_encrypted_locations(study, opened_store), opened_store, Kubeflow(host, study.cluster, study.name)
+    return with_encrypted_locations(study, opened_store), opened_store, PipelinesClient(host, study.cluster, study.name)
 
 
-def run_to_end(kubeflow: Kubeflow, pipeline: Any, store: Store) -> RunOutcome:
+def run_to_end(kubeflow: PipelinesClient, pipeline: Any, store: Store) -> RunOutcome:
     """Submit a pipeline and follow it."""
     return follow(kubeflow, kubeflow.submit(pipeline), store)
 
 
-def follow(kubeflow: Kubeflow, run: str, store: Store) -> RunOutcome:
+def follow(kubeflow: PipelinesClient, run: str, store: Store) -> RunOutcome:
     """Follow a run to its end. If a step fails, raise an error with that step's message."""
 
     printed: set[str] = set()

@@ -139,7 +139,7 @@ class Model:
             content = _content(image)
             prediction = self.bundle.prediction(self.bundle.assess(_pixels(content)))
         except UnreadableImage as error:
-            if error.is_fault:
+            if error.is_bad_file:
                 on_error(image, error)
             prediction = self.bundle.refuse(str(error))
         return prediction, self._hash(content)

@@ -6,9 +6,9 @@ from html import escape
 from pathlib import Path
 
 from oncoflow import NOTICE
+from oncoflow.artifacts.csv_files import reasons_left_out
 from oncoflow.artifacts.evaluation import EvaluationResult
 from oncoflow.artifacts.names import IMAGES, PREDICTIONS, REPORT
-from oncoflow.artifacts.tables import reasons_left_out
 from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
 from oncoflow.registry import Decision
 

@@ -13,6 +13,7 @@ A failure that the user can fix raises `OncoflowError`.
 """
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from oncoflow.artifacts.names import IMAGES, LEFT_OUT, REPORT
 from oncoflow.artifacts.outputs import OutputFolder
 from oncoflow.artifacts.plan import Plan
 from oncoflow.errors import user_errors
-from oncoflow.registry import find_bundle, find_version
+from oncoflow.registry import find_bundle, find_version, rejection_notice
 from oncoflow.reports.lineage import LINEAGE, lineage_page
 from oncoflow.store import open_store
 from oncoflow.study.schema import Study
@@ -148,6 +149,8 @@ def evaluate(
         evaluation = opened.folder(evaluate_external(bundle, settings, opened))
     if output:
         files.deliver(output, files.evaluation_files(evaluation))
+    if rejection := rejection_notice(opened, bundle.manifest.name, bundle.digest):
+        warnings.warn(rejection, stacklevel=3)
     return Evaluation(output.folder if output else evaluation, read_evaluation(evaluation))
 
 

@@ -8,7 +8,7 @@ from oncoflow.study.inputs import Oversample
 from oncoflow.study.recipe import AnyRecipe
 
 
-class Job(Record):
+class TrainingJob(Record):
     """Everything that tuning and training a candidate depend on.
 
     `dataset` is the store key of the preprocessed images, and `inner_folds` holds their ids. `code` is a digest of the
@@ -45,7 +45,7 @@ class Job(Record):
         return self.key
 
     @classmethod
-    def get(cls, store: Store, key: str) -> "Job":
+    def get(cls, store: Store, key: str) -> "TrainingJob":
         """Read a stored job."""
         stored = store.read(key)
         if stored is None:

@@ -8,7 +8,7 @@ TOLERANCE = 1e-3
 BFLOAT16_TOLERANCE = 0.1
 
 
-class Probe(BaseModel):
+class ExpectedPrediction(BaseModel):
     """A stored image file, by digest, and the evaluation's prediction for it. A refused image has no probabilities."""
 
     file: str

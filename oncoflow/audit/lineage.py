@@ -59,7 +59,7 @@ def read_step(store: Store, address: str) -> StepRecord:
     return StepRecord.model_validate_json(data)
 
 
-def ancestry(store: Store, last: str) -> dict[str, StepRecord]:
+def upstream_steps(store: Store, last: str) -> dict[str, StepRecord]:
     """A step and all of its upstream steps, by address. Each comes after its inputs."""
     steps: dict[str, StepRecord] = {}
 

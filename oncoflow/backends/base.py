@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.mode import Mode
 from oncoflow.artifacts.search import Search
 from oncoflow.registry import Decision, Registry
@@ -23,7 +23,7 @@ class Tuner(ABC):
     """Runs a hyperparameter search."""
 
     @abstractmethod
-    def search(self, job: Job) -> Search:
+    def search(self, job: TrainingJob) -> Search:
         """Tune the hyperparameters in the search space of a job's recipe. Fails if no trial finishes."""
 
 

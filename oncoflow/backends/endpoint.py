@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx
 
-from oncoflow.artifacts.probe import Probe
+from oncoflow.artifacts.probe import ExpectedPrediction
 from oncoflow.audit.predictions import CALLER_HEADER, STAGING
 from oncoflow.errors import OncoflowError
 from oncoflow.store import Store
@@ -33,7 +33,7 @@ class Endpoint:
         except (httpx.TransportError, ValueError, KeyError):
             return False
 
-    def verify(self, probes: Sequence[Probe], store: Store) -> float:
+    def verify(self, probes: Sequence[ExpectedPrediction], store: Store) -> float:
         """Check that the served predictions match the evaluated ones and that `:explain` works.
 
         Each probe is a stored image with its evaluated prediction. Returns the largest difference in a probability.

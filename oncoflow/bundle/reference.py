@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel
 
-LEVELS = np.linspace(0, 1, 51)
+QUANTILE_LEVELS = np.linspace(0, 1, 51)
 
 
 class Reference(BaseModel):
-    """Counts of statuses and of predicted labels (refused images have none), and each signal's quantiles at `LEVELS`.
+    """Counts of statuses and of predicted labels (refused images have none), and each signal's quantiles.
 
     The signals are `brightness`, `contrast` and `novelty`, which is the out-of-distribution score. `errors` is the
     confusion matrix from `effective_confusion_matrix`.
@@ -29,7 +29,9 @@ class Reference(BaseModel):
             images=len(statuses),
             statuses=Counter(statuses),
             labels=Counter(label for label, status in zip(labels, statuses, strict=True) if status != "refused"),
-            signals={name: np.quantile([s[name] for s in signals], LEVELS).round(4).tolist() for name in signals[0]},
+            signals={
+                name: np.quantile([s[name] for s in signals], QUANTILE_LEVELS).round(4).tolist() for name in signals[0]
+            },
         )
 
 

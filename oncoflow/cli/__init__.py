@@ -1,6 +1,7 @@
 """The `oncoflow` command. Commands import their work when they run, so that `--help` is quick."""
 
 import sys
+import warnings
 
 import typer
 
@@ -44,6 +45,7 @@ app.add_typer(cluster.schedule, name="schedule")
 
 def main() -> None:
     """Run the command line. A failure that the user can fix is one message and a non-zero exit."""
+    warnings.formatwarning = lambda message, *_, **__: f"{message}\n"
     try:
         with user_errors():
             app(prog_name="oncoflow")

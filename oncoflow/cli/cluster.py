@@ -9,7 +9,7 @@ from oncoflow.cli.options import DataOption, Host, MonitorFlag, Overrides, Store
 from oncoflow.errors import OncoflowError
 
 if TYPE_CHECKING:
-    from oncoflow.pipelines.remote import Kubeflow
+    from oncoflow.pipelines.remote import PipelinesClient
 
 Profile = Annotated[str, Option(metavar="NAME", help="Your profile's namespace, on a multi-user Kubeflow.")]
 
@@ -122,8 +122,8 @@ def weights(study: StudyName, overrides: Overrides = None, store: StoreAddress =
         print(f"{name} is in {opened_store.address}.")
 
 
-def _kubeflow(host: str, namespace: str) -> "Kubeflow":
-    from oncoflow.pipelines.remote import Kubeflow
+def _kubeflow(host: str, namespace: str) -> "PipelinesClient":
+    from oncoflow.pipelines.remote import PipelinesClient
     from oncoflow.study.cluster import Cluster
 
-    return Kubeflow(host, Cluster.model_construct(namespace=namespace))
+    return PipelinesClient(host, Cluster.model_construct(namespace=namespace))

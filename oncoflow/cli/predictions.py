@@ -9,8 +9,8 @@ import numpy as np
 
 from oncoflow import NOTICE
 from oncoflow.api.model import Model
+from oncoflow.artifacts.csv_files import as_path_text, as_text
 from oncoflow.artifacts.outputs import OutputFolder, without_results
-from oncoflow.artifacts.tables import as_path_text, as_text
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.data.sources.tree import is_image, walk
 from oncoflow.errors import OncoflowError
@@ -105,8 +105,8 @@ def write_explanations(
             try:
                 explanation = model.explain(path, method, target)
             except UnreadableImage as error:
-                # `is_fault` is false for a valid file of a kind that the model does not take.
-                (unreadable if error.is_fault else lines).append(f"{_printable(path)}: {error}")
+                # `is_bad_file` is false for a valid file of a kind that the model does not take.
+                (unreadable if error.is_bad_file else lines).append(f"{_printable(path)}: {error}")
                 continue
             prediction = explanation.prediction
             if explanation.map is None or explanation.overlay is None or prediction.probabilities is None:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oncoflow.api.arguments import DEFAULT_STORE
+from oncoflow.artifacts.csv_files import reasons_left_out
 from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.artifacts.names import LEFT_OUT
-from oncoflow.artifacts.tables import reasons_left_out
 from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
 from oncoflow.registry import Decision
 

@@ -103,7 +103,7 @@ class ExplanationScores:
                 images=len(scores.deletions),
                 deletion=mean([measures.area(curve) for curve in scores.deletions]),
                 insertion=mean([measures.area(curve) for curve in scores.insertions]),
-                shares=list(measures.SHARES),
+                shares=list(measures.PIXEL_FRACTIONS),
                 deletion_curve=mean(scores.deletions),
                 insertion_curve=mean(scores.insertions),
                 correlation_when_randomised=mean(scores.correlations),

@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
+from oncoflow.artifacts.csv_files import as_text
 from oncoflow.artifacts.evaluation import DataSummary, EvaluationResult, SplitCounts, read_evaluation
 from oncoflow.artifacts.names import PREDICTIONS
 from oncoflow.artifacts.plan import Scheme
 from oncoflow.artifacts.table import Row, Table
-from oncoflow.artifacts.tables import as_text
 from oncoflow.evaluation.metrics import LabelledPredictions, summarise
 from oncoflow.evaluation.minimums import shortfalls
 from oncoflow.evaluation.readers import compare_with_reader

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic_core import to_json
 
 from oncoflow.artifacts.names import PROBES
-from oncoflow.artifacts.probe import BFLOAT16_TOLERANCE, TOLERANCE, Probe
+from oncoflow.artifacts.probe import BFLOAT16_TOLERANCE, TOLERANCE, ExpectedPrediction
 from oncoflow.artifacts.table import Row
 from oncoflow.bundle.model import BundleModel
 from oncoflow.data.stored_images import lesion_mask, stored_pixels
@@ -69,7 +69,7 @@ def write_probes(folder: Path, model: BundleModel, rows: Sequence[Row], store: S
     predictions = (model.prediction(model.assess(stored_pixels(store, file))) for file in files)
     tolerance = BFLOAT16_TOLERANCE if model.manifest.allows_bfloat16 else TOLERANCE
     probes = [
-        Probe(file=file, probabilities=prediction.probabilities, tolerance=tolerance)
+        ExpectedPrediction(file=file, probabilities=prediction.probabilities, tolerance=tolerance)
         for file, prediction in zip(files, predictions, strict=True)
     ]
     (folder / PROBES).write_bytes(to_json(probes))

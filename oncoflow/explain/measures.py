@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 from oncoflow.explain.explainable import blurred
 
 # The fractions of pixels that are deleted or inserted. The first steps are finer, since a lesion is usually small.
-SHARES = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1)
+PIXEL_FRACTIONS = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1)
 
 
 def peak_in_lesion(values: np.ndarray, lesion: np.ndarray) -> bool:
@@ -30,7 +30,7 @@ def deletion_and_insertion(
 ) -> tuple[list[float], list[float]]:
     """The deletion and insertion curves.
 
-    They hold the class's probability as each fraction in `SHARES` of the pixels, highest attribution first, is
+    They hold the class's probability as each fraction in `PIXEL_FRACTIONS` of the pixels, highest attribution first, is
     blurred out or restored.
     """
     # Ties are broken towards the middle of a flat region, not in reading order.
@@ -38,7 +38,7 @@ def deletion_and_insertion(
     ranks = np.lexsort((-smooth.ravel(), -values.ravel())).argsort().reshape(*values.shape, 1)
     background = blurred(image)
     original_probability, blurred_probability = probability(image), probability(background)
-    top_masks = [ranks < fraction * values.size for fraction in SHARES[1:-1]]
+    top_masks = [ranks < fraction * values.size for fraction in PIXEL_FRACTIONS[1:-1]]
     deletion = [
         original_probability,
         *(probability(np.where(mask, background, image)) for mask in top_masks),
@@ -54,7 +54,7 @@ def deletion_and_insertion(
 
 def area(curve: list[float]) -> float:
     """The area under a deletion curve (lower is better) or an insertion curve (higher is better)."""
-    return float(np.trapezoid(curve, SHARES))
+    return float(np.trapezoid(curve, PIXEL_FRACTIONS))
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:

@@ -159,9 +159,9 @@ def _raster_frames(data: bytes) -> tuple[list[np.ndarray], bool]:
                     _decode_deep_colour(data, image) if _is_deep_colour(data, image) else _upright_pixels(image)
                 )
         segments = {name for name, _ in getattr(image, "applist", [])} | image.info.keys()
-        return frames, image.format == "TIFF" or not segments <= _NON_TEXT_METADATA_KEYS or bool(
-            getattr(image, "private_chunks", [])
-        )
+        # Pillow reads the text after a PNG's pixels only if it decodes them, which for deep colour it does not.
+        may_have_text = image.format == "TIFF" or _is_deep_colour(data, image) or getattr(image, "private_chunks", [])
+        return frames, bool(may_have_text or segments - _NON_TEXT_METADATA_KEYS)
 
 
 def _is_deep_colour(data: bytes, image: Image.Image) -> bool:

@@ -10,7 +10,7 @@ MAX_FRAMES = 16
 class UnreadableImage(OncoflowError):
     """The bytes are not an image that oncoflow can use."""
 
-    is_fault = True
+    is_bad_file = True
     """Whether the file is faulty. If not, it gets an ordinary `refused` prediction instead of an error."""
 
 
@@ -21,13 +21,13 @@ class ImageTooLarge(UnreadableImage):
 class NotAScan(UnreadableImage):
     """The file is valid, but holds something that was computed from a scan."""
 
-    is_fault = False
+    is_bad_file = False
 
 
 class SeveralFrames(UnreadableImage):
     """The file holds different images, and choosing one is the user's decision."""
 
-    is_fault = False
+    is_bad_file = False
 
     def __init__(self, frames: int) -> None:
         super().__init__(f"The file holds {frames} frames. Export the frame to assess as a single image.")

@@ -8,7 +8,7 @@ from scipy import stats
 
 from oncoflow.audit.predictions import LoggedPrediction
 from oncoflow.bundle.prediction import Prediction
-from oncoflow.bundle.reference import LEVELS, Reference
+from oncoflow.bundle.reference import QUANTILE_LEVELS, Reference
 from oncoflow.monitoring.result import Check
 
 MIN_IMAGES = 30
@@ -62,7 +62,7 @@ def _distribution_shift(
     """The Kolmogorov–Smirnov test. The change is the largest gap between the two cumulative distributions."""
     ordered = np.sort(values)
     below, up_to = (np.searchsorted(ordered, quantiles, side) / len(ordered) for side in ("left", "right"))
-    reference_below, reference_up_to = LEVELS[np.searchsorted(quantiles, quantiles)], LEVELS
+    reference_below, reference_up_to = QUANTILE_LEVELS[np.searchsorted(quantiles, quantiles)], QUANTILE_LEVELS
     change = max((reference_up_to - up_to).max(), 0 if upward_only else (below - reference_below).max())
     p = (1 if upward_only else 2) * np.exp(-2 * change**2 * count * len(values) / (count + len(values)))
     medians = (f"median {value:.3f}" for value in (np.median(quantiles), np.median(values)))

@@ -60,7 +60,7 @@ def diagnosed_metrics(sheet: Path, store: Store, manifest: Manifest, digest: str
     return summarise(labelled).model_dump() | excluded
 
 
-def shortfall_checks(observed: dict[str, Any], evaluated: Metrics) -> dict[str, Check]:
+def performance_drop_checks(observed: dict[str, Any], evaluated: Metrics) -> dict[str, Check]:
     """Checks of accuracy and sensitivity. Each alerts if its whole confidence interval is below the evaluation's."""
     return {
         name: Check(

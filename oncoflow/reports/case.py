@@ -16,7 +16,7 @@ from oncoflow.reports.pages import render
 from oncoflow.slides import maps
 from oncoflow.slides.case import SlideResult
 from oncoflow.slides.necrosis import GOOD_RESPONSE
-from oncoflow.slides.scan import Scale
+from oncoflow.slides.scan import TileScale
 
 CASE = "case.json"
 FILES = (CASE, REPORT, "slide-[1-9]*.png", "slide-[1-9]*.geojson")
@@ -25,7 +25,7 @@ _EXAMPLES = 4
 
 
 def write_case(
-    folder: Path, case: dict[str, Any], slide_results: Sequence[SlideResult], model: BundleModel, scale: Scale
+    folder: Path, case: dict[str, Any], slide_results: Sequence[SlideResult], model: BundleModel, scale: TileScale
 ) -> None:
     """Write `case.json`, `report.html`, and `slide-N.png` and `slide-N.geojson` in the order given."""
     classes, slide_images = model.manifest.classes, {}
@@ -52,7 +52,7 @@ def write_case(
 
 
 def _examples(
-    slide_results: Sequence[SlideResult], model: BundleModel, scale: Scale, method: str
+    slide_results: Sequence[SlideResult], model: BundleModel, scale: TileScale, method: str
 ) -> dict[str, list[dict[str, Any]]]:
     classified = [
         (number, result.scan.slide, tile, tile.probabilities)

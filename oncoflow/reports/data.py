@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from oncoflow.artifacts.csv_files import write_images
 from oncoflow.artifacts.plan import Plan
-from oncoflow.artifacts.tables import write_images
 from oncoflow.data.checks.summary import DataAudit
 from oncoflow.data.dedup.fingerprint import thumbnail_of
 from oncoflow.data.dedup.groups import SPLITS

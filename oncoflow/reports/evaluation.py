@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oncoflow.artifacts.cohort import COHORT, Cohort
+from oncoflow.artifacts.csv_files import write_images, write_predictions, write_training_images
 from oncoflow.artifacts.evaluation import EvaluationResult
 from oncoflow.artifacts.table import Row, Table
-from oncoflow.artifacts.tables import write_images, write_predictions, write_training_images
 from oncoflow.audit.cohort import extended_cohort
 from oncoflow.bundle.manifest import Manifest
 from oncoflow.evaluation.metrics import LabelledPredictions

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from oncoflow.audit.lineage import StepRecord, ancestry
+from oncoflow.audit.lineage import StepRecord, upstream_steps
 from oncoflow.reports.pages import render
 from oncoflow.store import Store
 
@@ -21,7 +21,7 @@ def lineage_page(store: Store, name: str, *last_steps: str) -> str:
     levels: dict[int, list[str]] = defaultdict(list)
     for last_step in last_steps:
         start_depth = len(levels) - 1
-        for address, step in ancestry(store, last_step).items():
+        for address, step in upstream_steps(store, last_step).items():
             steps[address] = step
             depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=start_depth)
             levels[depths[address]].append(address)

@@ -18,7 +18,7 @@ from oncoflow.parallel import thread_map
 from oncoflow.slides.formats import open_slides
 from oncoflow.slides.necrosis import class_areas, necrosis
 from oncoflow.slides.reader import Slide, UnreadableSlide
-from oncoflow.slides.scan import Classify, Scale, SlideScan, Tile
+from oncoflow.slides.scan import SlideScan, Tile, TileClassifier, TileScale
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class SlideResult:
     problem: str = ""
 
 
-def scale_of(manifest: Manifest, tile_microns: float | None) -> Scale:
+def scale_of(manifest: Manifest, tile_microns: float | None) -> TileScale:
     """The scale at which a model sees tiles, from its study or from the user."""
     microns = tile_microns or (manifest.tiles and manifest.tiles.pixels * manifest.tiles.microns_per_pixel)
     if not microns:
@@ -40,12 +40,12 @@ def scale_of(manifest: Manifest, tile_microns: float | None) -> Scale:
             "add a `tiles` section to the study."
         )
     crop = manifest.preprocess.centre_share if manifest.preprocess.crop == "centre" else 1
-    return Scale(microns, round(manifest.preprocess.size / crop))
+    return TileScale(microns, round(manifest.preprocess.size / crop))
 
 
 @contextmanager
 def scanned_slides(
-    files: Sequence[tuple[Path, float | None]], scale: Scale, classify: Classify
+    files: Sequence[tuple[Path, float | None]], scale: TileScale, classify: TileClassifier
 ) -> Iterator[list[SlideResult]]:
     """Scan each file, given with its microns per pixel or None. The slides stay open inside the block."""
     if missing := [path for path, _ in files if not path.is_file()]:

@@ -17,7 +17,7 @@ _THUMBNAIL_SIDE = 1600
 _PREVIEW_SIDE = 64
 _PATCHES_ACROSS, _PATCH_SIDE = 12, 24
 
-Classify = Callable[[np.ndarray], tuple[str, np.ndarray]]
+TileClassifier = Callable[[np.ndarray], tuple[str, np.ndarray]]
 """Maps a square tile to its status (`ok`, `uncertain` or `refused`) and its probabilities."""
 
 
@@ -37,7 +37,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Scale:
+class TileScale:
     """The side of a tile in µm, and in the pixels that the model takes."""
 
     microns: float
@@ -57,7 +57,9 @@ class Scale:
 class SlideScan:
     """One slide's classified tiles and thumbnail. `tissue` is the thumbnail's mask, and `glass` its background."""
 
-    def __init__(self, slide: Slide, scale: Scale, classify: Classify, title: str = "Reading the slide") -> None:
+    def __init__(
+        self, slide: Slide, scale: TileScale, classify: TileClassifier, title: str = "Reading the slide"
+    ) -> None:
         self.slide, self._scale, self._classify = slide, scale, classify
         left, top, right, bottom = slide.bounds
         self._zoom = min(_THUMBNAIL_SIDE / max(right - left, bottom - top), max(slide.mpp) / scale.mpp)

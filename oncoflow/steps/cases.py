@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from oncoflow.artifacts.tables import as_text
+from oncoflow.artifacts.csv_files import as_text
 from oncoflow.audit import runs
 from oncoflow.audit.predictions import Caller
 from oncoflow.bundle.manifest import read_bundle

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.mode import Mode
 from oncoflow.artifacts.plan import Plan
 from oncoflow.audit.cohort import cohorts_of_split
@@ -144,7 +144,7 @@ def oversample(study: Study, store: Store, plan_key: str, dataset_key: str, job_
     """Write the job `<outer fold>/<candidate>`. It holds the oversampling settings, which each fit applies itself."""
     fold_name, _, candidate = job_name.rpartition("/")
     recipe, plan = study.recipes[candidate], load_plan(store, plan_key)
-    job = Job(
+    job = TrainingJob(
         name=candidate,
         recipe=recipe,
         dataset=dataset_key,

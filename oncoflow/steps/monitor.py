@@ -10,7 +10,7 @@ from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.monitoring.drift import MIN_IMAGES, drift
 from oncoflow.monitoring.result import MonitorResult
-from oncoflow.monitoring.truth import diagnosed_metrics, shortfall_checks
+from oncoflow.monitoring.truth import diagnosed_metrics, performance_drop_checks
 from oncoflow.registry import Registry, find_bundle
 from oncoflow.reports.pages import render
 from oncoflow.store import Store
@@ -34,7 +34,7 @@ def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
         )
         for version in Registry(store, manifest.name).versions():
             if version.digest == digest:
-                checks |= shortfall_checks(diagnosed, read_evaluation(store.folder(version.evaluation)))
+                checks |= performance_drop_checks(diagnosed, read_evaluation(store.folder(version.evaluation)))
     times = [prediction.time for prediction in window.values()]
     first, last = min(times, default=None), max(times, default=None)
     result = MonitorResult(

@@ -49,11 +49,13 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         _refit_manifest(manifest, before, study.answers),
         _out_of_fold_predictions(manifest, before, study),
     )
+    # The reference includes the refused images, or the monitor would take the site's usual refusals for drift.
+    measured = [item for item in before if "novelty" in item.signals]
     refitted.reference = build_reference(
         refitted,
-        np.array([item.logits for item in accepted]),
-        [item.signals for item in accepted],
-        [item.row for item in accepted],
+        np.array([item.logits for item in measured]),
+        [item.signals for item in measured],
+        [item.row for item in measured],
     )
     refitted.provenance = manifest.provenance | {
         "recalibrated": {"from": model.digest, "data_digest": unseen.table.digest, "images": len(unseen.rows)}
@@ -124,17 +126,15 @@ def _verdict(
     challenger_model, champion_model = (
         BundleModel(store.folder(f"bundles/{entry.digest}")) for entry in (version, champion)
     )
+    warnings: list[str] = []
     if champion.digest != version.parent:
         overlap = find_overlap(
             find_cohort(store, champion.name, champion.digest), unseen.table, unseen.fingerprints, store
         )
-        after = [item for item in after if item.row.path not in overlap.reasons and not overlap.warnings]
-        before = score_rows(champion_model, [item.row for item in after], store)
-    verdict = gate.challenger_verdict(
-        champion.reference,
-        gate.challenger_test(challenger_model.manifest, after, champion_model.manifest, before),
-        study,
-    )
+        after = [item for item in after if item.row.path not in overlap.reasons]
+        before, warnings = score_rows(champion_model, [item.row for item in after], store), overlap.warnings
+    test = gate.challenger_test(challenger_model.manifest, after, champion_model.manifest, before)
+    verdict = gate.challenger_verdict(champion.reference, test.model_copy(update={"overlap_warnings": warnings}), study)
     return verdict._replace(outcome="passed") if verdict.outcome == "promoted" else verdict
 
 

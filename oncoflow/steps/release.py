@@ -4,7 +4,7 @@ from pydantic import TypeAdapter
 
 from oncoflow.artifacts.names import PROBES
 from oncoflow.artifacts.plan import FINAL
-from oncoflow.artifacts.probe import Probe
+from oncoflow.artifacts.probe import ExpectedPrediction
 from oncoflow.audit import runs
 from oncoflow.backends.base import Deployer
 from oncoflow.data.splits.ledger import ledger_key
@@ -28,7 +28,7 @@ def stage(study: Study, store: Store, deployer: Deployer, decision: Decision) ->
         return StepResult(key, {"staged": "no: nothing new goes live"})
     evaluation = store.folder(registry.find(decision.digest).evaluation)
     # A probe is a stored image with the probabilities that the evaluation got for it.
-    probes = TypeAdapter(list[Probe]).validate_json((evaluation / PROBES).read_bytes())
+    probes = TypeAdapter(list[ExpectedPrediction]).validate_json((evaluation / PROBES).read_bytes())
     with deployer.staged(decision) as endpoint:
         return StepResult(key, {"staged": "yes", "images": len(probes), "largest_gap": endpoint.verify(probes, store)})
 

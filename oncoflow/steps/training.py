@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.search import Search
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.ood import fit_ood_detector
@@ -28,7 +28,7 @@ from oncoflow.training.tasks import fold_checkpoints, fold_task
 
 def train(store: Store, job_key: str, search_key: str) -> StepResult:
     """Fit the job's recipe with the best hyperparameters of its search, and export it as a member of a bundle."""
-    job = Job.get(store, job_key)
+    job = TrainingJob.get(store, job_key)
     search, images = Search.load(store.folder(search_key) / SEARCH_FILE), open_dataset(store, job.dataset)
     key = f"work/members/{digest(job, search)[:32]}"
     folder = store.build(key, lambda empty: _train_member(job, search, images, store, empty))
@@ -38,7 +38,7 @@ def train(store: Store, job_key: str, search_key: str) -> StepResult:
     return StepResult(key, {"family": job.recipe.family, "validation_log_loss": loss})
 
 
-def _train_member(job: Job, search: Search, images: ImageDataset, store: Store, folder: Path) -> None:
+def _train_member(job: TrainingJob, search: Search, images: ImageDataset, store: Store, folder: Path) -> None:
     recipe = job.recipe.with_values(search.best)
     family = create_family(recipe, images, store)
     folds = job.inner_folds if family.fits_every_fold else job.inner_folds[:1]

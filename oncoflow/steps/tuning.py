@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.search import Search
 from oncoflow.backends.base import Backend
 from oncoflow.digests import digest
@@ -16,7 +16,7 @@ SEARCH_FILE = "search.json"
 
 def tune(study: Study, store: Store, backend: Backend, job_key: str) -> StepResult:
     """Tune one candidate in one outer fold (a job). A candidate with no search space gets an empty result."""
-    job = Job.get(store, job_key)
+    job = TrainingJob.get(store, job_key)
 
     def build(folder: Path) -> None:
         search = backend.tuner().search(job) if job.recipe.search and study.tuning.trials else Search()

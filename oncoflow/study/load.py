@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from oncoflow.errors import OncoflowError
-from oncoflow.study.schema import Study
+from oncoflow.study.schema import Gate, Study
 from oncoflow.study.text import MAX_BYTES, parse_yaml
 
 _MAX_EXTENDS = 8
@@ -38,10 +38,12 @@ def load_study(study: str | dict[str, Any], *, data: str | None = None, override
         value = parse_yaml(text, f"--set {path}")
         for key in reversed(path.strip().split(".")):
             value = {key: value}
-        overlay = _merged(overlay, value)
+        overlay = _merged(overlay, value, expand_wildcard=False)
     fields = _overridden(
         _with_method(fields, overlay, Path.cwd(), _MAX_EXTENDS), _with_absolute_paths(overlay, Path.cwd())
     )
+    # A study that sets one minimum metric keeps the default ones.
+    fields = _merged({"gate": {"floors": Gate().floors}}, fields)
     try:
         return Study.model_validate(fields)
     except ValidationError as error:
@@ -96,14 +98,17 @@ def _overridden(fields: dict[str, Any], overlay: dict[str, Any]) -> dict[str, An
     return _merged(fields, overlay)
 
 
-def _merged(base: Any, overlay: Any) -> Any:
+def _merged(base: Any, overlay: Any, *, expand_wildcard: bool = True) -> Any:
     if not (isinstance(base, dict) and isinstance(overlay, dict)):
         return overlay
-    recipes = [key for key, value in base.items() if isinstance(value, dict) and "family" in value]
-    if recipes and "*" in overlay:  # Under `candidates`, "*" means every candidate that is not an ensemble.
-        base = base | {key: _merged(base[key], overlay["*"]) for key in recipes}
+    recipes = [key for key, value in (*base.items(), *overlay.items()) if isinstance(value, dict) and "family" in value]
+    # Under `candidates`, "*" means every candidate that is not an ensemble.
+    if expand_wildcard and recipes and "*" in overlay:
+        base = base | {key: _merged(base.get(key), overlay["*"]) for key in recipes}
         overlay = {key: value for key, value in overlay.items() if key != "*"}
-    return base | {key: _merged(base.get(key), value) for key, value in overlay.items()}
+    return base | {
+        key: _merged(base.get(key), value, expand_wildcard=expand_wildcard) for key, value in overlay.items()
+    }
 
 
 def _with_absolute_paths(fields: dict[str, Any], base: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from oncoflow.study.data import Data, Split
 from oncoflow.study.inputs import Oversample, Preprocess, Tiles
 from oncoflow.study.recipe import AnyRecipe, Candidate, ClassifierRecipe, Ensemble, Recipe
 
-Method = Literal["gradcam", "shap", "lime"]
+ExplanationMethod = Literal["gradcam", "shap", "lime"]
 GateMetric = Literal["accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc"]
 
 
@@ -55,7 +55,7 @@ class StatusSettings(Section):
 class Explanations(Section):
     """Which explanations the evaluation scores, and on how many images."""
 
-    methods: list[Method] = ["gradcam", "shap", "lime"]
+    methods: list[ExplanationMethod] = ["gradcam", "shap", "lime"]
     sample: NonNegativeInt | Literal["all"] = 3
 
 

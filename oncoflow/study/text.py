@@ -60,8 +60,12 @@ class _Reader:
                 line = key.start_mark.line + 1
                 raise OncoflowError(f"{self._origin}, line {line}: each key must be a name, given once.")
             mapping[self._text(key)] = self.value(item, depth + 1)
-        merged = mapping.pop("<<", None)
-        return merged | mapping if isinstance(merged, dict) else mapping
+        merged = mapping.pop("<<", [])
+        for defaults in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(defaults, dict):
+                raise OncoflowError(f"{self._origin}, line {node.start_mark.line + 1}: << takes only mappings.")
+            mapping = defaults | mapping
+        return mapping
 
     def _text(self, node: yaml.ScalarNode) -> str:
         if re.search("[\0\ud800-\udfff]", node.value):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from oncoflow.artifacts.curves import Epoch
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.digests import digest
 from oncoflow.store import Store
 from oncoflow.study.inputs import Oversample
@@ -30,11 +30,13 @@ class Task:
     epoch_fraction: float = 1
 
 
-def fold_task(job: Job, fold: int, title: str = "Training") -> Task:
+def fold_task(job: TrainingJob, fold: int, title: str = "Training") -> Task:
     """The fit that validates on one inner fold and trains on the others."""
     return Task(job.training_ids(fold), job.inner_folds[fold], job.oversample, job.seed + fold, job.seed, title)
 
 
-def fold_checkpoints(job: Job, recipe: Recipe, fold: int, store: Store, *, save_last: bool = False) -> Checkpoints:
+def fold_checkpoints(
+    job: TrainingJob, recipe: Recipe, fold: int, store: Store, *, save_last: bool = False
+) -> Checkpoints:
     """The checkpoints of one fit. A trial is the fit of fold 0, so training resumes from the winning trial."""
     return Checkpoints(store, f"{job.checkpoint_folder}/{digest(recipe, fold)[:16]}", save_last)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.bundle.calibration import calibrated_logits, log_loss
 from oncoflow.data.dataset.datasets import ImageDataset
 from oncoflow.store import Store
@@ -13,7 +13,7 @@ from oncoflow.training.tasks import fold_checkpoints, fold_task
 
 
 def run_trial(
-    job: Job,
+    job: TrainingJob,
     images: ImageDataset,
     store: Store,
     values: Mapping[str, Value],

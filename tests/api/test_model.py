@@ -37,7 +37,11 @@ SAME_IMAGE = {
 
 @pytest.fixture(scope="module")
 def model(bench):
-    settings = ["name=api", "gate.floors={balanced_accuracy: 0}", "explanations={methods: [gradcam], sample: 1}"]
+    settings = [
+        "name=api",
+        "gate.floors={balanced_accuracy: 0, sensitivity: 0}",
+        "explanations={methods: [gradcam], sample: 1}",
+    ]
     study, store = study_with(bench, "close-up", more=settings), bench.store
     selected, deployer = bench.select(study), LocalDeployer(study, store)
     evaluated = evaluation.evaluate(study, store, bench.plan_key, selected).key

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from oncoflow.artifacts.csv_files import write_images
 from oncoflow.artifacts.table import Row, Table
-from oncoflow.artifacts.tables import write_images
 from oncoflow.data.sources.phantoms import write_phantoms
 from tests.support import encoded, free_port, oncoflow, phantom, read_csv, write_files
 

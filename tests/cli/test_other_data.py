@@ -4,6 +4,7 @@ import json
 import shutil
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
@@ -88,7 +89,7 @@ def test_a_recalibration_is_gated_and_a_running_server_follows_it(run, site, own
     assert "promoted by tester: Our case mix" in oncoflow("models", "--store", own_store).stdout
 
 
-def test_recalibration_does_not_launder_a_rejected_model(run, site, own_store):
+def test_recalibration_does_not_launder_a_rejected_model(run, site, own_store, tmp_path):
     registry = Registry(open_store(str(own_store)), "small")
     registry.decide(
         Decision(outcome="rejected", version=1, digest=registry.find("1").digest, by="tester", reason="No.")
@@ -97,6 +98,8 @@ def test_recalibration_does_not_launder_a_rejected_model(run, site, own_store):
     assert "small@2 was rejected. It is a recalibration of small@1" in stdout
     assert "gate rejected" in oncoflow("promote", "small@2", "--reason", "x", "--store", own_store, check=False).stderr
     assert "The gate rejected small@2" in oncoflow("predict", "small@2", run.image(), "--store", own_store).stderr
+    options = ["--data", site, "--store", own_store, "--out", tmp_path / "out", *QUICK]
+    assert "The gate rejected small@2" in oncoflow("evaluate", "small@2", run.study, *options).stderr
 
 
 def test_a_recalibration_below_the_studys_minimum_metrics_is_rejected(site, own_store, tmp_path):
@@ -123,3 +126,15 @@ def test_a_clock_set_back_does_not_change_a_trace(run, own_store, monkeypatch):
     registry.revert(registry.promotion(), "Withdrawn.")
     assert trace(store, earlier).champion_decision.outcome == "promoted"
     assert trace(store, predicted()).champion_decision is None
+
+
+def test_a_sites_usual_refusals_are_in_its_drift_reference(site, own_store, tmp_path):
+    data = shutil.copytree(site, tmp_path / "site")
+    for period in range(8, 14):
+        rows, columns = np.indices((128, 128))
+        stripes = 127 + 120 * np.sin(rows / period * 3) * np.sin(columns / period)
+        write_files(data, {f"benign/pattern{period}.png": encoded(stripes.astype(np.uint8))})
+    oncoflow("recalibrate", "small", "--data", data, "--store", own_store, "--out", tmp_path / "out")
+    refused = sum(row["status"] == "refused" for row in read_csv(tmp_path / "out/predictions.csv"))
+    reference = json.loads((tmp_path / "out/model/bundle.json").read_text())["reference"]
+    assert reference["statuses"]["refused"] == refused > 0

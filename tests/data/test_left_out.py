@@ -1,8 +1,10 @@
 """Only scans become training data, and every other file and sheet row is listed with its reason."""
 
+import io
 import re
 import tarfile
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
@@ -122,6 +124,12 @@ def test_the_terminal_counts_the_rows_without_a_file(tmp_path):
     assert not any(b"Jane Roe" in path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file())
 
 
+def with_trailing_text(png):
+    chunk = io.BytesIO()
+    PngImagePlugin.putchunk(chunk, b"tEXt", b"Patient\0Roe^Jane")
+    return png[:-12] + chunk.getvalue() + png[-12:]
+
+
 def test_the_store_keeps_pixels_and_no_tags(tmp_path, store):
     text, exif = PngImagePlugin.PngInfo(), Image.Exif()
     text.add_text("Patient", "Roe^Jane")
@@ -132,6 +140,7 @@ def test_the_store_keeps_pixels_and_no_tags(tmp_path, store):
         encoded(SCANS[2], "TIFF", description="Roe^Jane"),
         encoded(SCANS[3], "JPEG", exif=exif),
         encoded(SCANS[4], "JPEG", comment="Roe^Jane"),
+        with_trailing_text(cv2.imencode(".png", np.dstack(SCANS[5:8]).astype(np.uint16) * 257)[1].tobytes()),
     ]
     table = table_of(write_files(tmp_path, {f"benign/{n}.png": data for n, data in enumerate(files)}), store)
     assert not any(b"Roe^Jane" in path.read_bytes() for path in store.local.rglob("*") if path.is_file())

@@ -39,6 +39,31 @@ def test_ids_under_any_heading(tmp_path, store, heading):
     assert bool(table.findings) == (heading == "Akte")
 
 
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("Case ID,Patient Ref", lambda n: f"C{n},P-90{n // 3}"),
+        ("Case No,NHS number", lambda n: f"C{n},P-90{n // 3}"),
+        ("Case ID,Patient Name", lambda n: f"C{n // 3},Anonymous"),
+        ("Case ID,Patient Ref", lambda n: f"C{n // 3},"),
+    ],
+)
+def test_patients_go_before_cases_where_they_are_given(tmp_path, store, heading, cells):
+    assert groups(ingested(tmp_path, store, {"labels.csv": sheet(heading, cells)})) == IN_THREES
+
+
+@pytest.mark.parametrize("heading", ["patient", "path"])
+@pytest.mark.parametrize("stem", [lambda n: n + 1, lambda n: n % 3 + 1], ids=["numbered through", "in each folder"])
+def test_a_numbered_folder_is_not_taken_for_a_numbered_file(tmp_path, store, heading, stem):
+    labels = {f"{n // 3 + 1}/{stem(n)}.png": label(n) for n in range(COUNT)}
+    rows = [f"{n // 3 + 1},{label(n)}" for n in range(0, COUNT + 3, 3)]  # The last patient has no folder.
+    files = dict(zip(labels, map(encoded, IMAGES), strict=True)) | {
+        "labels.csv": "\n".join([f"{heading},label", *rows])
+    }
+    table = ingest(study_for(write_files(tmp_path, files) / "labels.csv"), store, keep_files=False).table
+    assert {row.path: row.label for row in table.rows if row.usable} == labels
+
+
 def test_a_measure_that_recurs_is_not_an_id(tmp_path, store):
     assert len(groups(ingested(tmp_path, store, {"labels.csv": sheet("age", lambda n: 40 + n % 15)}))) == COUNT
 

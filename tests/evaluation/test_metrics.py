@@ -11,7 +11,7 @@ from sklearn import metrics
 from oncoflow.evaluation.intervals import Support, estimate
 from oncoflow.evaluation.metrics import LabelledPredictions, summarise
 from oncoflow.evaluation.minimums import shortfalls
-from oncoflow.monitoring.truth import shortfall_checks
+from oncoflow.monitoring.truth import performance_drop_checks
 from oncoflow.study.schema import Gate
 
 CLASSES = ["benign", "malignant", "normal"]
@@ -125,7 +125,7 @@ def test_intervals_cover_the_truth_when_a_patients_images_fail_together(cancers,
 def test_the_monitor_alerts_on_a_few_cancers_only_if_they_prove_a_fall():
     evaluated = summarise(with_hits(36, 42))
     alerts = [
-        shortfall_checks(summarise(with_hits(*real)).model_dump(), evaluated)["sensitivity"].alert
+        performance_drop_checks(summarise(with_hits(*real)).model_dump(), evaluated)["sensitivity"].alert
         for real in ((0, 25), (0, 5), (0, 1), (19, 25))
     ]
     assert alerts == [True, True, False, False]

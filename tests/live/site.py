@@ -17,7 +17,7 @@ from oncoflow.backends.kubeflow.model_registry import TOKEN_KEY
 from oncoflow.backends.kubeflow.settings import with_container_images
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.pipelines.kfp_server import name_filter
-from oncoflow.pipelines.remote import ENDED, Kubeflow
+from oncoflow.pipelines.remote import ENDED, PipelinesClient
 from oncoflow.registry import Registry
 from oncoflow.store import open_store
 from oncoflow.store.bucket import Bucket
@@ -80,7 +80,7 @@ class Site:
         self.cluster = self.study.cluster
         self.kube = Kube.from_context(context, kubeconfig)
         self._core = client.CoreV1Api(config.new_client_from_config(kubeconfig, context, persist_config=False))
-        self.kubeflow = Kubeflow(host, self.cluster, self.name)
+        self.kubeflow = PipelinesClient(host, self.cluster, self.name)
         self.server, self._commands = self.kubeflow.server, []
 
     def prepare(self):

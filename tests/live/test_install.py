@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from oncoflow.audit.lineage import ancestry
+from oncoflow.audit.lineage import upstream_steps
 from oncoflow.backends.kubeflow.environment import ACCESS_KEYS
 from oncoflow.backends.kubeflow.install import read_secret
 from oncoflow.backends.kubeflow.kube import EXPERIMENTS, INFERENCE_SERVICES, JOBS, PODS, TRIALS, true_conditions
@@ -123,7 +123,7 @@ def test_katib_stops_a_bad_trial_survives_a_failed_one_and_ends_by_itself(site, 
     last_trial = max(
         datetime.fromisoformat(item["lastTransitionTime"]) for t in trials for item in t["status"]["conditions"]
     )
-    steps = ancestry(site.store, site.registry.find("1").lineage).values()
+    steps = upstream_steps(site.store, site.registry.find("1").lineage).values()
     (tune,) = (step for step in steps if step.title.startswith("Tune") and step.title.endswith("head"))
     assert tune.started.timestamp() + tune.seconds - last_trial.timestamp() < 300
     assert tune.outputs["search"].facts["katib_experiment"] == f"{site.cluster.namespace}/{name}"

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from oncoflow.audit.lineage import ancestry
+from oncoflow.audit.lineage import upstream_steps
 from oncoflow.audit.trace import trace
 from oncoflow.store import open_store
 from tests.support import oncoflow, read_csv
@@ -78,7 +78,7 @@ def test_a_new_split_never_tests_the_champion_on_its_training_images(run, store,
 
 def test_the_lineage_runs_unbroken_from_dataset_to_deployment(run):
     opened = open_store(str(run.store))
-    steps = list(ancestry(opened, trace(opened, "small@1").lineage).values())
+    steps = list(upstream_steps(opened, trace(opened, "small@1").lineage).values())
     assert [step.title for step in steps if not step.inputs] == ["Audit and split"]
     assert (len(steps), steps[-1].title) == (11, "Promote")
     assert steps[0].outputs["split"].facts["images"] == 140

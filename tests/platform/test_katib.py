@@ -4,7 +4,7 @@ import pytest
 from kubeflow_katib_api.models import V1beta1ExperimentSpec
 from scipy.stats import ks_2samp
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.search import Search
 from oncoflow.backends.kubeflow import search_space
 from oncoflow.backends.kubeflow.doctor import sample_experiments
@@ -56,7 +56,9 @@ def test_the_ends_of_the_space_are_valid_settings(quantile):
 
 
 def test_only_a_finished_trial_with_a_real_loss_can_win():
-    job = Job(name="head", recipe=RECIPE, dataset="", inner_folds=[], oversample=STUDY.oversample, seed=0, code="")
+    job = TrainingJob(
+        name="head", recipe=RECIPE, dataset="", inner_folds=[], oversample=STUDY.oversample, seed=0, code=""
+    )
 
     def trial(quantile, ending, **metrics):
         point = [{"name": p["name"], "value": drawn(p, quantile)} for p in search_space.to_katib_parameters(RECIPE)]

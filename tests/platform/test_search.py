@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.audit import runs
 from oncoflow.backends.kubeflow import tuner as katib_search
 from oncoflow.backends.kubeflow.kube import EXPERIMENTS, TRIALS, true_conditions
@@ -61,7 +61,7 @@ def katib(plane, account, store, monkeypatch):
         monkeypatch.setattr(katib_search, name, seconds)
 
     def start(study):
-        job = Job(
+        job = TrainingJob(
             name="head",
             recipe=study.recipes["head"],
             dataset="",

@@ -13,7 +13,7 @@ from PIL import Image
 from skimage.color import hed2rgb, rgb2hed
 
 from oncoflow.study.inputs import Augment
-from oncoflow.training.augment import Changes
+from oncoflow.training.augment import Augmentation
 from tests.slides.mosaics import write_slide
 from tests.support import encoded, oncoflow, phantom, read_csv, write_files
 
@@ -122,7 +122,7 @@ def test_one_failed_case_does_not_lose_the_others(folder):
 
 def test_stain_augmentation_is_scikit_images_deconvolution():
     image = (255 * hed2rgb(np.random.default_rng(0).uniform(0.005, 0.04, (8, 8, 3)))).round().astype(np.uint8)
-    changes = Changes.draw(Augment(flip=0, stain=0.4), 1, torch.Generator().manual_seed(0))
-    expected = 255 * hed2rgb(rgb2hed(image) * changes.stains.numpy())
-    np.testing.assert_allclose(changes.to_images(torch.from_numpy(image[None]))[0], expected, atol=1.5)
+    augmentation = Augmentation.sample(Augment(flip=0, stain=0.4), 1, torch.Generator().manual_seed(0))
+    expected = 255 * hed2rgb(rgb2hed(image) * augmentation.stains.numpy())
+    np.testing.assert_allclose(augmentation.apply(torch.from_numpy(image[None]))[0], expected, atol=1.5)
     assert np.abs(expected - image).mean() > 3

@@ -10,7 +10,7 @@ from pydicom.uid import JPEG2000, VLWholeSlideMicroscopyImageStorage
 from oncoflow.errors import OncoflowError
 from oncoflow.slides.case import scanned_slides
 from oncoflow.slides.maps import geojson
-from oncoflow.slides.scan import Scale
+from oncoflow.slides.scan import TileScale
 from tests.support import item, phantom
 
 MPP, AREA = 4, 1.024**2
@@ -37,7 +37,7 @@ def measured(*paths):
         colours.append(tile.mean(axis=(0, 1)))
         return "ok", np.array([1.0, 0])
 
-    with scanned_slides([(path, None) for path in paths], Scale(1024, 256), classify) as parts:
+    with scanned_slides([(path, None) for path in paths], TileScale(1024, 256), classify) as parts:
         return sum(tile.area for part in parts for tile in part.scan.tiles), np.mean(colours, axis=0), parts
 
 

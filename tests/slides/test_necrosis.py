@@ -8,11 +8,11 @@ from oncoflow.data.ingest import ingest
 from oncoflow.errors import OncoflowError
 from oncoflow.slides.case import scanned_slides
 from oncoflow.slides.necrosis import class_areas, necrosis
-from oncoflow.slides.scan import MIN_TISSUE, Scale, Tile
+from oncoflow.slides.scan import MIN_TISSUE, Tile, TileScale
 from tests.slides.mosaics import write_slide
 from tests.support import study_for
 
-SCALE = Scale(1024, 256)
+SCALE = TileScale(1024, 256)
 OTHER, DEAD, LIVE = range(3)
 SHARP = 2000 * np.eye(3)
 COLOURS = np.array([(220, 90, 120), (230, 170, 200), (120, 60, 150)], np.uint8)

@@ -101,3 +101,21 @@ def test_a_public_source_does_not_make_another_public(tmp_path):
 def test_any_change_gives_a_study_or_a_message(path, value):
     with contextlib.suppress(OncoflowError):
         assert isinstance(load_study("demo", overrides=[f"{path}={value}"]), Study)
+
+
+def test_one_minimum_metric_is_added_to_the_default_ones():
+    floors = load_study("osteosarcoma", overrides=["gate.floors.auc=0.8", "gate.floors.sensitivity=0.9"]).gate.floors
+    assert floors == {"balanced_accuracy": 0.7, "sensitivity": 0.9, "auc": 0.8}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_star_changes_old_and_added_candidates(order):
+    changes = ["candidates.extra={family: fine-tune, backbone: resnet18.a1_in1k}", "candidates.*.epochs=2"][::order]
+    assert [recipe.epochs for recipe in load_study("busi", overrides=changes).recipes.values()] == [2, 2]
+
+
+def test_a_merge_key_takes_a_list_in_order_of_precedence():
+    gate = load_study("demo", overrides=["gate={<<: [{margin: 0.01}, {margin: 0.2, approval: true}]}"]).gate
+    assert (gate.margin, gate.approval) == (0.01, True)
+    with pytest.raises(OncoflowError, match="<< takes only mappings"):
+        load_study("demo", overrides=["gate={<<: 0.01}"])

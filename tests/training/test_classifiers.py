@@ -11,7 +11,7 @@ from sklearn.svm import LinearSVC
 
 from oncoflow.bundle.classifiers import Classifier, pooled
 from oncoflow.study.recipe import HandMade
-from oncoflow.training.families.classifiers import Sample, fit_classifier
+from oncoflow.training.classifiers import TrainingVectors, fit_classifier
 
 RNG = np.random.default_rng(0)
 LABELS = RNG.integers(3, size=120)
@@ -22,7 +22,7 @@ NEW = np.concatenate([VECTORS, RNG.normal(size=(50, 6)).round(1).astype(np.float
 
 def loaded(folder, kind, labels=LABELS):
     recipe = HandMade(family="hand-made", classifier=kind, trees=15)
-    fitted, importance = fit_classifier(recipe, Sample(VECTORS, labels, np.ones(120), 3), 7)
+    fitted, importance = fit_classifier(recipe, TrainingVectors(VECTORS, labels, np.ones(120), 3), 7)
     Classifier([fitted]).save(folder)
     return Classifier.load(folder), importance
 
@@ -50,9 +50,9 @@ def test_svm(tmp_path):
 def test_importance_finds_the_one_feature_that_matters_and_absent_classes_are_never_predicted(tmp_path, kind):
     assert loaded(tmp_path, kind)[1].argmax() == 2
     for labels in (np.where(LABELS == 1, 2, LABELS), np.full(120, 2)):
-        called = loaded(tmp_path, kind, labels)[0].logits(VECTORS).argmax(1)
-        assert set(called) == set(labels)
-        assert (called == labels).mean() > 0.8
+        predicted = loaded(tmp_path, kind, labels)[0].logits(VECTORS).argmax(1)
+        assert set(predicted) == set(labels)
+        assert (predicted == labels).mean() > 0.8
 
 
 def test_pooling():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from oncoflow.artifacts.probe import Probe
+from oncoflow.artifacts.probe import ExpectedPrediction
 from oncoflow.backends.local.deployer import local_endpoint
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.classifiers import Classifier
@@ -134,7 +134,7 @@ def test_it_is_served(bench, model, name):
     image = phantom()
     with local_endpoint(model.folder, "demo", bench.store.address) as endpoint:
         wait_for(lambda: endpoint.serves(model.digest))
-        expected = Probe(file="a", probabilities=model.prediction(model.assess(image)).probabilities)
+        expected = ExpectedPrediction(file="a", probabilities=model.prediction(model.assess(image)).probabilities)
         assert endpoint.verify([expected], SimpleNamespace(read=lambda key: encoded(image))) < 1e-6
 
 

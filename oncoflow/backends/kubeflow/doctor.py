@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import yaml
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.backends.kubeflow import kube as kinds
 from oncoflow.backends.kubeflow import pods
 from oncoflow.backends.kubeflow.capacity import unschedulable_pods
@@ -83,7 +83,9 @@ def sample_experiments(study: Study, store: str) -> Iterator[KubeObject]:
     for name, recipe in study.recipes.items():
         if recipe.search and study.tuning.trials:
             placeholders: dict = {"dataset": "", "inner_folds": [], "code": ""}
-            job = Job(name=name, recipe=recipe, oversample=study.oversample_of(recipe), seed=study.seed, **placeholders)
+            job = TrainingJob(
+                name=name, recipe=recipe, oversample=study.oversample_of(recipe), seed=study.seed, **placeholders
+            )
             yield experiment(job, study, study.cluster.namespace, store, "doctor")
 
 

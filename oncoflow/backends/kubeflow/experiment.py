@@ -3,7 +3,7 @@
 A `Job` here is oncoflow's training job: one candidate model on one outer fold. Each trial runs as a Kubernetes Job.
 """
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.audit.runs import RUN_VARIABLE
 from oncoflow.backends.kubeflow import pods
 from oncoflow.backends.kubeflow.kube import KubeObject
@@ -19,7 +19,7 @@ _EPOCHS_BEFORE_STOPPING = 3
 _KEEP_JOB_SECONDS = 7 * 86_400
 
 
-def experiment(job: Job, study: Study, namespace: str, store: str, run: str, attempt: int = 0) -> KubeObject:
+def experiment(job: TrainingJob, study: Study, namespace: str, store: str, run: str, attempt: int = 0) -> KubeObject:
     """The Experiment of one training job in one run. The same `attempt` gives the same name."""
     tuning, cluster, title = study.tuning, study.cluster or Cluster(), f"{study.name}-{job.name}"
     bayesian = {
@@ -69,7 +69,7 @@ def _algorithm(name: str, **settings: object) -> KubeObject:
     return {"algorithmName": name, "algorithmSettings": [{"name": k, "value": str(v)} for k, v in settings.items()]}
 
 
-def _trial_job(job: Job, cluster: Cluster, store: str, run: str) -> KubeObject:
+def _trial_job(job: TrainingJob, cluster: Cluster, store: str, run: str) -> KubeObject:
     step = cluster.steps.trial_settings
     assignments = [f"{name}=${{trialParameters.{name}}}" for name in job.recipe.search]
     command = ["python", "-m", "oncoflow.backends.kubeflow.trial", job.key, "--katib", *assignments]

@@ -15,7 +15,7 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.audit import runs
 from oncoflow.backends.kubeflow import search_space
 from oncoflow.backends.kubeflow.environment import adopt_pod_settings
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
     try:
         with user_errors():
             store = open_store(os.environ["ONCOFLOW_STORE"])
-            job = Job.get(store, job_key)
+            job = TrainingJob.get(store, job_key)
             assignments = dict(argument.partition("=")[::2] for argument in arguments[1:] if argument != "--katib")
             values = search_space.from_katib_assignments(job.recipe, assignments) if is_katib else assignments
             images = open_dataset(store, job.dataset)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.search import Search, Trial
 from oncoflow.audit import runs
 from oncoflow.backends.base import Tuner
@@ -32,7 +32,7 @@ class KatibTuner(Tuner):
     def __init__(self, study: Study, store: Store, kube: Kube, namespace: str) -> None:
         self._study, self._store, self._kube, self._namespace = study, store, kube, namespace
 
-    def search(self, job: Job) -> Search:
+    def search(self, job: TrainingJob) -> Search:
         study, store, kube, namespace = self._study, self._store, self._kube, self._namespace
         assert study.cluster
         for attempt in itertools.count():
@@ -54,7 +54,7 @@ class KatibTuner(Tuner):
 class _Experiment:
     """One Experiment in the cluster, as it was last read."""
 
-    def __init__(self, kube: Kube, namespace: str, name: str, job: Job) -> None:
+    def __init__(self, kube: Kube, namespace: str, name: str, job: TrainingJob) -> None:
         self._kube, self._namespace, self.name, self._job = kube, namespace, name, job
         self._conditions: dict[str, str] = {}
         self._trials: list[KubeObject] = []
@@ -135,7 +135,7 @@ def _awaits_loss(trial: KubeObject) -> bool:
     return "EarlyStopped" in true_conditions(trial) and not trial["status"].get("observation")
 
 
-def read_trial(job: Job, trial: KubeObject) -> Trial:
+def read_trial(job: TrainingJob, trial: KubeObject) -> Trial:
     """Convert a Katib Trial to oncoflow's. Katib's choice of best trial is not used, since a NaN loss could win it."""
     assignments = {item["name"]: item["value"] for item in trial["spec"]["parameterAssignments"]}
     metrics = {}

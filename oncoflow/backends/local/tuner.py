@@ -7,7 +7,7 @@ from collections.abc import Callable
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from oncoflow.artifacts.job import Job
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.search import Search, Trial
 from oncoflow.backends.base import Tuner
 from oncoflow.data.dataset.datasets import ImageDataset
@@ -48,7 +48,7 @@ class OptunaTuner(Tuner):
     def __init__(self, settings: Tuning, store: Store) -> None:
         self._settings, self._store = settings, store
 
-    def search(self, job: Job) -> Search:
+    def search(self, job: TrainingJob) -> Search:
         settings, store = self._settings, self._store
         space, images = distributions(job.recipe), open_dataset(store, job.dataset)
 
@@ -85,7 +85,7 @@ class OptunaTuner(Tuner):
 
 
 def _suggest_values(
-    trials: list[Trial], space: dict[str, BaseDistribution], settings: Tuning, job: Job
+    trials: list[Trial], space: dict[str, BaseDistribution], settings: Tuning, job: TrainingJob
 ) -> dict[str, Value]:
     """The next trial's hyperparameters. They depend only on the earlier trials, so a restart does not change them."""
     seed = job.seed * 1000 % 2**31 + len(trials)
@@ -119,7 +119,7 @@ def _initial_values(recipe: Recipe) -> dict[str, Value]:
 
 
 def _evaluate_values(
-    job: Job, images: ImageDataset, store: Store, values: dict[str, Value], epoch_fraction: float
+    job: TrainingJob, images: ImageDataset, store: Store, values: dict[str, Value], epoch_fraction: float
 ) -> Trial:
     losses: list[float] = []
     try:

@@ -10,7 +10,7 @@ from oncoflow.data.sheets.label_rows import LabelRow, class_of, read_label_rows
 from oncoflow.data.sheets.laterality import BOTH, image_laterality
 from oncoflow.data.sheets.reader import SHEET_SUFFIXES
 from oncoflow.data.sources.source import Source
-from oncoflow.data.sources.tree import PathFinder
+from oncoflow.data.sources.tree import PathFinder, without_suffix
 from oncoflow.errors import OncoflowError
 from oncoflow.store.pseudonyms import canonical_id
 from oncoflow.study.data import Layout, Sheet
@@ -40,8 +40,9 @@ def match_sheets(source: Source, study: Study, layout: Layout, images: Sequence[
         matcher = _Matcher(source, study, *finders)
         for name in [source.sheet] if source.sheet else matching_sheets:
             entries = read_label_rows(source.files[name], sheet, study.classes, by_patient=bool(source.sheet))
+            prefer_folders = _rows_name_folders(entries or [], finders[0], name.rpartition("/")[0])
             for entry in entries or []:
-                matcher.add(entry, name)
+                matcher.add(entry, name, prefer_folders=prefer_folders)
         if matcher.matches.entries:
             return matcher.finished()
         if any(unused.path for unused in matcher.matches.unused) and (source.sheet or sheet.files):
@@ -56,13 +57,28 @@ def match_sheets(source: Source, study: Study, layout: Layout, images: Sequence[
     return None
 
 
+def _rows_name_folders(entries: Sequence[LabelRow], images: PathFinder, sheet_folder: str) -> bool:
+    """Whether a name such as `2`, which fits both the folder `2/` and the file `1/2.png`, means the folder.
+
+    It does if the file lies in the folder of another row, or if the name is a patient's and the file is in its folder.
+    """
+    folders = {path: set(images.files_under(path)) for path in {entry.path for entry in entries}}
+    in_any_folder = set().union(*folders.values())
+    return any(
+        name in in_any_folder and (entry.path == entry.patient or name not in folders[entry.path])
+        for entry in entries
+        if folders[entry.path]
+        for name in images.files(entry.path, sheet_folder)
+    )
+
+
 class _Matcher:
     def __init__(self, source: Source, study: Study, images: PathFinder, others: PathFinder) -> None:
         self._source, self._study, self._images, self._other_files = source, study, images, others
         self._unlabelled: dict[str, str] = {}
         self.matches = Matches()
 
-    def add(self, entry: LabelRow, sheet: str) -> None:
+    def add(self, entry: LabelRow, sheet: str, *, prefer_folders: bool) -> None:
         """Give a row's label to the file that it names, or to those in the folder that it names."""
         matches, sheet_folder = self.matches, sheet.rpartition("/")[0]
         matches.sheets.add(sheet)
@@ -72,7 +88,9 @@ class _Matcher:
 
         if not entry.path:
             return unused("", "The sheet's row names no file.")
-        named = self._find_file(entry, entry.path, sheet_folder, is_mask=False)
+        # A patient whose folder is missing must not take another patient's file of that name.
+        is_folder = prefer_folders and without_suffix(entry.path) == entry.path
+        named = [] if is_folder else self._find_file(entry, entry.path, sheet_folder, is_mask=False)
         in_folder = [] if named else self._images.files_under(entry.path)
         names = named or self._filter_by_laterality(entry, in_folder)
         matches.named.update(named)

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from oncoflow.data.sheets.laterality import parse_laterality
-from oncoflow.data.sheets.patient_columns import fill_merged_ids, looks_like_ids, patient_column
+from oncoflow.data.sheets.patient_columns import fill_merged_ids, groups_cases, looks_like_ids, patient_columns
 from oncoflow.data.sheets.reader import SheetRows, read_sheet
 from oncoflow.errors import OncoflowError
 from oncoflow.study.base import label_key, normalise_text
@@ -114,6 +114,10 @@ def check_unrounded(cell: str, description: str, row_number: int) -> None:
         )
 
 
+def _is_case_heading(heading: str) -> bool:
+    return "case" in normalise_heading(heading)
+
+
 def _cell(row: list[str], index: int | None) -> str:
     return row[index] if index is not None and index < len(row) else ""
 
@@ -123,7 +127,7 @@ class _Columns:
         self._sheet = sheet
         self._patient = find_column(header, sheet.patient, "patient")
         if self._patient is None and sheet.patient is None:
-            self._patient = patient_column(header)
+            self._patient = next(iter(patient_columns(header)), None)
         self._path = find_column(header, sheet.path, "path")
         if self._path is None and by_patient:
             self._path = self._patient
@@ -151,15 +155,22 @@ class _Columns:
     def entries(self, table: SheetRows) -> list[LabelRow]:
         """The parsed rows. If no heading names the patient column, it is inferred from the values."""
         entries = [self._entry(row_number, row) for row_number, row in table.rows]
+
+        def ids_in(index: int | None) -> list[str]:
+            return fill_merged_ids([_cell(row, index) for _, row in table.rows])
+
         column, guessed_heading = self._patient, ""
         if column is None:
             used = {self._path, self._label, self._site, *self._masks, *self._extra.values()}
             for index, heading in enumerate(table.header):
-                cells = fill_merged_ids([_cell(row, index) for _, row in table.rows])
-                if index not in used and looks_like_ids(cells, [entry.label for entry in entries]):
+                if index not in used and looks_like_ids(ids_in(index), [entry.label for entry in entries]):
                     column, guessed_heading = index, heading or str(index + 1)
                     break
-        patients = fill_merged_ids([_cell(row, column) for _, row in table.rows])
+        elif self._sheet.patient is None and _is_case_heading(table.header[column]):
+            # A patient may have several cases, so a column of patients goes before one of cases.
+            others = (index for index in patient_columns(table.header) if not _is_case_heading(table.header[index]))
+            column = next((index for index in others if groups_cases(ids_in(index), ids_in(self._patient))), column)
+        patients = ids_in(column)
         for entry, patient in zip(entries, patients, strict=True):
             check_unrounded(patient, "patient id", entry.row)
             if "\ufffd" in "".join([entry.path, entry.label, patient, entry.site, *entry.masks, *entry.extra.values()]):

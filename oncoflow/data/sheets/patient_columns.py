@@ -20,13 +20,19 @@ _MAX_HEADING_LENGTH = 40
 _MIN_PATIENTS, _MAX_IMAGES_PER_PATIENT = 10, 30
 
 
-def patient_column(header: Sequence[str]) -> int | None:
-    """The first column whose heading only identifies a person, such as `Patient Ref` but not `Patient Age`."""
+def patient_columns(header: Sequence[str]) -> list[int]:
+    """The columns whose heading only identifies a person, such as `Patient Ref` but not `Patient Age`."""
     headings = (normalise_text(cell).replace(" ", "") for cell in header)
-    return next(
-        (index for index, text in enumerate(headings) if len(text) < _MAX_HEADING_LENGTH and _HEADING.fullmatch(text)),
-        None,
-    )
+    return [
+        index for index, text in enumerate(headings) if len(text) < _MAX_HEADING_LENGTH and _HEADING.fullmatch(text)
+    ]
+
+
+def groups_cases(cells: Sequence[str], case_ids: Sequence[str]) -> bool:
+    """Whether a column holds the patients to whom some cases belong: each case has one, and not the same one."""
+    pairs = {(canonical_id(case), canonical_id(cell)) for case, cell in zip(case_ids, cells, strict=True)}
+    patients = {patient for _, patient in pairs}
+    return len(patients) > 1 and "" not in patients and len(pairs) == len({case for case, _ in pairs})
 
 
 def fill_merged_ids(cells: Sequence[str]) -> list[str]:

@@ -14,7 +14,7 @@ from oncoflow.progress import track
 def fetch_file(address: str, max_bytes: int, sha256: str | None = None) -> Path:
     """One file at a local path or an https:// or s3:// address."""
     if address.startswith("s3://"):
-        path = next(iter(mirror(address, max_bytes, whole_prefix=False).values()), None)
+        path = next(iter(download_s3_objects(address, max_bytes, whole_prefix=False).values()), None)
     elif "://" in address:
         return download(address, max_bytes=max_bytes, sha256=sha256)
     else:
@@ -26,7 +26,7 @@ def fetch_file(address: str, max_bytes: int, sha256: str | None = None) -> Path:
     return path
 
 
-def mirror(address: str, max_bytes: int, *, whole_prefix: bool) -> dict[str, Path]:
+def download_s3_objects(address: str, max_bytes: int, *, whole_prefix: bool) -> dict[str, Path]:
     """Cached copies of the objects under an S3 prefix, or of the one object at the address."""
     from oncoflow.store.bucket import Bucket
 

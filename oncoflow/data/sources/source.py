@@ -10,7 +10,7 @@ from oncoflow.data.sheets.label_rows import read_label_rows
 from oncoflow.data.sheets.reader import SHEET_SUFFIXES
 from oncoflow.data.sources.archives import LINKS, is_archive, safe_parts, unpack
 from oncoflow.data.sources.download import download
-from oncoflow.data.sources.fetch import fetch_file, mirror
+from oncoflow.data.sources.fetch import download_s3_objects, fetch_file
 from oncoflow.data.sources.phantoms import phantom_folder
 from oncoflow.data.sources.tcia import collection_series, pathdb_images
 from oncoflow.data.sources.tree import FileTree, walk
@@ -86,7 +86,7 @@ def _manual_download_hint(known: KnownDataset) -> str:
 def _from_address(address: str, study: Study, max_bytes: int) -> Source:
     if "://" not in address and Path(address).is_dir():
         return Source(walk(Path(address)))
-    if address.startswith("s3://") and (files := mirror(address, max_bytes, whole_prefix=True)):
+    if address.startswith("s3://") and (files := download_s3_objects(address, max_bytes, whole_prefix=True)):
         return Source(files)
     path = fetch_file(address, max_bytes, study.data.sha256)
     if is_archive(path):
@@ -94,7 +94,7 @@ def _from_address(address: str, study: Study, max_bytes: int) -> Source:
     if path.suffix.lower() not in SHEET_SUFFIXES:
         raise OncoflowError("The data is neither a folder, a zip or tar archive, nor a CSV or Excel sheet. Pass one.")
     if address.startswith("s3://"):
-        files = mirror(address.rpartition("/")[0], max_bytes, whole_prefix=True)
+        files = download_s3_objects(address.rpartition("/")[0], max_bytes, whole_prefix=True)
     elif "://" in address:
         files = _listed_online(address, path, study, max_bytes)
     else:
