@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 VENV ?= .venv
 SCRATCH ?= build/bench
 WORKERS ?= 2
@@ -7,11 +7,13 @@ BIN := $(VENV)/bin
 TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
 
 ENGINE ?= $(shell command -v podman || echo docker)
-BASE ?= python:3.11-slim-bookworm
+BASE ?= python:3.14-slim-trixie
 TRAINING_BASE ?= $(BASE)
 PREFIX = $(or $(ONCOFLOW_REGISTRY:/=),localhost/oncoflow)
 TAG = $(shell $(PYTHON) -m oncoflow.code_version)
 BUILD = $(ENGINE) build $(BUILD_OPTIONS) --build-arg PIP_OPTIONS="$(PIP_OPTIONS)"
+# kserve 0.21 declares Python 3.13 at most. It is pure Python, and our serving tests run it on 3.14.
+PINNED = --constraint constraints.txt --ignore-requires-python
 # uv knows where PyTorch publishes its CPU build, which lacks 4 GB of CUDA libraries.
 CPU_TORCH = ($(BIN)/pip install --quiet --constraint constraints.txt uv && UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=0 \
 	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --torch-backend cpu --no-deps \
@@ -23,10 +25,10 @@ PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfi
 
 install: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: .python-version pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	@nvidia-smi >/dev/null 2>&1 || $(CPU_TORCH) || echo "PyTorch's CPU build cannot be had, so its default build is used."
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install $(PINNED) --editable '.[dev]'
 	touch $@
 
 # Enough to predict, without torch.
@@ -45,8 +47,8 @@ test: install tools
 test-quick: install
 	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
 
-# It installs nothing, and needs only torch, timm, Lightning and pytest: in the virtual environment, or else in PYTHON.
-test-gpu: GPU_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
+# It installs nothing, and needs only torch, timm, Lightning and pytest: in the virtual environment, or else in python3.
+test-gpu: GPU_PYTHON = $(or $(wildcard $(BIN)/python),python3)
 test-gpu:
 	ONCOFLOW_TEST_DEVICE=cuda $(GPU_PYTHON) -m pytest --noconftest tests/gpu $(PYTEST_ARGS)
 	$(GPU_PYTHON) -m benchmarks.gpu
@@ -84,7 +86,7 @@ package: install
 
 # Every dependency as a file, for builds with no network: make wheels images PIP_OPTIONS=--no-index
 wheels: package
-	$(BIN)/pip wheel --quiet --wheel-dir build/wheels --constraint constraints.txt --requirement build/requirements.txt
+	$(BIN)/pip wheel --quiet --wheel-dir build/wheels $(PINNED) --requirement build/requirements.txt
 
 # With ONCOFLOW_REGISTRY set, the images are pushed too.
 images: package

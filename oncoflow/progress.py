@@ -5,9 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _SECONDS_BETWEEN_EVENTS = 0.2
 
@@ -36,7 +33,7 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def track(
+def track[T](
     items: Iterable[T], title: str, total: int | None = None, size: Callable[[T], int] = lambda item: 1
 ) -> Iterator[T]:
     """Yield `items`, and report how far the loop has come."""

@@ -1,7 +1,6 @@
 """Batch handling. One unreadable image does not fail its batch, but a request fails if all of its images do."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -9,10 +8,8 @@ from oncoflow.images.decode import decode
 from oncoflow.images.errors import ImageTooLarge, UnreadableImage
 from oncoflow.serving.protocol import RequestError
 
-T = TypeVar("T")
 
-
-def process_each(
+def process_each[T](
     files: Sequence[bytes | None], process: Callable[[np.ndarray], T], refuse: Callable[[str], T]
 ) -> list[T]:
     """Decode and process one file at a time, so that only one decoded image is in memory."""

@@ -4,7 +4,7 @@ import base64
 import json
 import uuid
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from kserve import InferOutput, InferRequest, InferResponse
@@ -86,9 +86,6 @@ class ExplainReply(BaseModel):
     explanations: list[Explained]
 
 
-RequestT = TypeVar("RequestT", bound=PredictRequest)
-
-
 def check_json_size(body: bytes) -> None:
     """Refuse JSON with too many values before it is parsed."""
     if len(body.translate(None, _NON_DELIMITERS)) > _MAX_JSON_DELIMITERS:
@@ -97,7 +94,7 @@ def check_json_size(body: bytes) -> None:
         )
 
 
-def parse_v1(
+def parse_v1[RequestT: PredictRequest](
     body: bytes, request_type: type[RequestT], query: dict[str, str], max_batch: int
 ) -> tuple[RequestT, list[bytes | None]]:
     """A V1 request and its files, with None for one that is not base64.

@@ -1,14 +1,13 @@
 """The typed content of `metrics.json`. Fields that a release added have defaults, so earlier files still load."""
 
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from oncoflow.artifacts.names import METRICS
 from oncoflow.artifacts.plan import Scheme
 
-T = TypeVar("T")
 Interval = list[float]
 """The lower and the upper end of a 95% interval."""
 
@@ -26,7 +25,7 @@ class Estimate(_Fields):
     interval: Interval | None
 
 
-class ClassMetrics(_Fields, Generic[T]):
+class ClassMetrics[T](_Fields):
     """The metrics of one class against the rest."""
 
     precision: T
@@ -36,7 +35,7 @@ class ClassMetrics(_Fields, Generic[T]):
     auc: T
 
 
-class MetricSet(_Fields, Generic[T]):
+class MetricSet[T](_Fields):
     """A value, or an interval, for each metric. Sensitivity, specificity and AUC are for cancer against the rest.
 
     The `index_` errors compare the predicted and the true class's index. `ok`, `uncertain` and `refused` are the

@@ -34,7 +34,7 @@ _STYLE: Any = {
 }
 
 
-def _chart(draw: Callable[P, Figure]) -> Callable[P, str]:
+def _chart[**P](draw: Callable[P, Figure]) -> Callable[P, str]:
     @wraps(draw)
     def as_svg(*args: P.args, **kwargs: P.kwargs) -> str:
         buffer = io.BytesIO()

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from oncoflow.data.dataset.batch import Batch
 from oncoflow.data.dataset.datasets import SampleKey, ShardedDataset
 from oncoflow.parallel import thread_map
 from oncoflow.training.sampler import TrainingSampler
 
-B = TypeVar("B", bound=Batch)
-
 
 @dataclass(frozen=True)
-class BatchLoader(Generic[B]):
+class BatchLoader[B: Batch]:
     """Yields the batches of a sampler in order. With no `threads`, each is loaded when it is asked for.
 
     A torch DataLoader would fork, which can crash a process whose native libraries have threads of their own.

@@ -1,6 +1,6 @@
 """The training modules. Each one joins a model to its loss, as a LightningModule does."""
 
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from oncoflow.training.optimisers import ParameterGroups
 
 if TYPE_CHECKING:
     from oncoflow.study.inputs import Augment
-
-B = TypeVar("B", bound=Batch)
 
 
 class WeightedCrossEntropy(nn.Module):
@@ -34,7 +32,7 @@ class WeightedCrossEntropy(nn.Module):
         return (losses * self.class_weights[labels]).mean()
 
 
-class TrainingModule(nn.Module, Generic[B]):
+class TrainingModule[B: Batch](nn.Module):
     """What the Trainer fits: `forward` takes a batch, and `loss` scores its outputs."""
 
     def forward(self, batch: B) -> Outputs:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Literal, Protocol, Self, TypeVar
+from typing import Literal, Protocol, Self
 
 import numpy as np
 import torch
@@ -29,9 +29,6 @@ from oncoflow.training.optimisers import TrainingConfig, create_optimiser
 from oncoflow.training.precision import create_fabric
 from oncoflow.training.sampler import TrainingSampler
 from oncoflow.training.state import TrainingState
-
-B = TypeVar("B", bound=Batch)
-T = TypeVar("T")
 
 _MAX_LOADER_THREADS = 4
 # A CPU is fastest on batches that fit its cache, and a GPU on large ones.
@@ -91,7 +88,7 @@ class Trainer:
             torch.manual_seed(seed)
             yield
 
-    def fit(
+    def fit[B: Batch](
         self,
         module: TrainingModule[B],
         config: TrainingConfig,
@@ -156,7 +153,7 @@ class Trainer:
             logits = validation_logits(float32=True)
         return TrainingResult(logits.numpy(), state.curve, paused=not state.is_finished)
 
-    def predict(
+    def predict[B: Batch, T](
         self,
         module: nn.Module,
         dataset: ShardedDataset[B],
@@ -170,7 +167,9 @@ class Trainer:
         loader = self._loader(dataset, dataset.batches(_INFERENCE_BATCH_SIZES[self._fabric.device.type]))
         return self._run(module, track(loader, title) if title else loader, step, float32)
 
-    def _run(self, module: nn.Module, batches: Iterable[B], step: Callable[[B], T], float32: bool) -> list[T]:
+    def _run[B: Batch, T](
+        self, module: nn.Module, batches: Iterable[B], step: Callable[[B], T], float32: bool
+    ) -> list[T]:
         module.eval()
         # One autocast context spans all batches, so that the weights are cast only once.
         with torch.no_grad(), nullcontext() if float32 else self._fabric.autocast():
@@ -198,5 +197,7 @@ class Trainer:
                 if hasattr(layer, "fused_attn"):  # In bfloat16 on a CPU, timm's plain attention is the faster one.
                     vars(layer)["fused_attn"] = False
 
-    def _loader(self, dataset: ShardedDataset[B], sampler: TrainingSampler | list[list[SampleKey]]) -> BatchLoader[B]:
+    def _loader[B: Batch](
+        self, dataset: ShardedDataset[B], sampler: TrainingSampler | list[list[SampleKey]]
+    ) -> BatchLoader[B]:
         return BatchLoader(dataset, sampler, self._loader_threads, pin_memory=self._fabric.device.type == "cuda")

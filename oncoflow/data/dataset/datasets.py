@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch.utils.data import Dataset
 from oncoflow.data.dataset.batch import Batch, FeatureBatch, ImageBatch
 from oncoflow.data.dataset.shards import Shard
 
-B = TypeVar("B", bound=Batch)
 Ids = Sequence[int] | np.ndarray
 Transform = Callable[[int, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Takes an image's id, pixels and mask, and returns new pixels and a new mask."""
@@ -24,7 +23,7 @@ class SampleKey(NamedTuple):
     view: int = 0
 
 
-class ShardedDataset(Dataset[B], Generic[B]):
+class ShardedDataset[B: Batch](Dataset[B]):
     """Samples from a sequence of shards. Asking for an id that the dataset does not hold raises KeyError."""
 
     def __init__(self, shards: Sequence[Shard], classes: int) -> None:

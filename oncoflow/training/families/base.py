@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,12 +20,9 @@ from oncoflow.study.recipe import Recipe
 from oncoflow.training.results import Importance
 from oncoflow.training.tasks import Task
 
-R = TypeVar("R", bound=Recipe)
-M = TypeVar("M")
-
 
 @dataclass(frozen=True)
-class Fit(Generic[M]):
+class Fit[M]:
     """A fitted model and its logits for the task's validation images. A `paused` fit has epochs left to run."""
 
     model: M
@@ -34,7 +31,7 @@ class Fit(Generic[M]):
     paused: bool = False
 
 
-class Family(ABC, Generic[R, M]):
+class Family[R: Recipe, M](ABC):
     """Fits one recipe to one dataset. The store supplies pretrained weights and caches features."""
 
     fits_every_fold: ClassVar[bool]

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from oncoflow.training.families.base import Family, Fit
 from oncoflow.training.results import Importance
 from oncoflow.training.tasks import Task
 
-C = TypeVar("C", bound=ClassifierRecipe)
-
 _BATCH_SIZE = 64
 _REPORTED_FEATURES = 20
 _PERCENTILES = (5, 25, 50, 75, 95)
@@ -32,7 +30,7 @@ class FittedClassifier(NamedTuple):
     importance: np.ndarray
 
 
-class FeatureClassifierFamily(Family[C, FittedClassifier]):
+class FeatureClassifierFamily[C: ClassifierRecipe](Family[C, FittedClassifier]):
     """Makes a fit for each inner fold, and exports the mean of their classifiers."""
 
     fits_every_fold = True

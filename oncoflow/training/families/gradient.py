@@ -2,7 +2,6 @@
 
 from dataclasses import fields
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,12 +16,8 @@ from oncoflow.training.sampler import TrainingSampler
 from oncoflow.training.tasks import Task
 from oncoflow.training.trainer import Trainer, TrainingResult
 
-B = TypeVar("B", bound=Batch)
-G = TypeVar("G", bound=GradientRecipe)
-M = TypeVar("M")
 
-
-class GradientFamily(Family[G, M]):
+class GradientFamily[G: GradientRecipe, M](Family[G, M]):
     """Translates a recipe and a task into the Trainer's terms."""
 
     @cached_property
@@ -35,7 +30,9 @@ class GradientFamily(Family[G, M]):
         weights = class_weights(self.images.subset(task.train).labels, self.images.classes, task.oversample)
         return WeightedCrossEntropy(weights, self.recipe.label_smoothing)
 
-    def train(self, module: TrainingModule[B], dataset: ShardedDataset[B], task: Task, views: range) -> TrainingResult:
+    def train[B: Batch](
+        self, module: TrainingModule[B], dataset: ShardedDataset[B], task: Task, views: range
+    ) -> TrainingResult:
         """Oversample the task's training images, and train a module on them. Each sample loads one of `views`.
 
         View 0 is the unaltered image, and other views are augmented.
