@@ -64,12 +64,12 @@ def _scenes(path: Path) -> list[tuple[list[int], tuple[float, float] | None]] | 
 
 
 def _channel_pages(series: tifffile.TiffPageSeries, image: ElementTree.Element) -> list[int]:
-    """One page of RGB, or a page each for red, green and blue."""
-    sizes = {axis: size for axis, size in series.sizes.items() if size > 1 and axis not in ("height", "width")}
+    """One page of RGB, or a page each for red, green and blue. The axis S holds a pixel's samples, and C channels."""
+    sizes = {axis: size for axis, size in zip(series.axes, series.shape, strict=True) if size > 1 and axis not in "YX"}
     pages = [page.index for page in series.pages if page is not None and page.parent is series.parent]
     channels = image.findall("{*}Pixels/{*}Channel")
     is_fluorescent = any(channel.get("Fluor") or channel.get("EmissionWavelength") for channel in channels)
-    if sizes not in ({"sample": 3}, {"sample": 4}, {"channel": 3}) or is_fluorescent or len(pages) != len(series.pages):
+    if sizes not in ({"S": 3}, {"S": 4}, {"C": 3}) or is_fluorescent or len(pages) != len(series.pages):
         raise OncoflowError(
             "The OME-TIFF is not one plane of red, green and blue in one file. Export the brightfield image as RGB."
         )

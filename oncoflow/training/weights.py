@@ -49,12 +49,14 @@ def _copy_from_hub(backbone: str, folder: Path) -> None:
 
 @cache
 def _from_hub(backbone: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     repository = f"timm/{backbone}"
     if isinstance(cached := try_to_load_from_cache(repository, _FILE), str):
         return Path(cached)
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    # A huge HF_HUB_ETAG_TIMEOUT, meant as no limit, overflows the HTTP client's wait for a connection.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)
     try:
         return Path(hf_hub_download(repository, _FILE))
     except Exception:  # The hub's client passes on the errors of whichever HTTP library it uses.
