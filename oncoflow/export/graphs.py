@@ -41,21 +41,18 @@ def export_backbone(backbone: Backbone, images: torch.Tensor, folder: Path) -> N
     _export(backbone.cpu().eval(), images, folder, "features", lambda maps: maps / maps.abs().max().clamp(min=1e-12))
 
 
-class _Traceable(nn.Module):
-    """Gives a module's outputs as a plain tuple, which is what tracing needs."""
+class _NamedOutputs(nn.Module):
+    """Gives a module's outputs as a dictionary of tensors."""
 
     def __init__(self, module: Network | Backbone) -> None:
         super().__init__()
         self.module = module
 
-    def named_outputs(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
+    def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
         outputs = self.module(images)
         if isinstance(outputs, torch.Tensor):
             return {"features": outputs}
         return {name: tensor for name, tensor in outputs._asdict().items() if tensor is not None}
-
-    def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self.named_outputs(images).values())
 
 
 def _export(
@@ -65,11 +62,12 @@ def _export(
     checked_output: str,
     normalise: Callable[[torch.Tensor], torch.Tensor],
 ) -> graph.Graph:
-    traceable, inputs = _Traceable(module).eval(), images.float()
+    wrapped, inputs = _NamedOutputs(module).eval(), images.float()
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        expected = traceable.named_outputs(inputs)
-        converted = openvino.convert_model(traceable, example_input=inputs[:1], input=[list(inputs[:1].shape)])
-    for operation in converted.get_ops():  # Tracing names tensors after Python variables, which could clash with ours.
+        expected = wrapped(inputs)
+        program = torch.export.export(wrapped, (inputs[:1],))
+        converted = openvino.convert_model(program, input=[list(inputs[:1].shape)])
+    for operation in converted.get_ops():  # Tensors are named after torch's operations, which could clash with ours.
         for port in operation.outputs():
             port.get_tensor().set_names(set())
     for port, name in zip(converted.outputs, expected, strict=True):

@@ -1,6 +1,7 @@
 """The heads that turn feature maps into named outputs. This module does not import timm."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -102,7 +103,9 @@ class HeadEnsemble(nn.Module):
         return [head for head in self.heads if isinstance(head, Head)]
 
     def forward(self, features: torch.Tensor) -> Outputs:
-        with torch.autocast(features.device.type, enabled=False):
+        device = features.device.type
+        # torch.export turns any autocast block into a subgraph, whose weights OpenVINO converts wrongly.
+        with torch.autocast(device, enabled=False) if torch.is_autocast_enabled(device) else nullcontext():
             features = features.float()
             maps, lesions = zip(*(head.encode(features) for head in self.members), strict=True)
             head_maps = torch.cat(maps, 1)
