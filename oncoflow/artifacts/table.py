@@ -14,7 +14,7 @@ class Row(BaseModel):
     `file` is its SHA-256, and `stored` and `masks` are names under the store's `images/`. `patients`, `exam` and
     `original` hold pseudonyms, never identifiers. So do `serial_id` and `serial_id_as_written`, which are set if the
     patient's id is a serial number: the first ignores leading zeros, and the second keeps them. `source` names the
-    row's data source, and `origin` is the part of its path that the study's `source_pattern` captures.
+    row's data source, and `origin` the sub-collection that the study's `source_pattern` finds in its path.
 
     `original` is shared by the augmented copies of one image. `extra` holds further columns of the label sheet.
     Related images, such as one patient's, share a `group`, which is never divided between splits.

@@ -1,4 +1,8 @@
-"""Deployment on a cluster, as KServe InferenceServices."""
+"""Deployment on a cluster, as KServe InferenceServices.
+
+A `Decision` is a logged verdict on a model version, such as a promotion or a rollback, with its cluster settings.
+Before anything is deployed, a cleanup Job is started that waits for the run to end and undoes what it left unfinished.
+"""
 
 from contextlib import AbstractContextManager
 from typing import Any

@@ -19,7 +19,7 @@ from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
 
-FINGERPRINTS_FILE = "sketches.npy"  # One `FINGERPRINT` record for each image.
+FINGERPRINTS_FILE = "fingerprints.npy"  # One `FINGERPRINT` record for each image.
 
 
 def write_index(folder: Path, names: Sequence[str]) -> None:
