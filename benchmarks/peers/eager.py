@@ -30,7 +30,7 @@ def eager_network(folder, architecture, classes):
     Any tuned block has its weights from before tuning. That costs the same to run, and moves the logits a little.
     """
     name, blocks, size = architecture.backbone, architecture.blocks, architecture.size
-    weights = Path(hf_hub_download(f"timm/{name}", "model.safetensors"))
+    weights = Path(hf_hub_download(f"timm/{name}", "model.safetensors", local_files_only=True))  # Training got it.
     backbone = Backbone(name, blocks, size, weights)
     backbone.tuned_blocks = following_blocks(name, blocks, size, weights, architecture.tuned_blocks)
     return Network(backbone, load_heads(folder, architecture, classes)).eval()

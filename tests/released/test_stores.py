@@ -1,6 +1,7 @@
 """What an earlier release stored still opens, whole.
 
 Each archive holds what that release wrote when it ran `tiny.yaml` on `phantoms/` and predicted `scan.png`.
+Where that used bfloat16, `RELEASE-float32.json` has the same release's probabilities on a CPU without it.
 """
 
 import json
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from oncoflow.bundle.graph import has_bfloat16
 from tests.support import encoded, oncoflow, read_csv, write_files
 
 pytestmark = pytest.mark.slow
@@ -22,6 +24,10 @@ ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
 def old(request, tmp_path_factory):
     with tarfile.open(request.param) as archive:
         archive.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
+    float32 = request.param.with_name(request.param.name.replace(".tar.xz", "-float32.json"))
+    if float32.exists() and not has_bfloat16():
+        answer = json.loads((folder / "answer.json").read_text()) | {"probabilities": json.loads(float32.read_text())}
+        (folder / "answer.json").write_text(json.dumps(answer))
     return folder
 
 
