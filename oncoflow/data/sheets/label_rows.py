@@ -7,9 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from oncoflow.data.sheets.laterality import parse_laterality
-from oncoflow.data.sheets.patient_columns import fill_merged_ids, groups_cases, looks_like_ids, patient_columns
+from oncoflow.data.sheets.patient_columns import fill_merged_ids, looks_like_ids, patient_columns, patients_of_cases
 from oncoflow.data.sheets.reader import SheetRows, read_sheet
 from oncoflow.errors import OncoflowError
+from oncoflow.store.pseudonyms import canonical_id
 from oncoflow.study.base import label_key, normalise_text
 from oncoflow.study.data import Sheet
 from oncoflow.study.schema import Study
@@ -166,11 +167,13 @@ class _Columns:
                 if index not in used and looks_like_ids(ids_in(index), [entry.label for entry in entries]):
                     column, guessed_heading = index, heading or str(index + 1)
                     break
-        elif self._sheet.patient is None and _is_case_heading(table.header[column]):
-            # A patient may have several cases, so a column of patients goes before one of cases.
-            others = (index for index in patient_columns(table.header) if not _is_case_heading(table.header[index]))
-            column = next((index for index in others if groups_cases(ids_in(index), ids_in(self._patient))), column)
         patients = ids_in(column)
+        if self._sheet.patient is None and column is not None and _is_case_heading(_cell(table.header, column)):
+            # A patient may have several cases, so a column of patients goes first, unless it is empty or constant.
+            for index in patient_columns(table.header):
+                if not _is_case_heading(table.header[index]) and len(set(map(canonical_id, ids_in(index))) - {""}) > 1:
+                    patients = patients_of_cases(ids_in(index), patients)
+                    break
         for entry, patient in zip(entries, patients, strict=True):
             check_unrounded(patient, "patient id", entry.row)
             if "\ufffd" in "".join([entry.path, entry.label, patient, entry.site, *entry.masks, *entry.extra.values()]):

@@ -28,11 +28,11 @@ def patient_columns(header: Sequence[str]) -> list[int]:
     ]
 
 
-def groups_cases(cells: Sequence[str], case_ids: Sequence[str]) -> bool:
-    """Whether a column holds the patients to whom some cases belong: each case has one, and not the same one."""
-    pairs = {(canonical_id(case), canonical_id(cell)) for case, cell in zip(case_ids, cells, strict=True)}
-    patients = {patient for _, patient in pairs}
-    return len(patients) > 1 and "" not in patients and len(pairs) == len({case for case, _ in pairs})
+def patients_of_cases(patients: Sequence[str], cases: Sequence[str]) -> list[str]:
+    """Each row's patient id. A row without one takes that of another row of its case, or else the case's own id."""
+    rows = list(zip(patients, cases, strict=True))
+    by_case = {canonical_id(case): patient for patient, case in rows if canonical_id(patient) and canonical_id(case)}
+    return [patient if canonical_id(patient) else by_case.get(canonical_id(case), case) for patient, case in rows]
 
 
 def fill_merged_ids(cells: Sequence[str]) -> list[str]:
