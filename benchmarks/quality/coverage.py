@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the true value, on simulated test sets.
 
-python -m benchmarks.quality.coverage [--repeats N]
+python -m benchmarks.quality.coverage [--repeats N] [--sensitivity-only]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import norm
 
+from oncoflow.evaluation.intervals import estimate
 from oncoflow.evaluation.metrics import HEADLINE_METRICS, LabelledPredictions, summarise
 
 NAMES = (*HEADLINE_METRICS, "calibration_error")
@@ -28,16 +29,31 @@ def simulated(rng: np.random.Generator, cancers: int, sensitivity: float, groupe
     )
 
 
+def sensitivity_interval(predictions: LabelledPredictions) -> dict[str, list[float]]:
+    """That one interval of `summarise`, which is quick enough for thousands of repeats."""
+    is_cancer = predictions.labels == 1
+    is_found = is_cancer & (predictions.predicted == 1)
+    estimates = estimate(
+        lambda weights: {"sensitivity": weights[is_found].sum() / weights[is_cancer].sum()},
+        predictions.groups,
+        {"sensitivity": predictions.supports["sensitivity"]},
+    )
+    return {"sensitivity": estimates["sensitivity"]["interval"]}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=200)
-    repeats, rng = parser.parse_args().repeats, np.random.default_rng(0)
-    print("| Cancers | Grouped | Sensitivity |", " | ".join(NAMES), "|")
+    parser.add_argument("--sensitivity-only", action="store_true")
+    arguments, rng = parser.parse_args(), np.random.default_rng(0)
+    names = ["sensitivity"] if arguments.sensitivity_only else NAMES
+    measure = sensitivity_interval if arguments.sensitivity_only else lambda sample: summarise(sample)["intervals"]
+    print("| Cancers | Grouped | Sensitivity |", " | ".join(names), "|")
     for cancers, grouped, sensitivity in product((5, 30, 200), (False, True), (0.7, 0.97)):
         truth = simulated(rng, 300_000, sensitivity, False).metrics()
-        intervals = [summarise(simulated(rng, cancers, sensitivity, grouped))["intervals"] for _ in range(repeats)]
+        intervals = [measure(simulated(rng, cancers, sensitivity, grouped)) for _ in range(arguments.repeats)]
         shares = [
-            np.mean([interval[name][0] <= truth[name] <= interval[name][1] for interval in intervals]) for name in NAMES
+            np.mean([interval[name][0] <= truth[name] <= interval[name][1] for interval in intervals]) for name in names
         ]
         print(
             f"| {cancers} | {grouped} | {sensitivity} |",
