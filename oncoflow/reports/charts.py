@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -17,8 +17,6 @@ from oncoflow.evaluation.metrics import CALIBRATION_BINS, LabelledPredictions, m
 from oncoflow.explain.methods import TITLES
 from oncoflow.images.thumbnails import data_uri
 from oncoflow.training.results import Importance
-
-P = ParamSpec("P")
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]

@@ -116,7 +116,8 @@ def test_one_failed_case_does_not_lose_the_others(folder):
     assert "There is no file" in rows[1]["note"]
     assert len(json.loads((folder / "all/case-1/case.json").read_text())["slides"]) == 2
     logs = "".join(path.read_text() for path in folder.glob("store/work/pipelines/**/*") if path.is_file())
-    assert not re.search(r"\bRoe\b|absent\.tif", logs + done.stderr)  # A random folder name may hold the letters.
+    logs = re.sub(r"tmp\.[A-Za-z0-9]{10}\b", "", logs)  # The random name of a folder from mktemp may hold any letters.
+    assert not any(secret in logs + done.stderr for secret in ("Roe", "absent.tif"))
     oncoflow("verify", "--store", folder / "store")
 
 
