@@ -1,5 +1,6 @@
 """Fills the artifacts that the Kubeflow UI draws itself. They are metadata, which takes no NaN and no infinity."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,7 @@ def show_metrics(evaluation: Path, metrics: dsl.Metrics, confusion: dsl.Classifi
             ):
                 metrics.log_metric(f"{name}_{bound}", value)
     confusion.log_confusion_matrix(result.classes, result.confusion)
+    _write_files(metrics, confusion)
 
 
 def show_roc(evaluation: Path, classes: list[str], roc: dsl.ClassificationMetrics) -> None:
@@ -50,3 +52,10 @@ def show_roc(evaluation: Path, classes: list[str], roc: dsl.ClassificationMetric
         thresholds = np.unique([*levels, max(1, scores.max()) + 1e-6])[::-1]
         fpr, tpr = ((scores[mask] >= thresholds[:, None]).mean(axis=1) for mask in (~positive, positive))
         roc.log_roc_curve(fpr.tolist(), tpr.tolist(), thresholds.tolist())
+    _write_files(roc)
+
+
+def _write_files(*artifacts: dsl.Artifact) -> None:
+    """KFP's local runner reuses a step only if each of its artifacts has a file."""
+    for artifact in artifacts:
+        Path(artifact.path).write_text(json.dumps(artifact.metadata), encoding="utf-8")
