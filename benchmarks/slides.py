@@ -53,7 +53,9 @@ def measure(setting):
     if not (path := folder / "slide.tif").exists():
         timed("oncoflow", "run", "osteosarcoma", "--data", data, *(f"--set={change}" for change in QUICK), *places)
         generate(path, data)
-    cost = timed("oncoflow", "slide", folder / "out/model", path, "--out", folder / "slide", "--store", folder / "store")
+    cost = timed(
+        "oncoflow", "slide", folder / "out/model", path, "--out", folder / "slide", "--store", folder / "store"
+    )
     with open_slides(path) as (slide,):
         manifest = (eager := Eager(folder / "out/model")).manifest
         survey = SlideScan(slide, scale_of(manifest, None), lambda tile: ("refused", None))

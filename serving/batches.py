@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from oncoflow.images.decode import decode
+from oncoflow.images.decode import DecodedImage, decode
 from oncoflow.images.errors import ImageTooLarge, UnreadableImage
 from oncoflow.serving.protocol import RequestError
 
 
 def process_each[T](
-    files: Sequence[bytes | None], process: Callable[[np.ndarray], T], refuse: Callable[[str], T]
+    files: Sequence[bytes | None], process: Callable[[DecodedImage], T], refuse: Callable[[str], T]
 ) -> list[T]:
     """Decode and process one file at a time, so that only one decoded image is in memory."""
     results, file_errors = [], []
@@ -18,7 +16,7 @@ def process_each[T](
         try:
             if data is None:
                 raise UnreadableImage("The image is not valid base64. Encode the whole file, with no prefix.")
-            results.append(process(decode(data).pixels))
+            results.append(process(decode(data)))
         except UnreadableImage as error:
             results.append(refuse(str(error)))
             if error.is_bad_file:  # A valid file that cannot be assessed, such as a video, is only refused.

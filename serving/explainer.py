@@ -22,6 +22,7 @@ from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.explain.explainer import Attribution, Explainer
 from oncoflow.explain.methods import chosen_method
 from oncoflow.explain.overlay import png
+from oncoflow.images.decode import DecodedImage
 from oncoflow.images.errors import ImageTooLarge
 from oncoflow.registry import find_bundle
 from oncoflow.serving.batches import process_each
@@ -63,14 +64,15 @@ class ExplainerModel(kserve.Model):
             raise RequestError(400, str(error)) from None
         pixels_left = self._limits.explain_pixels
 
-        def explain_image(pixels: np.ndarray) -> tuple[Prediction, dict[str, Any]]:
+        def explain_image(image: DecodedImage) -> tuple[Prediction, dict[str, Any]]:
             nonlocal pixels_left
+            pixels = image.pixels
             if (count := pixels.shape[0] * pixels.shape[1]) > pixels_left:
                 raise ImageTooLarge(
                     f"One request can explain {self._limits.explain_pixels:,} pixels in all. Send less at a time."
                 )
             pixels_left -= count
-            attribution = self._explainer.explain(pixels, method, request.target)
+            attribution = self._explainer.explain(pixels, method, request.target, image.header.regions)
             return attribution.prediction, _reply(attribution, request) | (
                 {"image_png": _base64_png(pixels)} if request.image_png else {}
             )

@@ -12,6 +12,7 @@ from fastapi import FastAPI, Response
 from oncoflow.audit.predictions import PredictionLog
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import Prediction
+from oncoflow.images.decode import DecodedImage
 from oncoflow.serving import clinician, metrics, protocol
 from oncoflow.serving.batches import process_each
 from oncoflow.serving.collector import ModelCollector
@@ -61,7 +62,11 @@ class Predictor(kserve.Model):
             files = protocol.parse_v2(payload, max_batch)
         else:
             _, files = protocol.parse_v1(payload, protocol.PredictRequest, {}, max_batch)
-        return process_each(files, lambda pixels: model.prediction(model.assess(pixels)), model.refuse), files
+
+        def predict(image: DecodedImage) -> Prediction:
+            return model.prediction(model.assess(image.pixels, image.header.regions))
+
+        return process_each(files, predict, model.refuse), files
 
 
 @contextmanager

@@ -68,7 +68,7 @@ class Eager:
         """The map of the predicted class. captum runs only the last layers again, so one forward pass does."""
         from captum.attr import LayerGradCam
 
-        image, window, _ = prepare(pixels, self.manifest.preprocess)
+        image, window, *_ = prepare(pixels, self.manifest.preprocess)
         with torch.no_grad():
             probabilities, stages = self._forward(image[None])
         total = np.zeros(image.shape[:2], np.float32)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from oncoflow.audit.predictions import Caller
+    from oncoflow.study.data_option import DataLocations
     from oncoflow.study.schema import Study
 
 DEFAULT_STORE = "~/.oncoflow"
@@ -19,6 +20,9 @@ Location = str | PathLike[str]
 StudyLike = Location | dict[str, Any]
 """A shipped study's name, a YAML file, or a dictionary with the keys of such a file."""
 
+DataLike = Location | Mapping[str, Location] | Sequence[str]
+"""One location, or those of named sources, as `{"north": "scans/"}` or in the form of `--data`, `["north=scans/"]`."""
+
 Overrides = Mapping[str, Any] | Sequence[str]
 """Changes to a study, as `{"split.seed": 1}` or in the form of `--set`, as `["split.seed=1"]`."""
 
@@ -28,7 +32,7 @@ def store_address(store: Location | None) -> str:
     return os.fspath(store or os.environ.get("ONCOFLOW_STORE") or DEFAULT_STORE)
 
 
-def resolve_study(study: StudyLike, data: Location | None, overrides: Overrides) -> "Study":
+def resolve_study(study: StudyLike, data: DataLike | None, overrides: Overrides) -> "Study":
     """Load and validate a study."""
     from oncoflow.study.load import load_study
 
@@ -36,9 +40,15 @@ def resolve_study(study: StudyLike, data: Location | None, overrides: Overrides)
         overrides = [
             f"{key}={json.dumps(value, default=os.fspath, ensure_ascii=False)}" for key, value in overrides.items()
         ]
+    if isinstance(data, Mapping):
+        locations: DataLocations | None = {name: os.fspath(location) for name, location in data.items()}
+    elif isinstance(data, PathLike):
+        locations = os.fspath(data)
+    else:
+        locations = data if data is None or isinstance(data, str) else list(map(os.fspath, data))
     return load_study(
         json.loads(json.dumps(study, default=os.fspath)) if isinstance(study, dict) else os.fspath(study),
-        data=None if data is None else os.fspath(data),
+        data=locations,
         overrides=[overrides] if isinstance(overrides, str) else overrides,
     )
 

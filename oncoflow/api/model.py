@@ -25,6 +25,7 @@ from oncoflow.errors import user_errors
 from oncoflow.explain.methods import LEGENDS, TITLES, chosen_method
 from oncoflow.images.decode import decode, decode_array, read_file
 from oncoflow.images.errors import UnreadableImage
+from oncoflow.images.header import Region
 from oncoflow.parallel import thread_map
 from oncoflow.registry import find_bundle, rejection_notice
 from oncoflow.store import open_store
@@ -123,7 +124,8 @@ class Model:
         By default the method is the first of these that applies, and the `target` class is the predicted one.
         """
         method, content = chosen_method(self.bundle.manifest, method, target), _content(image)
-        result = self._explainer.explain(_pixels(content), method, target)
+        pixels, regions = _decoded(content)
+        result = self._explainer.explain(pixels, method, target, regions)
         self._log.record([(result.prediction, self._hash(content))], this_user(), "explain")
         return Explanation(result.prediction, method, result.target, result.map, result.overlay)
 
@@ -137,7 +139,7 @@ class Model:
         content = None
         try:
             content = _content(image)
-            prediction = self.bundle.prediction(self.bundle.assess(_pixels(content)))
+            prediction = self.bundle.prediction(self.bundle.assess(*_decoded(content)))
         except UnreadableImage as error:
             if error.is_bad_file:
                 on_error(image, error)
@@ -172,5 +174,9 @@ def _content(image: ImageLike) -> bytes | np.ndarray:
     return decode_array(image if isinstance(image, Image.Image) else np.asarray(image))
 
 
-def _pixels(content: bytes | np.ndarray) -> np.ndarray:
-    return decode(content).pixels if isinstance(content, bytes) else content
+def _decoded(content: bytes | np.ndarray) -> tuple[np.ndarray, tuple[Region, ...]]:
+    """The pixels, and a DICOM file's ultrasound regions."""
+    if isinstance(content, np.ndarray):
+        return content, ()
+    image = decode(content)
+    return image.pixels, image.header.regions

@@ -3,7 +3,8 @@
 They share these arguments:
 
 - `study` is a shipped study's name, a YAML file, or a dictionary with the keys of such a file.
-- `data` is a folder, archive, label sheet or address, and replaces the study's own source.
+- `data` is a folder, archive, label sheet or address, and replaces the study's own source. A dictionary gives the
+  locations of named sources, and only those are then used.
 - `out` is a folder for the results. Without it, they are kept only in the store.
 - `overrides` changes keys of the study, as in `{"split.seed": 1}`.
 - `store` is a folder or an s3:// address. The default is ONCOFLOW_STORE, or else `~/.oncoflow`.
@@ -18,7 +19,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from oncoflow.api import files
-from oncoflow.api.arguments import Location, Overrides, StudyLike, resolve_study, store_address
+from oncoflow.api.arguments import DataLike, Location, Overrides, StudyLike, resolve_study, store_address
 from oncoflow.api.display import show_progress
 from oncoflow.api.results import CrossValidation, Evaluation, Inspection, Run
 from oncoflow.artifacts.evaluation import read_evaluation
@@ -26,7 +27,7 @@ from oncoflow.artifacts.mode import Mode
 from oncoflow.artifacts.names import IMAGES, LEFT_OUT, REPORT
 from oncoflow.artifacts.outputs import OutputFolder
 from oncoflow.artifacts.plan import Plan
-from oncoflow.errors import user_errors
+from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.registry import find_bundle, find_version, rejection_notice
 from oncoflow.reports.lineage import LINEAGE, lineage_page
 from oncoflow.store import open_store
@@ -39,7 +40,7 @@ _DATA_REPORT = "data-report.html"
 def run(
     study: StudyLike,
     *,
-    data: Location | None = None,
+    data: DataLike | None = None,
     out: Location | None = None,
     overrides: Overrides = (),
     store: Location | None = None,
@@ -67,7 +68,7 @@ def run(
 def inspect(
     study: StudyLike,
     *,
-    data: Location | None = None,
+    data: DataLike | None = None,
     out: Location | None = None,
     overrides: Overrides = (),
     store: Location | None = None,
@@ -91,9 +92,10 @@ def inspect(
 def crossval(
     study: StudyLike,
     *,
-    data: Location | None = None,
+    data: DataLike | None = None,
     out: Location | None = None,
     folds: Location | None = None,
+    by: str = "group",
     leakage_gap: bool = False,
     overrides: Overrides = (),
     store: Location | None = None,
@@ -101,16 +103,21 @@ def crossval(
 ) -> CrossValidation:
     """Tune, train and select a model inside each outer fold, and score every image out of fold.
 
-    `folds` is a sheet with the columns `path` and `fold`. With `leakage_gap`, the study is also run on a random split.
+    `folds` is a sheet with the columns `path` and `fold`, and `by="site"` leaves out each site in turn. With
+    `leakage_gap`, the study is also run on a random split.
     """
     from oncoflow.api.execution import run_evaluation
     from oncoflow.reports.comparison import LEAKAGE_REPORT, write_leakage
 
     settings, address, sheet = resolve_study(study, data, overrides), store_address(store), os.fspath(folds or "")
+    if (mode := {"group": Mode.CROSSVAL, "site": Mode.SITES}.get(by.strip().lower())) is None:
+        raise OncoflowError(f"--by takes group or site, not {by[:40]!r}.")
+    if sheet and mode is Mode.SITES:
+        raise OncoflowError("--by site and --folds both define the folds. Give one of them.")
     if sheet and "://" not in sheet:
         sheet = str(Path(sheet).absolute())
     output = _output(out, "crossval", [*files.EVALUATION, LEAKAGE_REPORT, "leakage.json"], settings, sheet)
-    grouped, leaky_metrics = run_evaluation(settings, address, Mode.CROSSVAL, sheet, host), None
+    grouped, leaky_metrics = run_evaluation(settings, address, mode, sheet, host), None
     if output:
         files.deliver(output, files.evaluation_files(grouped))
     if leakage_gap:
@@ -130,7 +137,7 @@ def evaluate(
     model: Location,
     study: StudyLike,
     *,
-    data: Location | None = None,
+    data: DataLike | None = None,
     out: Location | None = None,
     overrides: Overrides = (),
     store: Location | None = None,

@@ -20,6 +20,7 @@ class CohortImage(BaseModel):
     serial_id: str = ""
     serial_id_as_written: str = ""
     site: str = ""
+    source: str = ""
     namespace: str = ""
 
 

@@ -14,8 +14,7 @@ _FORMULA = re.compile(r"[=+\-@\t\r](?![\d.]+$)")
 
 def write_images(folder: Path, table: Table) -> None:
     """Write two tables: one of every image file, and one of every file or sheet row that is not used."""
-    lines = ([*_common_columns(row), row.note] for row in table.rows)
-    _write(folder / IMAGES, ["path", "label", "group", "split", "note"], lines)
+    _write_rows(folder / IMAGES, ["note"], [(row, [row.note]) for row in table.rows])
     lines = ([unused.path, unused.sheet, str(unused.row or ""), unused.reason] for unused in table.left_out)
     _write(folder / LEFT_OUT, ["path", "sheet", "row", "reason"], lines)
 
@@ -28,25 +27,19 @@ def reasons_left_out(folder: Path) -> Counter[str]:
 
 def write_training_images(folder: Path, rows: Sequence[Row]) -> None:
     """One line for each image that a model was trained on, with its file's digest and its names in the store."""
-    lines = ([*_common_columns(row), row.file, " ".join(row.masks), row.stored] for row in rows)
-    _write(folder / TRAINING_IMAGES, ["path", "label", "group", "split", "sha256", "masks", "stored"], lines)
+    lines = [(row, [row.file, " ".join(row.masks), row.stored]) for row in rows]
+    _write_rows(folder / TRAINING_IMAGES, ["sha256", "masks", "stored"], lines)
 
 
 def write_predictions(
     folder: Path, classes: Sequence[str], predictions: Iterable[tuple[Row, str, Sequence[float]]]
 ) -> None:
     """One line for each held-out row, from its status and probabilities."""
-    header = ["path", "label", "group", "split", "status", "predicted", *(f"p_{name}" for name in classes)]
-    lines = (
-        [
-            *_common_columns(row),
-            status,
-            classes[list(probabilities).index(max(probabilities))],
-            *(f"{p:.9f}" for p in probabilities),
-        ]
+    lines = [
+        (row, [status, classes[list(probabilities).index(max(probabilities))], *(f"{p:.9f}" for p in probabilities)])
         for row, status, probabilities in predictions
-    )
-    _write(folder / PREDICTIONS, header, lines)
+    ]
+    _write_rows(folder / PREDICTIONS, ["status", "predicted", *(f"p_{name}" for name in classes)], lines)
 
 
 def as_text(cell: str) -> str:
@@ -59,8 +52,17 @@ def as_path_text(path: str) -> str:
     return f"./{path}" if _FORMULA.match(path) else path
 
 
-def _common_columns(row: Row) -> list[str]:
-    return [as_path_text(row.path), row.label, row.group, row.split]
+def _write_rows(path: Path, header: list[str], lines: Sequence[tuple[Row, list[str]]]) -> None:
+    """Write each row's path, label, group and split, then its own cells, and last its site if any row has one."""
+    has_sites = any(row.site_name for row, _ in lines)
+    _write(
+        path,
+        ["path", "label", "group", "split", *header, *["site"] * has_sites],
+        (
+            [as_path_text(row.path), row.label, row.group, row.split, *cells, *[row.site_name] * has_sites]
+            for row, cells in lines
+        ),
+    )
 
 
 def _write(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:

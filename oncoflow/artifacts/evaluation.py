@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from oncoflow.artifacts.credit import Credit
 from oncoflow.artifacts.names import METRICS
 from oncoflow.artifacts.plan import Scheme
 
@@ -74,7 +75,7 @@ class Metrics(MetricSet[float | None]):
 
 
 class Subgroup(_Fields):
-    """The headline metrics, in `figures`, of the images that share a site or another attribute."""
+    """The main metrics, in `figures`, of the images that share a site or another attribute."""
 
     images: int
     cancers: int
@@ -110,12 +111,12 @@ class ExplanationMetrics(_Fields):
     correlation_when_randomised: float | None
 
 
-class Credit(_Fields):
-    """The title, licence and citation of a published dataset. They are empty for other data."""
+class LabelChanges(_Fields):
+    """The share of `images` whose predicted label a perturbation changed, overall and for each true class."""
 
-    title: str = ""
-    licence: str = ""
-    citation: str = ""
+    images: int
+    changed: Estimate
+    per_class: dict[str, Estimate]
 
 
 class SplitCounts(_Fields):
@@ -126,7 +127,10 @@ class SplitCounts(_Fields):
 
 
 class DataSummary(Credit):
-    """The evaluated data. `learnt` counts the model's training images, and `sides` has the counts of each split."""
+    """The evaluated data. `learnt` counts the model's training images, and `sides` has the counts of each split.
+
+    `sources` credits each named source. With `public_site_names`, shared reports may list the metrics by site.
+    """
 
     digest: str
     public: bool
@@ -136,6 +140,8 @@ class DataSummary(Credit):
     findings: list[str] = []
     without_patient: int
     sides: dict[str, SplitCounts]
+    sources: dict[str, Credit] = {}
+    public_site_names: bool = False
 
 
 class EvaluationResult(Metrics):
@@ -147,6 +153,7 @@ class EvaluationResult(Metrics):
     subgroups: dict[str, dict[str, Subgroup]] = {}
     reader: ReaderComparison | None = None
     explanations: dict[str, ExplanationMetrics] = {}
+    robustness: dict[str, LabelChanges] = {}
     importances: dict[str, dict[str, float]] = {}
     shortcuts: list[str] = []
     """Properties of the files from which the label can be guessed without recognising disease."""

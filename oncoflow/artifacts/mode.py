@@ -12,6 +12,8 @@ class Mode(StrEnum):
     """Stop after the data audit."""
     CROSSVAL = "crossval"
     """Cross-validate on all groups."""
+    SITES = "sites"
+    """Leave out each site in turn."""
     COMPARE = "compare"
     """Cross-validate without the groups of the test split."""
     LEAKY = "leaky"

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from oncoflow.artifacts.record import Record
 from oncoflow.artifacts.table import Table
 
-Scheme = Literal["holdout", "folds", "patients", "leaky"]
-"""One test split, grouped cross-validation, leave-one-patient-out, or folds of single images."""
+Scheme = Literal["holdout", "folds", "sites", "patients", "leaky"]
+"""One test split, grouped cross-validation, leave-one-site-out, leave-one-patient-out, or folds of single images."""
 
 FINAL = "final"
 """The name of the outer fold that trains the model to register."""

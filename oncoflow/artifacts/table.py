@@ -1,11 +1,30 @@
 """The table of images that each step reads and adds to."""
 
+from typing import NamedTuple
+
 from pydantic import BaseModel
 
+from oncoflow.artifacts.credit import Credit
 from oncoflow.artifacts.record import Record
+from oncoflow.images.header import Region
 from oncoflow.study.data import KnownDataset
 
 EXCLUDED = "excluded"
+UNNAMED_SOURCE = "(data)"
+"""The source of the rows of a study that has no named sources."""
+
+
+class Marks(NamedTuple):
+    """What is drawn on a scan: its counts of small sharp marks and small coloured ones, and its share in colour."""
+
+    strokes: int = 0
+    coloured_spots: int = 0
+    coloured_share: float = 0
+
+    @property
+    def spots(self) -> int:
+        """The number of small marks of both kinds."""
+        return self.strokes + self.coloured_spots
 
 
 class Row(BaseModel):
@@ -16,21 +35,30 @@ class Row(BaseModel):
     patient's id is a serial number: the first ignores leading zeros, and the second keeps them. `source` names the
     row's data source, and `origin` the sub-collection that the study's `source_pattern` finds in its path.
 
-    `original` is shared by the augmented copies of one image. `extra` holds further columns of the label sheet.
+    `site` is the sheet's cell, and `site_name` the name under which reports list the row. In a named source, `patients`
+    are specific to its namespace, and `unscoped_patients` are the pseudonyms that the same ids have in other data.
+
+    `original` is shared by the augmented copies of one image. `extra` holds the sheet's columns that the study names,
+    and `categories` a number for the value in each other column that has only a few.
+    `regions` are the DICOM ultrasound regions, and `scan` is the part of a screen that the study uses.
+
     Related images, such as one patient's, share a `group`, which is never divided between splits.
     """
 
     path: str
     label: str = ""
     patients: list[str] = []
+    unscoped_patients: list[str] = []
     serial_id: str = ""
     serial_id_as_written: str = ""
     exam: str = ""
     original: str = ""
     site: str = ""
+    site_name: str = ""
     source: str = ""
     origin: str = ""
     extra: dict[str, str] = {}
+    categories: dict[str, int] = {}
     file: str = ""
     stored: str = ""
     masks: list[str] = []
@@ -38,6 +66,9 @@ class Row(BaseModel):
     width: int = 0
     height: int = 0
     colour: bool = False
+    regions: list[Region] = []
+    scan: Region = Region(0, 1, 0, 1)
+    marks: Marks = Marks()
     group: str = ""
     split: str = ""
     note: str = ""
@@ -69,11 +100,12 @@ class UnusedInput(BaseModel):
 class SourceInfo(BaseModel):
     """What is kept about a named data source after ingestion.
 
-    `known` gives the licence and citation of a published dataset. Serial patient ids mean the same person only within
-    one `namespace`.
+    `known` is the published dataset that it is a copy of. Serial patient ids mean the same person only within one
+    `namespace`.
     """
 
     known: KnownDataset | None = None
+    credit: Credit = Credit()
     public: bool = False
     namespace: str = ""
 
@@ -97,9 +129,28 @@ class Table(Record):
         return bool(self.sources) and all(source.public for source in self.sources.values())
 
     @property
-    def known(self) -> KnownDataset | None:
-        """The first published dataset among the sources."""
-        return next((source.known for source in self.sources.values() if source.known), None)
+    def has_named_sources(self) -> bool:
+        """Whether the study names its sources. Each row's path then starts with its source's name."""
+        return bool(self.sources) and UNNAMED_SOURCE not in self.sources
+
+    @property
+    def credit(self) -> Credit:
+        """The credit of a study's only, unnamed source."""
+        return self.sources.get(UNNAMED_SOURCE, SourceInfo()).credit
+
+    @property
+    def named_credits(self) -> dict[str, Credit]:
+        """The credit of each named source."""
+        return {name: source.credit for name, source in self.sources.items() if name != UNNAMED_SOURCE}
+
+    def is_public(self, row: Row) -> bool:
+        """Whether shared reports may show a row's image and file name."""
+        return row.source in self.sources and self.sources[row.source].public
+
+    @property
+    def has_public_site_names(self) -> bool:
+        """Whether shared reports may name every site. A source's own name is a setting, and not part of its data."""
+        return all(row.site_name in ("", row.source) or self.is_public(row) for row in self.rows)
 
     def namespace_of(self, row: Row) -> str:
         """The namespace of a row's patient ids."""

@@ -38,9 +38,9 @@ class Overlap:
 
 def extended_cohort(cohort: Cohort, table: Table, rows: Sequence[Row]) -> Cohort:
     """A cohort with some rows of a table added."""
-    fields = {"stored", "split", "serial_id", "serial_id_as_written", "site"}
+    fields = {"stored", "split", "serial_id", "serial_id_as_written", "site", "source"}
     added = [
-        CohortImage(**row.model_dump(include=fields), group_keys=group_keys(row), namespace=table.namespace_of(row))
+        CohortImage(**row.model_dump(include=fields), group_keys=_keys(row), namespace=table.namespace_of(row))
         for row in rows
     ]
     return cohort.model_copy(
@@ -109,11 +109,12 @@ def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: 
     for row in usable:
         if row.pixel_digest[:16] in legacy_hashes:
             overlap.reasons[row.path] = _IMAGE_REASON
-        related = [trained for key in {*group_keys(row), row.serial_id} for trained in images_by_key.get(key, [])]
+        related = [trained for key in {*_keys(row), row.serial_id} for trained in images_by_key.get(key, [])]
+        related = [trained for trained in related if not _is_from_other_source(row, table, trained)]
         same_patient = {
             is_same_numbering or _is_same_patient(row, table.namespace_of(row), trained) for trained in related
         }
-        if True in same_patient or not legacy_hashes.isdisjoint(group_keys(row)):
+        if True in same_patient or not legacy_hashes.isdisjoint(_keys(row)):
             overlap.reasons.setdefault(row.path, _PATIENT_REASON)
         elif None in same_patient:
             ambiguous_ids.add(row.serial_id)
@@ -125,6 +126,17 @@ def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: 
     groups = {row.group for row in usable if row.path in overlap.reasons}
     overlap.reasons = {row.path: overlap.reasons.get(row.path, _GROUP_REASON) for row in usable if row.group in groups}
     return overlap
+
+
+def _keys(row: Row) -> list[str]:
+    """A row's group keys, and the pseudonyms by which data under another source name would know its patient."""
+    return [*group_keys(row), *row.unscoped_patients]
+
+
+def _is_from_other_source(row: Row, table: Table, trained: CohortImage) -> bool:
+    """Whether the table has both images' sources, and keeps their patients apart although their ids are equal."""
+    is_other = trained.source != row.source and trained.source in table.sources
+    return is_other and set(group_keys(row)).isdisjoint(trained.group_keys)
 
 
 def _is_same_patient(row: Row, namespace: str, trained: CohortImage) -> bool | None:

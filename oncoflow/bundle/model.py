@@ -4,33 +4,47 @@ A bundle is a trained model's folder. Its members are the models of an ensemble,
 first on the whole image, then on a region of interest (ROI).
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.bundle.ood import OodDetector, embed
-from oncoflow.bundle.prediction import Prediction, Status, calibrated_probabilities, decide_status, input_defect
+from oncoflow.bundle.prediction import (
+    Prediction,
+    Status,
+    View,
+    calibrated_probabilities,
+    combine_statuses,
+    decide_status,
+    input_defect,
+)
 from oncoflow.bundle.stages import ForwardPass, load_member, run_stages
-from oncoflow.images.preprocess import CropWindow, prepare
+from oncoflow.images.header import Region
+from oncoflow.images.preprocess import CropWindow, find_windows, prepare_window
 
 
 @dataclass(frozen=True)
 class Assessment:
     """Everything that a model computed for one image. Unlike a `Prediction`, it has probabilities even if refused.
 
-    `image` is the preprocessed input, and `signals` holds the statistics that drift monitoring compares.
+    `image` is the preprocessed input, and `cropped` the same window at its own size. `signals` holds the statistics
+    that drift monitoring compares, and `views` the assessment of each half of a dual view.
     """
 
     image: np.ndarray
     window: CropWindow
+    cropped: np.ndarray
     forward: ForwardPass
     probabilities: np.ndarray
     ood_score: float
     status: Status
     reason: str
     signals: dict[str, float]
+    views: Sequence["Assessment"] = ()
 
 
 class BundleModel:
@@ -57,30 +71,60 @@ class BundleModel:
         """The calibrated probabilities of a preprocessed image."""
         return calibrated_probabilities(self.forward(image).logits, self.manifest.calibration)
 
-    def assess(self, pixels: np.ndarray) -> Assessment:
-        """Preprocess a decoded image, run the model, and decide the prediction's status."""
-        image, window, intensity = prepare(pixels, self.manifest.preprocess)
+    def assess(self, pixels: np.ndarray, regions: Sequence[Region] = ()) -> Assessment:
+        """Preprocess a decoded image, run the model, and decide the status. `regions` are DICOM's ultrasound regions.
+
+        The halves of a dual view are assessed separately, and the more suspicious one is the result.
+        """
+        manifest = self.manifest
+        views = [self._assess_window(pixels, window) for window in find_windows(pixels, manifest.preprocess, regions)]
+        if len(views) == 1:
+            return views[0]
+        is_cancer = np.isin(manifest.classes, manifest.cancer)
+
+        def suspicion(view: Assessment) -> tuple[bool, bool, float]:
+            return view.status != "refused", is_cancer[view.probabilities.argmax()], view.probabilities[is_cancer].sum()
+
+        chosen = max(views, key=suspicion)
+        status, reason = combine_statuses(
+            chosen.status, chosen.reason, bool(suspicion(chosen)[1]), [view.status for view in views]
+        )
+        return replace(chosen, status=status, reason=reason, views=views)
+
+    def _assess_window(self, pixels: np.ndarray, window: CropWindow) -> Assessment:
+        settings = self.manifest.preprocess
+        image, window, intensity, cropped = prepare_window(pixels, settings, window)
         forward = self.forward(image)
         probabilities = calibrated_probabilities(forward.logits, self.manifest.calibration)
         distances = [
             detector.distance(embed(forward.stages[index].features)) for index, detector in self._ood_detectors.items()
         ]
         ood_score = float(np.mean(distances))
-        status, reason = decide_status(probabilities, ood_score, input_defect(pixels), self.manifest)
+        if settings.crop == "scan":
+            from oncoflow.images.screening import scan_defect
+
+            defect = input_defect(window.crop(pixels)) or scan_defect(window.crop(pixels), cropped)
+        else:
+            defect = input_defect(pixels)
+        status, reason = decide_status(probabilities, ood_score, defect, self.manifest)
         signals = intensity | ({"novelty": round(ood_score, 4)} if np.isfinite(ood_score) else {})
-        return Assessment(image, window, forward, probabilities, ood_score, status, reason, signals)
+        return Assessment(image, window, cropped, forward, probabilities, ood_score, status, reason, signals)
 
     def prediction(self, assessment: Assessment) -> Prediction:
         """An assessment in the form that users get."""
-        if assessment.status == "refused":
-            return self.refuse(assessment.reason).model_copy(update={"signals": assessment.signals})
-        classes = self.manifest.classes
+
+        def result(view: Assessment) -> dict[str, Any]:
+            probabilities = dict(zip(self.manifest.classes, view.probabilities.tolist(), strict=True))
+            label = self.manifest.classes[int(view.probabilities.argmax())]
+            return {"status": view.status} | (
+                {} if view.status == "refused" else {"label": label, "probabilities": probabilities}
+            )
+
         return Prediction(
-            status=assessment.status,
-            label=classes[int(assessment.probabilities.argmax())],
-            probabilities=dict(zip(classes, assessment.probabilities.tolist(), strict=True)),
+            **result(assessment),
             reason=assessment.reason,
             model_version=self.version,
+            views=[View(box=view.window.box, **result(view)) for view in assessment.views],
             signals=assessment.signals,
         )
 

@@ -1,5 +1,6 @@
 """Turns logits into a prediction whose status is `ok`, `uncertain` or `refused`, with a readable reason."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -13,8 +14,20 @@ Status = Literal["ok", "uncertain", "refused"]
 MIN_SIDE = 32
 
 
+class View(BaseModel):
+    """The result for one half of a dual view. `box` holds its left, top, right and bottom edges in pixels."""
+
+    box: tuple[int, int, int, int]
+    status: Status
+    label: str | None = None
+    probabilities: dict[str, float] | None = None
+
+
 class Prediction(BaseModel):
-    """One image's prediction. A refused image has no label and no probabilities. The prediction log assigns the id."""
+    """One image's prediction. A refused image has no label and no probabilities. The prediction log assigns the id.
+
+    Only a dual view has `views`.
+    """
 
     id: str = ""
     status: Status
@@ -22,6 +35,7 @@ class Prediction(BaseModel):
     probabilities: dict[str, float] | None = None
     reason: str
     model_version: str
+    views: list[View] = Field(default=[], exclude_if=lambda views: not views)
     signals: SkipJsonSchema[dict[str, float]] = Field(default={}, exclude=True)
 
 
@@ -68,3 +82,15 @@ def decide_status(probabilities: np.ndarray, ood_score: float, defect: str, mani
             f"No class is clearly ahead: the most probable, {label}, has only {probabilities.max():.0%}.",
         )
     return "ok", f"The image is like those that the model was trained on, and {label} is the most probable class."
+
+
+def combine_statuses(
+    status: Status, reason: str, is_cancer: bool, view_statuses: Sequence[Status]
+) -> tuple[Status, str]:
+    """The status of a dual view, given that of its more suspicious half. Cancer is ruled out only if it is in both."""
+    if status == "refused":
+        return status, reason
+    preface = f"The screen shows {len(view_statuses)} views, which were assessed separately."
+    if status == "ok" and not is_cancer and set(view_statuses) != {"ok"}:
+        return "uncertain", f"{preface} Cancer could not be ruled out in all of them."
+    return status, f"{preface} This is the result of the most suspicious. {reason}"

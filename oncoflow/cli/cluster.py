@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from oncoflow.api.arguments import DEFAULT_STORE
-from oncoflow.cli.options import DataOption, Host, MonitorFlag, Overrides, StoreAddress, StudyName, one_source
+from oncoflow.cli.options import DataOption, Host, MonitorFlag, Overrides, StoreAddress, StudyName
 from oncoflow.errors import OncoflowError
 
 if TYPE_CHECKING:
@@ -35,9 +35,7 @@ def create(
     from oncoflow.study.load import load_study
 
     cron_expression = kfp_cron(cron)
-    settings, opened_store, kubeflow = connect(
-        load_study(study, data=one_source(data), overrides=overrides or ()), store, host
-    )
+    settings, opened_store, kubeflow = connect(load_study(study, data=data, overrides=overrides or ()), store, host)
     pipeline = (build_monitor if monitor else build_pipeline)(settings, store)
     print(
         f"{pipeline.name.removeprefix('oncoflow-')} is scheduled for '{cron}', "

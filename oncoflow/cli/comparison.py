@@ -8,7 +8,7 @@ from typer import Option
 
 from oncoflow.api.arguments import DEFAULT_STORE
 from oncoflow.artifacts.mode import Mode
-from oncoflow.cli.options import DataOption, Out, Overrides, StoreAddress, StudyName, one_source
+from oncoflow.cli.options import DataOption, Out, Overrides, StoreAddress, StudyName
 
 
 def compare(
@@ -28,7 +28,7 @@ def compare(
     from oncoflow.study.load import load_study
     from oncoflow.study.variants import variants_of
 
-    settings = load_study(study, data=one_source(data), overrides=overrides or ())
+    settings = load_study(study, data=data, overrides=overrides or ())
     variants = variants_of(settings)
     output = OutputFolder(out, "compare", [REPORT, "comparison.json", "predictions"], settings.data.locations)
     evaluations: dict[str, list[Path]] = {variant.name: [] for variant in variants}

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from oncoflow.api.arguments import DEFAULT_STORE
-from oncoflow.cli.options import DataOption, ModelName, OptionalHost, Overrides, StoreAddress, one_source
+from oncoflow.cli.options import DataOption, ModelName, OptionalHost, Overrides, StoreAddress
 from oncoflow.errors import OncoflowError
 
 Reason = Annotated[str, Option(help="Why, for the record.")]
@@ -115,7 +115,7 @@ def recalibrate(
 
     opened_store, bundle = open_store(store), BundleModel(find_bundle(model, store))
     settings = load_study(
-        study or external.study_fields_from_manifest(bundle.manifest), data=one_source(data), overrides=overrides or ()
+        study or external.study_fields_from_manifest(bundle.manifest), data=data, overrides=overrides or ()
     )
     output = out and OutputFolder(
         out, "recalibrate", [*files.EVALUATION, *files.MODEL], [bundle.folder, *settings.data.locations]

@@ -5,8 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from oncoflow.errors import OncoflowError
-
 StudyName = Annotated[str, Argument(metavar="STUDY", help="A shipped study's name, or a YAML file.")]
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A study's name (its champion), name@version, or a bundle's folder or address.")
@@ -16,7 +14,12 @@ StoreAddress = Annotated[
     str, Option("--store", envvar="ONCOFLOW_STORE", metavar="DIR|s3://", help="Where models and splits are kept.")
 ]
 DataOption = Annotated[
-    list[str] | None, Option("--data", metavar="SRC", help="A folder, archive, label sheet, https:// or s3:// address.")
+    list[str] | None,
+    Option(
+        "--data",
+        metavar="[NAME=]SRC",
+        help="A folder, archive, label sheet, https:// or s3:// address. Repeat it as NAME=SRC for several sources.",
+    ),
 ]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY.PATH=VALUE", help="Change a setting of the study. Repeatable.")
@@ -29,10 +32,3 @@ Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the re
 MonitorFlag = Annotated[
     bool, Option("--monitor", help="The pipeline that monitors the study's champion, in its place.")
 ]
-
-
-def one_source(values: list[str] | None) -> str | None:
-    """The value of `--data`. An ordinary option would keep the last of several, and drop the others."""
-    if values and len(set(values)) > 1:
-        raise OncoflowError("--data is given more than once. Give one folder that holds, or links to, all the data.")
-    return values[0] if values else None

@@ -40,6 +40,11 @@ def print_headlines(evaluation: Path) -> None:
     print(f"On {result.images:,} {images} (95% intervals):")
     for name in HEADLINE_METRICS:
         print(interval_line(metric_title(name), result[name], result.intervals[name]))
+    if result.data.sources or result.scheme == "sites":
+        for site, subgroup in result.subgroups.get("site", {}).items():
+            print(interval_line(f"AUC at {site}", subgroup.figures["auc"].value, subgroup.figures["auc"].interval))
+    if changes := [f"{name} {value.changed.value:.1%}" for name, value in result.robustness.items()]:
+        print(f"Labels changed by: {', '.join(changes)}.")
 
 
 def interval_line(title: str, value: float | None, interval: Sequence[float] | None) -> str:

@@ -15,7 +15,6 @@ from oncoflow.cli.options import (
     Overrides,
     StoreAddress,
     StudyName,
-    one_source,
 )
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ def run(
 
     name = _load(study, data, overrides).name
     out = out or Path("out") / name
-    result = studies.run(study, data=one_source(data), out=out, overrides=overrides or (), store=store, host=host)
+    result = studies.run(study, data=data, out=out, overrides=overrides or (), store=store, host=host)
     reference, decision = result.model, result.decision
     results.print_headlines(result.folder)
     results.print_decision(name, decision)
@@ -60,7 +59,7 @@ def inspect(
     from oncoflow.api import studies
     from oncoflow.cli import results
 
-    result = studies.inspect(study, data=one_source(data), out=out, overrides=overrides or (), store=store)
+    result = studies.inspect(study, data=data, out=out, overrides=overrides or (), store=store)
     results.print_counts(result.folder, result.images, result.groups, result.findings)
     print(f"Report: {result.report}")
 
@@ -70,6 +69,7 @@ def crossval(
     out: Out,
     data: DataOption = None,
     folds: Annotated[str, Option(metavar="CSV", help="A file or address with your own folds: path and fold.")] = "",
+    by: Annotated[str, Option(metavar="group|site", help="Draw folds of groups, or leave out each site.")] = "group",
     leakage: Annotated[bool, Option("--leakage-gap", help="Also show what a random split would report.")] = False,
     host: OptionalHost = None,
     overrides: Overrides = None,
@@ -82,11 +82,12 @@ def crossval(
 
     result = studies.crossval(
         study,
-        data=one_source(data),
+        data=data,
         out=out,
         overrides=overrides or (),
         store=store,
         folds=folds,
+        by=by,
         leakage_gap=leakage,
         host=host,
     )
@@ -110,7 +111,7 @@ def evaluate(
     from oncoflow.api import studies
     from oncoflow.cli import results
 
-    result = studies.evaluate(model, study, data=one_source(data), out=out, overrides=overrides or (), store=store)
+    result = studies.evaluate(model, study, data=data, out=out, overrides=overrides or (), store=store)
     results.print_headlines(result.folder)
     print(f"Report: {result.report}")
 
@@ -139,4 +140,4 @@ def compile(
 def _load(study: str, data: list[str] | None, overrides: list[str] | None) -> "Study":
     from oncoflow.study.load import load_study
 
-    return load_study(study, data=one_source(data), overrides=overrides or ())
+    return load_study(study, data=data, overrides=overrides or ())

@@ -16,13 +16,15 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from oncoflow.artifacts.table import Row, Table, UnusedInput
+from oncoflow.artifacts.table import UNNAMED_SOURCE, Row, Table, UnusedInput
 from oncoflow.data.dedup.cache import FINGERPRINTS_FILE, write_index
 from oncoflow.data.dedup.fingerprint import FINGERPRINT, compute_fingerprint
+from oncoflow.data.labels.combine import combine_sources
 from oncoflow.data.labels.listing import list_images
 from oncoflow.data.labels.masks import looks_like_mask
 from oncoflow.data.labels.modalities import exclude_other_modalities
 from oncoflow.data.labels.patients import identify_patients
+from oncoflow.data.screens import PREVIEWS_FILE, ScreenSettings, measure_screen, write_previews
 from oncoflow.data.sources.locations import with_decrypted_locations
 from oncoflow.data.sources.source import open_source
 from oncoflow.digests import code_digest, digest, file_digest
@@ -39,7 +41,14 @@ from oncoflow.study.schema import Study
 
 _BLACK_LEVEL = 4
 _ORIGINAL_PATHS = "sources.json"
-_INGESTION_CODE = ("artifacts/table.py", "data/ingest.py", "data/dedup/*.py", "data/labels/*.py", "images/*.py")
+_INGESTION_CODE = (
+    "artifacts/table.py",
+    "data/ingest.py",
+    "data/dedup/*.py",
+    "data/labels/*.py",
+    "data/screens.py",
+    "images/*.py",
+)
 
 
 @dataclass(frozen=True)
@@ -59,9 +68,42 @@ class Ingested:
         """The `FINGERPRINT` of each row, memory-mapped from disk."""
         return np.load(self.folder / FINGERPRINTS_FILE, mmap_mode="r")
 
+    @property
+    def previews(self) -> dict[str, str]:
+        """Pictures of some images that have marks, by pixel digest."""
+        return json.loads((self.folder / PREVIEWS_FILE).read_bytes())
+
 
 def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
     """Ingest a study's data. With `keep_files`, each usable image is copied to the store as `images/<row.stored>`."""
+    if not study.data.sources:
+        return _ingest_source(study, store, keep_files)
+    parts = {}
+    for name in study.data.sources:
+        try:
+            parts[name] = _ingest_source(study.with_only_source(name), store, keep_files)
+        except OncoflowError as error:
+            message = str(error).replace("--set data.", f"--set data.sources.{name}.")
+            message = message.replace("with --data", f"with --data {name}=SRC")
+            raise type(error)(f"In the source {name}: {message}", private=error.private) from None
+    key = f"work/ingested/{digest([(name, part.key) for name, part in parts.items()])[:32]}"
+
+    def build(folder: Path) -> None:
+        table = combine_sources({name: part.table for name, part in parts.items()}, Pseudonyms(store))
+        table.key, start = key, 0
+        fingerprints = new_array(folder / FINGERPRINTS_FILE, FINGERPRINT, (len(table.rows),))
+        for part in parts.values():
+            fingerprints[start : (start := start + len(part.fingerprints))] = part.fingerprints
+        fingerprints.flush()
+        table.save(folder / "table.json")
+        write_index(folder, [row.stored for row in table.rows])
+        previews = {name: picture for part in parts.values() for name, picture in part.previews.items()}
+        (folder / PREVIEWS_FILE).write_text(json.dumps(previews))
+
+    return Ingested(key, store.build(key, build))
+
+
+def _ingest_source(study: Study, store: Store, keep_files: bool) -> Ingested:
     source, pseudonyms = open_source(with_decrypted_locations(study, store)), Pseudonyms(store)
     table, patients = list_images(source, study, pseudonyms)
     _check_complete(table, study)
@@ -69,10 +111,12 @@ def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
     file_digests = thread_map(lambda name: _digest(source.files[name]), names)
     digests = dict(zip(names, track(file_digests, "Checking files", len(names)), strict=True))
     patients_digest, code = pseudonyms.of("ids", digest(patients)), code_digest(*_INGESTION_CODE)
-    key = f"work/ingested/{digest(table, digests, patients_digest, study.modality, study.data.modalities, code)[:32]}"
+    screens = ScreenSettings.of(study)
+    settings = study.modality, study.data.modalities, screens
+    key = f"work/ingested/{digest(table, digests, patients_digest, settings, code)[:32]}"
 
     def build(folder: Path) -> None:
-        scanner = _Scanner(source.files, digests)
+        scanner = _Scanner(source.files, digests, screens)
         fingerprints = new_array(folder / FINGERPRINTS_FILE, FINGERPRINT, (len(table.rows),))
         cv2.setNumThreads(1)  # One thread per image is faster than several threads per image.
         for index, fingerprint in enumerate(
@@ -88,6 +132,7 @@ def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
             info.public |= info.known is not None and table.digest in info.known.fingerprints
         table.save(folder / "table.json")
         write_index(folder, [row.stored for row in table.rows])
+        write_previews(folder, table.rows, lambda row: decode(read_file(source.files[row.path])).pixels)
         (folder / _ORIGINAL_PATHS).write_text(json.dumps(scanner.original_paths))
 
     ingested = Ingested(key, store.build(key, build))
@@ -108,8 +153,8 @@ def _digest(path: Path) -> str:
 class _Scanner:
     """Decodes each row's files. A file with metadata is stored as its pixels alone, under their digest."""
 
-    def __init__(self, files: Mapping[str, Path], digests: Mapping[str, str]) -> None:
-        self._files, self._digests = files, digests
+    def __init__(self, files: Mapping[str, Path], digests: Mapping[str, str], screens: ScreenSettings) -> None:
+        self._files, self._digests, self._screens = files, digests, screens
         self._mask_like_paths: set[str] = set()
         self._unused_masks: set[str] = set()
         self.headers: dict[str, Header] = {}
@@ -126,7 +171,8 @@ class _Scanner:
             return np.zeros((), FINGERPRINT)
         row.pixel_digest, self.headers[row.path] = image.digest, image.header
         row.height, row.width = image.pixels.shape[:2]
-        row.colour = image.pixels.ndim == 3
+        row.colour, row.regions = image.pixels.ndim == 3, list(image.header.regions)
+        measure_screen(row, image.pixels, self._screens)
         if image.pixels.max() < _BLACK_LEVEL or (image.pixels == image.pixels[0, 0]).all():
             row.exclude("The image is blank.")
         elif looks_like_mask(image.pixels):
@@ -173,7 +219,7 @@ def _copy_to_store(store: Store, files: dict[str, Path]) -> None:
 
 
 def _check_complete(table: Table, study: Study) -> None:
-    known = table.known
+    known = table.sources[UNNAMED_SOURCE].known
     if known is None or study.data.partial:
         return
     label_counts = Counter(row.label for row in table.rows)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from oncoflow.artifacts.evaluation import ExplanationMetrics
 from oncoflow.artifacts.table import Row
 from oncoflow.bundle.model import Assessment, BundleModel
 from oncoflow.bundle.stages import ForwardPass
+from oncoflow.evaluation.sampling import sample_paths
 from oncoflow.explain import measures
 from oncoflow.explain.explainable import ExplainableModel
 from oncoflow.explain.explainer import method_function
@@ -29,7 +29,7 @@ _SUMMARY_GRID = (16, 16)
 class Example:
     """A held-out image and its overlay from each method, as thumbnails."""
 
-    label: str
+    row: Row
     predicted: str
     probability: float
     image: str
@@ -55,7 +55,7 @@ class ExplanationScores:
         self.examples: list[Example] = []
         self.shap_by_class: dict[str, list[np.ndarray]] = {}
         self._seed = seed
-        self._sample = {row.path for row in _sample(rows, settings.sample, seed)}
+        self._sample = sample_paths(rows, settings.sample, seed)
         self._explainable: tuple[str, ExplainableModel] | None = None
 
     def add(
@@ -87,7 +87,7 @@ class ExplanationScores:
                 randomised_map = method_function(method)(explainable.randomised(self._seed), assessment, target)
                 scores.correlations.append(measures.rank_correlation(heat_map, randomised_map))
         if sampled:
-            self._add_to_report(row, pixels, assessment, model.manifest.classes[target], maps)
+            self._add_to_report(row, assessment, model.manifest.classes[target], maps)
 
     def summary(self) -> dict[str, ExplanationMetrics]:
         """Each method's mean scores, for `metrics.json`."""
@@ -112,20 +112,17 @@ class ExplanationScores:
             if scores.hits or scores.deletions
         }
 
-    def _add_to_report(
-        self, row: Row, pixels: np.ndarray, assessment: Assessment, predicted: str, maps: dict[str, np.ndarray]
-    ) -> None:
+    def _add_to_report(self, row: Row, assessment: Assessment, predicted: str, maps: dict[str, np.ndarray]) -> None:
         if "shap" in maps:
             cells = resize_map(maps["shap"], _SUMMARY_GRID) * (maps["shap"].size / np.prod(_SUMMARY_GRID))
             self.shap_by_class.setdefault(predicted, []).append(cells)
         if len(self.examples) < _MAX_EXAMPLES:
-            overlays = {
-                method: thumbnail(overlay(pixels, assessment.window.map_to_image(heat_map), signed=method in SIGNED))
-                for method, heat_map in maps.items()
-            }
-            self.examples.append(
-                Example(row.label, predicted, assessment.probabilities.max(), thumbnail(pixels), overlays)
-            )
+            # Only what the model saw is shown, since the rest of a screen and its text may name the patient.
+            window, shown, overlays = assessment.window, assessment.cropped, {}
+            for method, heat_map in maps.items():
+                values = resize_map(heat_map[window.input_slices(len(heat_map))], shown.shape)
+                overlays[method] = thumbnail(overlay(shown, values, signed=method in SIGNED))
+            self.examples.append(Example(row, predicted, assessment.probabilities.max(), thumbnail(shown), overlays))
 
 
 def _cached_forward(
@@ -139,13 +136,3 @@ def _cached_forward(
     if key not in cache:
         cache[key] = model.forward(image, reuse_rois)
     return cache[key]
-
-
-def _sample(rows: Sequence[Row], size: int | str, seed: int) -> Sequence[Row]:
-    """A seeded sample that takes from each class in turn, regardless of the model's predictions."""
-    if isinstance(size, str):
-        return rows
-    ordered = sorted(rows, key=lambda row: row.pixel_digest)
-    shuffled = [ordered[index] for index in np.random.default_rng(seed).permutation(len(rows))]
-    by_class = [[row for row in shuffled if row.label == label] for label in sorted({row.label for row in rows})]
-    return [row for turn in zip_longest(*by_class) for row in turn if row][:size]

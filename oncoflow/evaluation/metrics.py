@@ -12,6 +12,7 @@ from oncoflow.evaluation.intervals import Support, estimate
 
 CALIBRATION_BINS = 10
 HEADLINE_METRICS = ("accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc")
+RELIABILITY_METRICS = ("calibration_error", "brier", "ok", "refused", "cancers_missed_as_ok")
 
 
 def metric_title(metric: str) -> str:

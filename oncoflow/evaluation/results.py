@@ -16,6 +16,7 @@ from oncoflow.artifacts.table import Row, Table
 from oncoflow.evaluation.metrics import LabelledPredictions, summarise
 from oncoflow.evaluation.minimums import shortfalls
 from oncoflow.evaluation.readers import compare_with_reader
+from oncoflow.evaluation.robustness import RobustnessScores
 from oncoflow.evaluation.scoring import ScoredImage
 from oncoflow.evaluation.subgroups import by_subgroup
 from oncoflow.study.schema import Study
@@ -26,6 +27,7 @@ def build_result(
     predictions: LabelledPredictions,
     table: Table,
     study: Study,
+    robustness: RobustnessScores,
     *,
     scheme: Scheme | Literal["external", "recalibration"],
     models: dict[str, str],
@@ -39,18 +41,22 @@ def build_result(
     """
     rows, settings, metrics = [image.row for image in scored], study.evaluation, summarise(predictions)
     is_gated = scheme != "external"
-    return EvaluationResult(
+    result = EvaluationResult(
         **dict(metrics),
         scheme=scheme,
         models=models,
         data=_summarise_data(table, rows, training_images),
-        subgroups=by_subgroup(rows, predictions, settings.subgroups),
+        subgroups=by_subgroup(
+            rows, predictions, settings.subgroups, every_site=table.has_named_sources or scheme == "sites"
+        ),
         reader=compare_with_reader(rows, predictions, settings.reader) if settings.reader else None,
         held_out=not overlap_warnings,
         overlap_warnings=list(overlap_warnings),
         floors={str(name): minimum for name, minimum in study.gate.floors.items()} if is_gated else None,
-        shortfalls=shortfalls(metrics, study.gate) if is_gated else [],
+        robustness=robustness.summary(),
     )
+    result.shortfalls = shortfalls(result, study.gate) if is_gated else []
+    return result
 
 
 def read_predictions(folder: Path) -> tuple[LabelledPredictions, np.ndarray]:
@@ -59,7 +65,8 @@ def read_predictions(folder: Path) -> tuple[LabelledPredictions, np.ndarray]:
         cells = np.array(list(csv.reader(file))[1:])
     result = read_evaluation(folder)
     class_names = [as_text(name) for name in result.classes]
-    labels, probabilities = np.array([class_names.index(label) for label in cells[:, 1]]), cells[:, 6:].astype(float)
+    labels = np.array([class_names.index(label) for label in cells[:, 1]])
+    probabilities = cells[:, 6 : 6 + len(class_names)].astype(float)
     predictions = LabelledPredictions(result.classes, result.cancer, labels, probabilities, cells[:, 4], cells[:, 2])
     return predictions, cells[:, :4]
 
@@ -71,7 +78,9 @@ def _summarise_data(table: Table, scored: Sequence[Row], training_images: int) -
     for row in sorted(usable, key=lambda row: row.split):
         splits.setdefault(row.split, []).append(row)
     return DataSummary(
-        **(table.known.model_dump(include={"title", "licence", "citation"}) if table.known else {}),
+        **dict(table.credit),
+        sources=table.named_credits,
+        public_site_names=table.has_public_site_names,
         digest=table.digest,
         public=table.public,
         learnt=training_images,

@@ -15,6 +15,7 @@ from oncoflow.artifacts.table import Row
 from oncoflow.bundle.model import BundleModel
 from oncoflow.data.stored_images import lesion_mask, stored_pixels
 from oncoflow.evaluation.metrics import LabelledPredictions
+from oncoflow.evaluation.robustness import RobustnessScores
 from oncoflow.progress import track
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -46,18 +47,19 @@ def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores 
 
 
 def score_rows(
-    model: BundleModel, rows: Sequence[Row], store: Store, explanations: "ExplanationScores | None" = None
+    model: BundleModel, rows: Sequence[Row], store: Store, *scorers: "RobustnessScores | ExplanationScores | None"
 ) -> list[ScoredImage]:
-    """Assess each row exactly as the server would, and pass it on to `explanations`."""
+    """Assess each row exactly as the server would, and pass it on to any further scorers."""
     scored = []
     for row in track(rows, "Scoring images"):
         pixels = stored_pixels(store, row.stored)
-        assessment = model.assess(pixels)
+        assessment = model.assess(pixels, row.regions)
         scored.append(
             ScoredImage(row, assessment.forward.logits, assessment.probabilities, assessment.status, assessment.signals)
         )
-        if explanations:
-            explanations.add(model, row, pixels, lesion_mask(store, row), assessment)
+        lesion = lesion_mask(store, row) if scorers else None
+        for scorer in filter(None, scorers):
+            scorer.add(model, row, pixels, lesion, assessment)
     return scored
 
 

@@ -7,27 +7,37 @@ from itertools import pairwise
 
 import numpy as np
 
-from oncoflow.artifacts.evaluation import Subgroup
+from oncoflow.artifacts.evaluation import Estimate, Subgroup
 from oncoflow.artifacts.table import Row
-from oncoflow.evaluation.intervals import estimate
-from oncoflow.evaluation.metrics import HEADLINE_METRICS, LabelledPredictions
+from oncoflow.evaluation.metrics import HEADLINE_METRICS, RELIABILITY_METRICS, LabelledPredictions, summarise
 from oncoflow.study.base import label_key
 
 MAX_VALUES = 12
 MIN_IMAGES = 10
 
+_METRICS = (*HEADLINE_METRICS, *RELIABILITY_METRICS)
 _MISSING, _OTHER = "not given", "all others"
 
 
 def by_subgroup(
-    rows: Sequence[Row], predictions: LabelledPredictions, columns: Mapping[str, list[float]]
+    rows: Sequence[Row],
+    predictions: LabelledPredictions,
+    columns: Mapping[str, list[float]],
+    *,
+    every_site: bool = False,
 ) -> dict[str, dict[str, Subgroup]]:
-    """The headline metrics for each value of each column, or each band between its edges. Site is always a column."""
+    """The metrics for each value of each column, or each band between its edges.
+
+    Site is always a column. Rare values are pooled, except for sites if `every_site` is set.
+    """
     subgroups = {}
     for column in dict.fromkeys(("site", *columns)):
         edges = columns.get(column)
         cells = [(row.extra | {"site": row.site, "source": row.origin}).get(column, "") for row in rows]
         names, values = _banded(cells, sorted(edges)) if edges else _commonest(cells)
+        if column == "site" and every_site:
+            values = [row.site_name or _MISSING for row in rows]
+            names = sorted(set(values) - {_MISSING})
         present = [name for name in (*names, _OTHER, _MISSING) if name in values]
         if len(present) > 1:
             subgroups[column] = {
@@ -37,14 +47,12 @@ def by_subgroup(
 
 
 def _measure_subgroup(predictions: LabelledPredictions) -> Subgroup:
-    def headline_metrics(weights: np.ndarray) -> dict[str, float]:
-        metrics = predictions.metrics(weights)
-        return {name: metrics[name] for name in HEADLINE_METRICS}
-
-    counts = {"images": len(predictions.labels), "cancers": int(predictions.cancer_classes[predictions.labels].sum())}
-    supports = {name: predictions.supports[name] for name in HEADLINE_METRICS}
-    # `figures` is the stored name of the metrics and their intervals.
-    return Subgroup.model_validate(counts | {"figures": estimate(headline_metrics, predictions.groups, supports)})
+    metrics = summarise(predictions)
+    return Subgroup(
+        images=metrics.images,
+        cancers=int(predictions.cancer_classes[predictions.labels].sum()),
+        figures={name: Estimate(value=metrics[name], interval=metrics.intervals[name]) for name in _METRICS},
+    )
 
 
 def _commonest(cells: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -1,6 +1,6 @@
 """The single entry point to every explanation method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -11,6 +11,7 @@ from oncoflow.bundle.prediction import Prediction
 from oncoflow.explain.explainable import ExplainableModel
 from oncoflow.explain.methods import SIGNED, chosen_method
 from oncoflow.explain.overlay import overlay
+from oncoflow.images.header import Region
 
 AttributionFunction = Callable[[ExplainableModel, Assessment, int], np.ndarray]
 
@@ -46,11 +47,13 @@ class Explainer:
         self.model = model
         self.explainable = ExplainableModel.of(model)
 
-    def explain(self, pixels: np.ndarray, method: str, target: str | None = None) -> Attribution:
-        """Explain `target`, or else the predicted class."""
+    def explain(
+        self, pixels: np.ndarray, method: str, target: str | None = None, regions: Sequence[Region] = ()
+    ) -> Attribution:
+        """Explain `target`, or else the predicted class. Of a dual view, it explains the more suspicious half."""
         classes = self.model.manifest.classes
         method = chosen_method(self.model.manifest, method, target)
-        assessment = self.model.assess(pixels)
+        assessment = self.model.assess(pixels, regions)
         prediction = self.model.prediction(assessment)
         if prediction.label is None:
             return Attribution(prediction)

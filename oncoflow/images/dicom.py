@@ -15,13 +15,15 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from oncoflow.images.depth import rescale_to_uint8, to_eight_bits
 from oncoflow.images.errors import NotAScan, UnreadableImage, check_size
-from oncoflow.images.header import Header
+from oncoflow.images.header import Header, Region
 
 # Objects that hold pixels but were computed from a scan, by modality and by the end of their SOP class UID.
 _DERIVED_OBJECTS = {"SEG": "segmentation", "RTDOSE": "dose map", "66.4": "segmentation", "66.7": "segmentation",
             "481.2": "dose map", "30": "parametric map"}  # fmt: skip
 _STORAGE_CLASSES = "1.2.840.10008.5.1.4.1.1."
 _CENTIMETRES, _PLANAR_REGION = 3, 1
+_IMAGE_DATA = (1, 2)  # The region data types for tissue and for colour flow.
+_MAX_REGIONS = 16
 
 # pydicom quotes tag values, patient names among them, when it finds them malformed.
 logging.getLogger("pydicom").disabled = True
@@ -63,7 +65,31 @@ def _header(dataset: Dataset) -> Header:
         dataset.get("ImageLaterality") or anatomy.get("FrameLaterality") or dataset.get("Laterality")
     ).upper()
     patient, exam, modality = (str(dataset.get(name) or "") for name in ("PatientID", "StudyInstanceUID", "Modality"))
-    return Header(patient, exam, modality.strip().upper(), laterality if laterality in ("L", "R") else "")
+    return Header(
+        patient, exam, modality.strip().upper(), laterality if laterality in ("L", "R") else "", _regions(dataset)
+    )
+
+
+def _regions(dataset: Dataset) -> tuple[Region, ...]:
+    """The 2-D ultrasound regions. One inside another is a Doppler box, and one past the edge predates a resize."""
+    height, width, regions = dataset.get("Rows"), dataset.get("Columns"), set()
+    for item in (dataset.get("SequenceOfUltrasoundRegions") or [])[:_MAX_REGIONS]:
+        corners = [item.get(f"RegionLocation{name}") for name in ("MinY0", "MaxY1", "MinX0", "MaxX1")]
+        is_image = item.get("RegionSpatialFormat") == _PLANAR_REGION and item.get("RegionDataType") in _IMAGE_DATA
+        if is_image and all(isinstance(value, int) for value in (height, width, *corners)):
+            top, bottom, left, right = corners
+            if not (0 <= top < bottom <= height and 0 <= left < right <= width):
+                return ()
+            regions.add(Region(top / height, min(1, (bottom + 1) / height), left / width, min(1, (right + 1) / width)))
+    return tuple(
+        region for region in sorted(regions) if not any(_contains(other, region) for other in regions - {region})
+    )
+
+
+def _contains(outer: Region, inner: Region) -> bool:
+    return (
+        outer.top <= inner.top < inner.bottom <= outer.bottom and outer.left <= inner.left < inner.right <= outer.right
+    )
 
 
 def _functional_group(dataset: Dataset, sequence: str) -> Dataset:

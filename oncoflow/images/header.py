@@ -1,19 +1,33 @@
 """The DICOM tags that oncoflow uses, and detection of DICOM files."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 # A file with no preamble starts with an element of group 0002 or 0008, whose number is small.
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
 
 
+class Region(NamedTuple):
+    """A rectangle, in fractions of an image's height and width."""
+
+    top: float
+    bottom: float
+    left: float
+    right: float
+
+
 @dataclass(frozen=True)
 class Header:
-    """The patient's id, the study's UID, the modality's code and the laterality, `L` or `R`. Any may be empty."""
+    """The patient's id, the study's UID, the modality's code and the laterality, `L` or `R`. Any may be empty.
+
+    `regions` are the parts of an ultrasound screen that show tissue.
+    """
 
     patient: str = ""
     exam: str = ""
     modality: str = ""
     laterality: str = ""
+    regions: tuple[Region, ...] = ()
 
 
 def is_dicom(head: bytes) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from oncoflow.images.harmonise import harmonised
+from oncoflow.images.header import Region
 from oncoflow.images.resize import resize_map
 from oncoflow.study.inputs import Preprocess
 
@@ -31,6 +32,26 @@ class CropWindow:
 
         height, width = pixels.shape[:2]
         return cls((height, width), between(top, bottom, height), between(left, right, width))
+
+    @classmethod
+    def around(cls, windows: Sequence["CropWindow"]) -> "CropWindow":
+        """The smallest window that holds all of these."""
+        rows, columns = (
+            slice(min(span.start for span in spans), max(span.stop for span in spans))
+            for spans in zip(*((window.rows, window.columns) for window in windows), strict=True)
+        )
+        return cls(windows[0].shape, rows, columns)
+
+    @property
+    def region(self) -> Region:
+        """This window in fractions of the image."""
+        (height, width), rows, columns = self.shape, self.rows, self.columns
+        return Region(rows.start / height, rows.stop / height, columns.start / width, columns.stop / width)
+
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        """The left, top, right and bottom edges in pixels."""
+        return self.columns.start, self.rows.start, self.columns.stop, self.rows.stop
 
     def crop(self, pixels: np.ndarray) -> np.ndarray:
         """Crop the image, or its mask, to this window."""
@@ -65,30 +86,53 @@ class CropWindow:
 
 
 class ModelInput(NamedTuple):
-    """A model's input as size × size × 3 bytes, and the brightness and contrast that it had before harmonising."""
+    """A model's input as size × size × 3 bytes, and the brightness and contrast that it had before harmonising.
+
+    `cropped` is the window's content before resizing, without its marks if the settings remove them.
+    """
 
     image: np.ndarray
     window: CropWindow
     intensity: dict[str, float]
+    cropped: np.ndarray
 
 
-def prepare(pixels: np.ndarray, settings: Preprocess) -> ModelInput:
-    """Crop, resize, filter, harmonise and pad an image as the settings specify."""
-    size, margin = settings.size, (1 - settings.centre_share) / 2 if settings.crop == "centre" else 0
-    window = CropWindow.of(pixels, margin, 1 - margin, margin, 1 - margin)
-    if settings.crop == "contour":
-        from oncoflow.images.filters import largest_contour
+def prepare(pixels: np.ndarray, settings: Preprocess, regions: Sequence[Region] = ()) -> ModelInput:
+    """One input for a whole image. Training uses it, since a label applies to both halves of a dual view."""
+    return prepare_window(pixels, settings, CropWindow.around(find_windows(pixels, settings, regions)))
 
-        square = np.asarray(_resized(pixels, (size, size), settings).convert("RGB"))
-        window = CropWindow.of(pixels, *largest_contour(square, settings.contour_edges))
-    window = replace(window, padded=settings.pad)
+
+def find_windows(pixels: np.ndarray, settings: Preprocess, regions: Sequence[Region] = ()) -> list[CropWindow]:
+    """The part of an image that the settings keep, or both halves of a dual view. `regions` come from DICOM."""
+    match settings.crop:
+        case "scan":
+            from oncoflow.images.scan import find_scans
+
+            return [CropWindow((pixels.shape[0], pixels.shape[1]), *box) for box in find_scans(pixels, regions)]
+        case "contour":
+            from oncoflow.images.filters import largest_contour
+
+            square = np.asarray(_resized(pixels, (settings.size, settings.size), settings).convert("RGB"))
+            return [CropWindow.of(pixels, *largest_contour(square, settings.contour_edges))]
+        case _:
+            margin = (1 - settings.centre_share) / 2 if settings.crop == "centre" else 0
+            return [CropWindow.of(pixels, margin, 1 - margin, margin, 1 - margin)]
+
+
+def prepare_window(pixels: np.ndarray, settings: Preprocess, window: CropWindow) -> ModelInput:
+    """Crop an image to a window, then remove its marks, resize, filter, harmonise and pad as the settings specify."""
+    size, window, cropped = settings.size, replace(window, padded=settings.pad), window.crop(pixels)
+    if settings.remove_marks:
+        from oncoflow.images.marks import without_marks
+
+        cropped = without_marks(cropped)
     rows, columns = window.input_slices(size)
-    image = _resized(window.crop(pixels), (columns.stop - columns.start, rows.stop), settings)
+    image = _resized(cropped, (columns.stop - columns.start, rows.stop), settings)
     sample = np.asarray(image)[::2, ::2] / np.float32(255)
     intensity = {"brightness": round(float(sample.mean()), 4), "contrast": round(float(sample.std()), 4)}
     canvas = Image.new(image.mode, (size, size))
     canvas.paste(harmonised(image) if settings.harmonise else image, (columns.start, 0))
-    return ModelInput(np.array(canvas.convert("RGB")), window, intensity)
+    return ModelInput(np.array(canvas.convert("RGB")), window, intensity, cropped)
 
 
 def _resized(pixels: np.ndarray, size: tuple[int, int], settings: Preprocess) -> Image.Image:

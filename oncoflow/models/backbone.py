@@ -9,12 +9,15 @@ from typing import Any, Self
 import numpy as np
 import timm
 import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 from torch.nn import functional
 
 from oncoflow.errors import OncoflowError
 from oncoflow.images.resize import resize_map
+from oncoflow.models.checkpoint_names import is_transformers_checkpoint, with_timm_names
 from oncoflow.models.tuned_blocks import TunedBlocks
 
 
@@ -111,6 +114,14 @@ def _resize_matrix(side: int, size: int) -> torch.Tensor:
         return torch.from_numpy(resize_map(np.eye(side), (size, side)))
 
 
+def _checkpoint(weights: Path) -> dict[str, Any]:
+    with safe_open(weights, "pt") as file:
+        names = list(file.keys())
+    if is_transformers_checkpoint(names):
+        return {"state_dict": with_timm_names(load_file(weights))}
+    return {"file": str(weights)}
+
+
 def _create_network(backbone: str, blocks: list[int], size: int, weights: Path | None) -> Any:
     if backbone == "plain_cnn":
         if blocks or weights:
@@ -119,9 +130,9 @@ def _create_network(backbone: str, blocks: list[int], size: int, weights: Path |
     if not timm.is_model(backbone):
         raise OncoflowError(f"timm has no backbone {backbone}. timm.list_models(pretrained=True) lists the names.")
     options: dict[str, Any] = {"features_only": True, "out_indices": blocks} if blocks else {"num_classes": 0}
-    if weights:
-        options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
     try:
+        if weights:
+            options |= {"pretrained": True, "pretrained_cfg_overlay": _checkpoint(weights) | {"custom_load": False}}
         if getattr(timm.get_pretrained_cfg(backbone), "fixed_input_size", False):
             options["img_size"] = size
         network = timm.create_model(backbone, **options)

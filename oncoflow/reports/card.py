@@ -1,8 +1,10 @@
 """The model card of a version, written from the store's records as they stand."""
 
 import re
+from typing import Any
 
-from oncoflow.artifacts.evaluation import Credit, read_evaluation
+from oncoflow.artifacts.credit import Credit
+from oncoflow.artifacts.evaluation import DataSummary, read_evaluation
 from oncoflow.artifacts.names import BUNDLE_MANIFEST
 from oncoflow.bundle.manifest import Manifest
 from oncoflow.explain.methods import TITLES
@@ -19,11 +21,13 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
     test_set_uses = [other.number for other in registry.versions() if other.test_set == version.test_set]
     manifest = Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", BUNDLE_MANIFEST))
     # A bundle of 0.2.0 or earlier does not credit its data itself, but the evaluations of its ancestors do.
-    ancestor_credits: list[Credit] = [
+    ancestor_credits: list[DataSummary | dict[str, Any]] = [
         read_evaluation(store.folder(ancestor.evaluation)).data for ancestor in registry.ancestry(version.parent)
     ]
     if version.parent and not ancestor_credits:
-        ancestor_credits = [Credit(**manifest.provenance.get("data") or {})]
+        ancestor_credits = [
+            dict(Credit(**manifest.provenance.get("data") or {})) | {"sources": manifest.provenance.get("sources")}
+        ]
     return render(
         "card.md",
         v=version,

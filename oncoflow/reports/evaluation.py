@@ -54,6 +54,7 @@ def write_evaluation(folder: Path, evaluation: EvaluationReport) -> None:
         ((item.row, item.status, item.probabilities.tolist()) for item in scored),
     )
     metrics.save(folder)
+    examples = evaluation.explanations.examples if evaluation.explanations else []
     write_pages(
         folder,
         "evaluation.html",
@@ -66,6 +67,7 @@ def write_evaluation(folder: Path, evaluation: EvaluationReport) -> None:
         reliability=charts.reliability(evaluation.predictions),
         titles=TITLES,
         unreadable=[row for row in table.rows if not row.pixel_digest][:100],
+        public_examples=[example for example in examples if table.is_public(example.row)],
         **_training(evaluation.selection, manifest.classes),
         **_explanations(evaluation.explanations, metrics),
     )

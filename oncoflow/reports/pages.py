@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from oncoflow import NOTICE, __version__
 from oncoflow.artifacts.names import REPORT, SHARED_REPORT
-from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
+from oncoflow.evaluation.metrics import HEADLINE_METRICS, RELIABILITY_METRICS, metric_title
 
 
 def _percent(value: float | None) -> str:
@@ -46,7 +46,12 @@ _templates.filters |= {
     "p_value": _p_value,
     "moment": "{:%Y-%m-%d %H:%M} UTC".format,
 }
-_templates.globals |= {"headlines": HEADLINE_METRICS, "notice": NOTICE, "version": __version__}
+_templates.globals |= {
+    "headlines": HEADLINE_METRICS,
+    "site_metrics": RELIABILITY_METRICS,
+    "notice": NOTICE,
+    "version": __version__,
+}
 
 
 def render(template: str, **values: Any) -> str:
@@ -57,7 +62,9 @@ def render(template: str, **values: Any) -> str:
 def write_pages(folder: Path, template: str, public: bool, **values: Any) -> None:
     """Write a page in full, and again for sharing: without images, names or sites unless the data is public.
 
-    A template shows those only if `reveal` is true.
+    A template shows those only if `reveal` is true. `shared` says which copy it is.
     """
     for name, reveal in ((REPORT, True), (SHARED_REPORT, public)):
-        (folder / name).write_text(render(template, reveal=reveal, **values), encoding="utf-8")
+        (folder / name).write_text(
+            render(template, reveal=reveal, shared=name == SHARED_REPORT, **values), encoding="utf-8"
+        )

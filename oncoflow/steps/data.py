@@ -21,7 +21,7 @@ from oncoflow.data.sheets.reader import MAX_BYTES
 from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.data.splits.folds import read_folds
-from oncoflow.data.splits.planning import plan_comparison, plan_crossval, plan_leaky, plan_run
+from oncoflow.data.splits.planning import plan_comparison, plan_crossval, plan_leaky, plan_run, plan_sites
 from oncoflow.digests import code_digest, digest
 from oncoflow.steps import StepResult
 from oncoflow.store import Store
@@ -93,6 +93,8 @@ def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> 
     trained_cohorts = partial(cohorts_of_split, store, study.name)
     if mode is Mode.CROSSVAL:
         plan = plan_crossval(ingested.table, duplicates, study, inputs.folds)
+    elif mode is Mode.SITES:
+        plan = plan_sites(ingested.table, duplicates, study)
     elif mode is Mode.LEAKY:
         plan = plan_leaky(ingested.table, study, inputs.folds)
     elif mode is Mode.COMPARE:
@@ -110,13 +112,16 @@ def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> 
 
     def build(folder: Path) -> None:
         plan.save(folder / "plan.json")
-        findings = audit(plan.table.rows, duplicates, ingested.fingerprints, study.split.test)
-        (folder / SHORTCUTS).write_text(
-            json.dumps([shortcut.clue for shortcut in findings.shortcuts if shortcut.strong])
-        )
-        write_data_report(folder, study, plan, findings, ingested.fingerprints)
+        findings = audit(plan.table.rows, duplicates, ingested.fingerprints, study)
+        # A column that the study does not name may describe the lesion itself, so only the data report lists it.
+        clues = [
+            shortcut.clue for shortcut in findings.shortcuts if shortcut.strong and shortcut.kind != "other column"
+        ]
+        (folder / SHORTCUTS).write_text(json.dumps(clues))
+        write_data_report(folder, study, plan, findings, ingested)
 
-    key = f"work/plans/{digest(plan, study.name, study.classes, study.split, code_digest())[:32]}"
+    settings = study.name, study.classes, study.split, study.evaluation.reader, study.preprocess.remove_marks
+    key = f"work/plans/{digest(plan, settings, code_digest())[:32]}"
     store.build(key, build)
     usable = [row for row in plan.table.rows if row.usable]
     facts: dict[str, str | float] = {

@@ -8,6 +8,7 @@ from oncoflow.artifacts.plan import FINAL
 from oncoflow.bundle.model import BundleModel
 from oncoflow.digests import code_digest, digest
 from oncoflow.evaluation.results import build_result
+from oncoflow.evaluation.robustness import RobustnessScores
 from oncoflow.evaluation.scoring import (
     ScoredImage,
     explanation_scores,
@@ -31,11 +32,11 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
         selection = Selection.load(bundles / SELECTION_FILE)
         rows = plan.table.rows
         held_out = [rows[index] for fold in plan.outer_folds for index in fold.held_out]
-        explanations = explanation_scores(held_out, study)
+        explanations, robustness = explanation_scores(held_out, study), RobustnessScores(held_out, study)
         scored: list[ScoredImage] = []
         for fold in plan.outer_folds:
             model = BundleModel(bundles / fold.name)
-            scored += score_rows(model, [rows[index] for index in fold.held_out], store, explanations)
+            scored += score_rows(model, [rows[index] for index in fold.held_out], store, explanations, robustness)
             if fold.name == FINAL:  # This model is registered. Probes are predictions that its server must reproduce.
                 write_probes(folder, model, [rows[index] for index in fold.held_out or fold.development], store)
         predictions = labelled_predictions(scored, study.classes, study.cancer)
@@ -46,6 +47,7 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
             predictions,
             plan.table,
             study,
+            robustness,
             scheme=plan.scheme,
             models=models,
             training_images=len(training_rows),

@@ -17,6 +17,7 @@ from oncoflow.data.ingest import ingest
 from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.results import build_result
+from oncoflow.evaluation.robustness import RobustnessScores
 from oncoflow.evaluation.scoring import explanation_scores, labelled_predictions, score_rows
 from oncoflow.reports.evaluation import EvaluationReport, write_evaluation
 from oncoflow.steps.data import duplicate_links
@@ -51,8 +52,8 @@ def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
     table, rows = unseen.table, unseen.rows
 
     def build(folder: Path) -> None:
-        explanations = explanation_scores(rows, study)
-        scored = score_rows(model, rows, store, explanations)
+        explanations, robustness = explanation_scores(rows, study), RobustnessScores(rows, study)
+        scored = score_rows(model, rows, store, explanations, robustness)
         scored = [replace(item, probabilities=item.probabilities @ merge_matrix) for item in scored]
         predictions = labelled_predictions(scored, classes, cancer)
         models = {"external": model.digest}
@@ -61,6 +62,7 @@ def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
             predictions,
             table,
             study,
+            robustness,
             scheme="external",
             models=models,
             overlap_warnings=unseen.overlap_warnings,

@@ -19,6 +19,7 @@ from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import summarise
 from oncoflow.evaluation.results import build_result
+from oncoflow.evaluation.robustness import RobustnessScores
 from oncoflow.evaluation.scoring import ScoredImage, labelled_predictions, score_rows, write_probes
 from oncoflow.files import temporary_folder_in
 from oncoflow.registry import PIPELINE, Decision, Registry, Version
@@ -67,11 +68,14 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
 
         def build(folder: Path) -> None:
             predictions = labelled_predictions(after, manifest.classes, manifest.cancer)
+            recalibrated, robustness = BundleModel(bundle), RobustnessScores(unseen.rows, study)
+            score_rows(recalibrated, [row for row in unseen.rows if robustness.needs(row)], store, robustness)
             metrics = build_result(
                 after,
                 predictions,
                 unseen.table,
                 study,
+                robustness,
                 scheme="recalibration",
                 models={"recalibrated": new_digest},
                 training_images=len(unseen.rows),
@@ -82,7 +86,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
                 refitted, unseen.table, after, predictions, metrics, training_rows=unseen.rows
             )
             write_evaluation(folder, replace(evaluation, earlier=unseen.cohort))
-            write_probes(folder, BundleModel(bundle), unseen.rows, store)
+            write_probes(folder, recalibrated, unseen.rows, store)
 
         key_settings = study.model_dump(include={"seed", "evaluation", "gate"})
         key = (

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oncoflow import __version__
+from oncoflow.artifacts.credit import Credit
 from oncoflow.artifacts.plan import OuterFold, Plan
 from oncoflow.bundle.calibration import build_reference, calibrated_logits, fit_calibration, fit_thresholds, log_loss
 from oncoflow.bundle.manifest import Manifest, write_bundle
@@ -94,7 +95,8 @@ def _select_in_fold(
     ood_threshold = max(study.answers.refuse_beyond, 1.1 * float(np.quantile(ood_scores, 0.99)))
     cancer = [study.classes.index(name) for name in study.cancer]
     rows = common_rows(names)
-    groups, known_dataset = [plan.table.rows[row].group for row in rows], plan.table.known
+    groups, credit = [plan.table.rows[row].group for row in rows], plan.table.credit
+    sources = {plan.table.rows[row].source for row in fold.development}
     manifest = Manifest(
         name=study.name,
         modality=study.modality,
@@ -108,7 +110,10 @@ def _select_in_fold(
         provenance={
             "oncoflow": __version__,
             "data_digest": plan.table.digest,
-            "data": known_dataset and known_dataset.model_dump(include={"title", "licence", "citation"}),
+            "data": credit.model_dump() if credit != Credit() else None,
+            "sources": {
+                name: value.model_dump() for name, value in plan.table.named_credits.items() if name in sources
+            },
             "images": len(fold.development),
             "seed": study.seed,
             "candidate": leaderboard[0].candidate,

@@ -1,11 +1,13 @@
 """The `evaluation` and `compare` sections of a study."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from oncoflow.study.base import Name, Section, label_key, without_nulls
 from oncoflow.study.recipe import AnyRecipe
+
+Perturbation = Literal["calipers", "frame", "mirror"]
 
 
 class Reader(Section):
@@ -28,6 +30,13 @@ class Reader(Section):
         return self
 
 
+class Robustness(Section):
+    """Which alterations of an image are tried, to count the labels that they change, and on how many images."""
+
+    perturbations: list[Perturbation] = list(get_args(Perturbation))
+    sample: NonNegativeInt | Literal["all"] = 90
+
+
 class EvaluationSettings(Section):
     """What an evaluation reports besides the overall metrics.
 
@@ -38,6 +47,7 @@ class EvaluationSettings(Section):
     subgroups: Annotated[dict[str, list[float]], BeforeValidator(without_nulls)] = {}
     reader: Reader | None = None
     model_classes: dict[str, str] = {}
+    robustness: Robustness = Robustness()
 
 
 class Compare(Section):

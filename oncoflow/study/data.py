@@ -1,10 +1,11 @@
 """The `data` and `split` sections of a study."""
 
+from collections.abc import Callable
 from typing import Annotated, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from oncoflow.study.base import CapturePattern, Section
+from oncoflow.study.base import CapturePattern, Name, Section, without_nulls
 
 Column = Annotated[PositiveInt | str, Field(union_mode="left_to_right")]
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -78,11 +79,12 @@ class Tcia(Section):
     api: str = "https://nbia.cancerimagingarchive.net/nbia-api/services/v4"
 
 
-class Data(Section):
-    """Where the images are and how they are labelled.
+class SourceSettings(Section):
+    """Where one source's images are and how they are labelled.
 
     `phantoms` is a number of synthetic images to use in place of data. `partial` accepts an incomplete copy of a known
-    dataset, and `namespace` names the hospital that issued the patient ids.
+    dataset, and `namespace` names the hospital that issued the patient ids. `licence` and `citation` credit data that
+    is no known dataset.
     """
 
     source: str | None = None
@@ -93,15 +95,40 @@ class Data(Section):
     partial: bool = False
     labels: dict[str, str | None] = {}
     namespace: str = ""
+    licence: str = ""
+    citation: str = ""
     modalities: list[str] = []
     layout: Layout = Layout()
     known: list[KnownDataset] = []
     max_gigabytes: PositiveFloat = 50
 
+    def with_locations(self, change: Callable[[str], str]) -> Self:
+        """These settings with `change` applied to each path or address."""
+        tcia = self.tcia and self.tcia.model_copy(update={"sheet": change(self.tcia.sheet)})
+        return self.model_copy(update={"source": self.source and change(self.source), "tcia": tcia})
+
+
+class Data(SourceSettings):
+    """A study's data: either one source, or several named `sources`, such as one for each hospital."""
+
+    sources: Annotated[dict[Name, SourceSettings], BeforeValidator(without_nulls), Field(max_length=100)] = {}
+
+    @property
+    def by_key(self) -> dict[str, SourceSettings]:
+        """The settings of each source, by their key in a study."""
+        return {f"data.sources.{name}": source for name, source in self.sources.items()} or {"data": self}
+
     @property
     def locations(self) -> list[str]:
         """The paths or addresses that the user gave for the data."""
-        return [location for location in (self.source, self.tcia and self.tcia.sheet) if location]
+        given = ((source.source, source.tcia and source.tcia.sheet) for source in self.by_key.values())
+        return [location for pair in given for location in pair if location]
+
+    @model_validator(mode="after")
+    def _check_one_kind(self) -> Self:
+        if self.sources and (self.source or self.tcia or self.phantoms):
+            raise ValueError(f"the study has named sources ({', '.join(self.sources)}), so give --data NAME=SRC")
+        return self
 
 
 class Split(Section):

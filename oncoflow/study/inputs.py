@@ -13,16 +13,18 @@ Filter = Literal["median", "gaussian", "sharpen", "equalise", Edges]
 
 
 class Preprocess(Section):
-    """How an image becomes a model's input: crop, resize, the filters in order, harmonise, pad.
+    """How an image becomes a model's input: crop, remove marks, resize, the filters in order, harmonise, pad.
 
+    The crop `scan` keeps the ultrasound scan in a scanner's screen, and `remove_marks` fills in calipers and text.
     `harmonise` removes a scanner's gain and contrast by normalising each band of spatial frequencies.
     """
 
     size: Size = 224
     grey: bool = False
-    crop: Literal["none", "centre", "contour"] = "none"
+    crop: Literal["none", "centre", "contour", "scan"] = "none"
     centre_share: Annotated[float, Field(ge=0.1, le=1)] = 0.875
     contour_edges: Edges = "canny"
+    remove_marks: bool = False
     filters: Annotated[list[Filter], Field(max_length=16)] = []
     harmonise: bool = False
     pad: bool = False

@@ -11,6 +11,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from oncoflow.errors import OncoflowError
+from oncoflow.study.data_option import DataLocations, check_source_names, data_fields
+from oncoflow.study.merge import merged, named_sources, overridden, overridden_source
 from oncoflow.study.schema import Gate, Study
 from oncoflow.study.text import MAX_BYTES, parse_yaml
 
@@ -24,13 +26,15 @@ def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
-def load_study(study: str | dict[str, Any], *, data: str | None = None, overrides: Sequence[str] = ()) -> Study:
+def load_study(
+    study: str | dict[str, Any], *, data: DataLocations | None = None, overrides: Sequence[str] = ()
+) -> Study:
     """Read a study, apply `--data` and each `--set key.path=value`, and validate the result."""
     if isinstance(study, str):
         fields = _read(study, Path.cwd(), _MAX_EXTENDS)
     else:
         fields = _expanded(copy.deepcopy(study), Path.cwd(), _MAX_EXTENDS)
-    overlay: dict[str, Any] = {} if data is None else {"data": {"source": data}}
+    overlay: dict[str, Any] = {}
     for override in overrides:
         path, equals, text = override.partition("=")
         if not equals or not path.strip():
@@ -38,12 +42,17 @@ def load_study(study: str | dict[str, Any], *, data: str | None = None, override
         value = parse_yaml(text, f"--set {path}")
         for key in reversed(path.strip().split(".")):
             value = {key: value}
-        overlay = _merged(overlay, value, expand_wildcard=False)
-    fields = _overridden(
-        _with_method(fields, overlay, Path.cwd(), _MAX_EXTENDS), _with_absolute_paths(overlay, Path.cwd())
-    )
+        overlay = merged(overlay, value, expand_wildcard=False)
+    located = {} if data is None else {"data": data_fields(data)}
+    given = list(named_sources(located))
+    check_source_names(given, named_sources(fields) and named_sources(fields) | named_sources(overlay))
+    overlay = _with_absolute_paths(merged(located, overlay, expand_wildcard=False), Path.cwd())
+    overlay = _with_source_studies(overlay, Path.cwd(), _MAX_EXTENDS)
+    fields = overridden(_with_method(fields, overlay, Path.cwd(), _MAX_EXTENDS), overlay)
+    if given and (sources := named_sources(fields)):
+        fields["data"]["sources"] = {name: source for name, source in sources.items() if name in given}
     # A study that sets one minimum metric keeps the default ones.
-    fields = _merged({"gate": {"floors": Gate().floors}}, fields)
+    fields = merged({"gate": {"floors": Gate().floors}}, fields)
     try:
         return Study.model_validate(fields)
     except ValidationError as error:
@@ -65,12 +74,12 @@ def _read(study: str, base: Path, depth_left: int) -> dict[str, Any]:
 
 def _expanded(fields: dict[str, Any], base: Path, depth_left: int) -> dict[str, Any]:
     """A study's fields with absolute paths, merged into those of the studies that it extends."""
-    fields = _with_absolute_paths(fields, base)
+    fields = _with_source_studies(_with_absolute_paths(fields, base), base, depth_left)
     inherited = _with_method(_pop_referenced_study(fields, "extends", base, depth_left) or {}, fields, base, depth_left)
     candidates = fields.get("candidates")
     if isinstance(candidates, dict) and candidates.keys() != {"*"}:  # They replace the parent's candidates.
         inherited = {key: value for key, value in inherited.items() if key not in ("candidates", "winner")}
-    return _overridden(inherited, fields)
+    return overridden(inherited, fields)
 
 
 def _pop_referenced_study(fields: dict[str, Any], key: str, base: Path, depth_left: int) -> dict[str, Any] | None:
@@ -89,26 +98,15 @@ def _with_method(fields: dict[str, Any], overlay: dict[str, Any], base: Path, de
     return retained | {key: other[key] for key in _METHOD_SECTIONS if key in other}
 
 
-def _overridden(fields: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
-    data = overlay.get("data")
-    if isinstance(data, dict) and (data.get("source") or data.get("tcia")):
-        # The settings that describe a study's data source do not apply to a new source.
-        source_defaults = {"source": None, "public": False, "sha256": None, "phantoms": None}
-        fields = _merged(fields, {"data": source_defaults | ({"tcia": None} if data.get("source") else {})})
-    return _merged(fields, overlay)
-
-
-def _merged(base: Any, overlay: Any, *, expand_wildcard: bool = True) -> Any:
-    if not (isinstance(base, dict) and isinstance(overlay, dict)):
-        return overlay
-    recipes = [key for key, value in (*base.items(), *overlay.items()) if isinstance(value, dict) and "family" in value]
-    # Under `candidates`, "*" means every candidate that is not an ensemble.
-    if expand_wildcard and recipes and "*" in overlay:
-        base = base | {key: _merged(base.get(key), overlay["*"]) for key in recipes}
-        overlay = {key: value for key, value in overlay.items() if key != "*"}
-    return base | {
-        key: _merged(base.get(key), value, expand_wildcard=expand_wildcard) for key, value in overlay.items()
-    }
+def _with_source_studies(fields: dict[str, Any], base: Path, depth_left: int) -> dict[str, Any]:
+    """Give each named source that has a `study` the data of that study, under the source's own keys."""
+    sources = named_sources(fields)
+    for name, source in sources.items():
+        if isinstance(source, dict) and (other := _pop_referenced_study(source, "study", base, depth_left)):
+            if named_sources(other):
+                raise OncoflowError(f"data.sources.{name}.study has several sources itself. List them one by one.")
+            sources[name] = overridden_source(other.get("data", {}), source)
+    return fields
 
 
 def _with_absolute_paths(fields: dict[str, Any], base: Path) -> dict[str, Any]:
@@ -130,12 +128,12 @@ def _absolute(path: str, base: Path) -> Path:
 
 
 def _path_fields(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
-    data, compare = fields.get("data"), fields.get("compare")
-    if isinstance(data, dict):
-        yield data, "source"
-        if isinstance(data.get("tcia"), dict):
-            yield data["tcia"], "sheet"
-    for section in (fields, compare):
+    for source in (fields.get("data"), *named_sources(fields).values()):
+        if isinstance(source, dict):
+            yield source, "source"
+            if isinstance(source.get("tcia"), dict):
+                yield source["tcia"], "sheet"
+    for section in (fields, fields.get("compare")):
         if isinstance(section, dict) and isinstance(candidates := section.get("candidates"), dict):
             recipes = [recipe for recipe in candidates.values() if isinstance(recipe, dict)]
             networks = (*recipes, *(recipe.get("close_up") for recipe in recipes))
@@ -147,7 +145,7 @@ def _explain(problem: ErrorDetails) -> str:
     where = ".".join(keys)
     if problem["type"] == "extra_forbidden":
         schema = Study.model_json_schema()
-        known = {"extends", "method"} | {
+        known = {"extends", "method", "study"} | {
             key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())
         }
         key = str(problem["loc"][-1])

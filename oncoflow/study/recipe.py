@@ -60,7 +60,9 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _check_search_space(self) -> Self:
-        settings = sorted(type(self).model_fields.keys() - {"family", "oversample", "search", "close_up", "bfloat16"})
+        settings = sorted(
+            type(self).model_fields.keys() - {"family", "oversample", "search", "close_up", "bfloat16", "licence"}
+        )
         for setting in self.search:
             if setting not in settings:
                 raise ValueError(
@@ -71,11 +73,15 @@ class Recipe(Section):
 
 
 class BackboneSettings(Section):
-    """A timm network, and the indices of the `blocks` whose feature maps are used."""
+    """A timm network, and the indices of the `blocks` whose feature maps are used.
+
+    `weights` replaces timm's own, with a file or a model on the hub. `licence` states their licence for the model card.
+    """
 
     backbone: Annotated[str, Field(pattern=r"^[\w.-]+$")]
     pretrained: bool = True
     weights: str | None = None
+    licence: str = ""
     size: Size | None = None
     blocks: list[Annotated[int, Field(ge=0)]] = []
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from oncoflow.study.analysis import Compare, EvaluationSettings
+from oncoflow.study.analysis import Compare, EvaluationSettings, Perturbation
 from oncoflow.study.base import Fraction, Name, Section, label_key, without_nulls
 from oncoflow.study.cluster import Cluster
-from oncoflow.study.data import Data, Split
+from oncoflow.study.data import Data, SourceSettings, Split
 from oncoflow.study.inputs import Oversample, Preprocess, Tiles
 from oncoflow.study.recipe import AnyRecipe, Candidate, ClassifierRecipe, Ensemble, Recipe
 
@@ -63,9 +63,11 @@ class Gate(Section):
     """What a model must reach on held-out groups to go live, and whether a person must approve it on a cluster.
 
     `floors` holds the minimum metrics, and `margin` is the non-inferiority margin against the champion.
+    `max_changed` is the largest share of any class's labels that a perturbation may change.
     """
 
     floors: dict[GateMetric, Fraction] = {"balanced_accuracy": 0.7, "sensitivity": 0.7}
+    max_changed: Annotated[dict[Perturbation, Fraction], BeforeValidator(without_nulls)] = {}
     margin: Fraction = 0.05
     approval: bool = True
 
@@ -109,13 +111,21 @@ class Study(Section):
         """The candidates that need training: all but the ensembles."""
         return {name: candidate for name, candidate in self.candidates.items() if not isinstance(candidate, Ensemble)}
 
-    def with_locations(self, change: Callable[[str], str]) -> Self:
-        """This study with `change` applied to each path or address of its data."""
-        data, monitor = self.data, self.monitor
-        tcia = data.tcia and data.tcia.model_copy(update={"sheet": change(data.tcia.sheet)})
-        data = data.model_copy(update={"source": data.source and change(data.source), "tcia": tcia})
-        monitor = monitor.model_copy(update={"truth": monitor.truth and change(monitor.truth)})
+    def with_locations(self, change: Callable[[str], str], *, private_only: bool = False) -> Self:
+        """This study with `change` applied to each path or address of its data, or only of its private data."""
+
+        def changed[S: SourceSettings](source: S) -> S:
+            return source if private_only and source.public else source.with_locations(change)
+
+        sources = {name: changed(source) for name, source in self.data.sources.items()}
+        data, monitor = changed(self.data).model_copy(update={"sources": sources}), self.monitor
+        if monitor.truth and not (private_only and all(source.public for source in data.by_key.values())):
+            monitor = monitor.model_copy(update={"truth": change(monitor.truth)})
         return self.model_copy(update={"data": data, "monitor": monitor})
+
+    def with_only_source(self, name: str) -> Self:
+        """This study with one of its named sources as all of its data."""
+        return self.model_copy(update={"data": Data(**dict(self.data.sources[name]))})
 
     def members(self, candidate: str) -> list[str]:
         """The recipes that a candidate is made of."""
@@ -137,14 +147,18 @@ class Study(Section):
     @classmethod
     def _resolve_chained_labels(cls, fields: Any) -> Any:
         """If a label maps to a former class that is itself remapped, follow the second mapping too."""
-        try:
-            labels, classes = fields["data"]["labels"], fields["classes"]
-            resolved = {
-                label: target if target in classes else labels.get(target, target) for label, target in labels.items()
+
+        def resolved(source: dict[str, Any]) -> dict[str, Any]:
+            labels, classes = source.get("labels", {}), fields["classes"]
+            return source | {
+                "labels": {old: new if new in classes else labels.get(new, new) for old, new in labels.items()}
             }
+
+        try:
+            sources = {name: source and resolved(source) for name, source in fields["data"].get("sources", {}).items()}
+            return fields | {"data": resolved(fields["data"]) | {"sources": sources}}
         except (AttributeError, KeyError, TypeError):
             return fields
-        return fields | {"data": fields["data"] | {"labels": resolved}}
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -154,15 +168,16 @@ class Study(Section):
         if not set(self.cancer) < set(self.classes):
             raise ValueError(f"cancer: list some, but not all, of the classes ({classes})")
         mappings: dict[str, Mapping[str, str | None]] = {
-            "data.labels": self.data.labels,
+            **{f"{key}.labels": source.labels for key, source in self.data.by_key.items()},
             "evaluation.model_classes": self.evaluation.model_classes,
         }
         for where, mapping in mappings.items():
             for label, target in mapping.items():
                 if target is not None and target not in self.classes:
                     raise ValueError(f"{where}.{label}: {target!r} is not one of the classes ({classes})")
+        mapped = [label for source in self.data.by_key.values() for label in source.labels]
         for role in ("necrotic", "viable"):
-            if (name := getattr(self.tiles, role, None)) and name not in (*self.classes, *self.data.labels):
+            if (name := getattr(self.tiles, role, None)) and name not in (*self.classes, *mapped):
                 raise ValueError(f"tiles.{role}: {name!r} is not one of the classes ({classes})")
         if self.winner and self.winner not in self.candidates:
             raise ValueError(f"winner: name one of the candidates ({', '.join(self.candidates)})")
@@ -190,7 +205,8 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
-        layouts = [self.data.layout, *(known.layout for known in self.data.known)]
+        sources = self.data.by_key.values()
+        layouts = [source.layout for source in sources] + [known.layout for one in sources for known in one.known]
         extra = {name for layout in layouts for sheet in layout.sheets for name in sheet.extra}
         reader = self.evaluation.reader
         for column in (*(self.evaluation.subgroups.keys() - {"site", "source"}), *([reader.column] if reader else [])):

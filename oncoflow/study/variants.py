@@ -32,6 +32,7 @@ def variants_of(study: Study) -> list[Variant]:
         raise OncoflowError(f"The comparison would have two variants named {duplicates[0]}. Rename one.")
     base_fields = study.model_dump(mode="json", exclude={"compare", "evaluation"})
     base_fields["explanations"]["methods"] = []
+    base_fields["evaluation"], base_fields["gate"]["max_changed"] = {"robustness": {"perturbations": []}}, {}
 
     def build_variant(name: str, kind: Any, fields: dict[str, Any], changes: list[str]) -> Variant:
         try:

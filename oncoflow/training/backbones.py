@@ -7,7 +7,7 @@ from oncoflow.errors import OncoflowError
 from oncoflow.models.backbone import Backbone
 from oncoflow.store import Store
 from oncoflow.study.recipe import BackboneSettings
-from oncoflow.training.weights import weights_file
+from oncoflow.training.weights import weights_file, weights_licence
 
 
 def load_backbone(settings: BackboneSettings, image_size: int, store: Store) -> Backbone:
@@ -16,6 +16,8 @@ def load_backbone(settings: BackboneSettings, image_size: int, store: Store) -> 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         backbone = Backbone(settings.backbone, settings.blocks, settings.size or image_size, weights)
+    if weights and (settings.weights or settings.licence):  # timm knows only the licence of its own weights.
+        backbone.licence = weights_licence(settings, store)
     try:
         backbone.feature_shape()
     except (RuntimeError, AssertionError):

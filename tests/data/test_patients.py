@@ -47,6 +47,7 @@ def test_ids_under_any_heading(tmp_path, store, heading):
         ("Case No,Patient Ref", lambda n: f"{n % 3},P-90{n // 3}"),
         ("Case ID,Patient Ref", lambda n: f"C{n},P-90{n // 3}" if n > 2 else "C0,"),
         ("Case ID,Patient Ref", lambda n: f"C{n // 3}-{n % 3 // 2},{f'P-90{n // 3}' if n % 3 else ''}"),
+        ("Case ID,Patient Ref", lambda n: f"{n // 3 + 1},{n // 3 or ''}"),
         ("Case ID,Patient Name", lambda n: f"C{n // 3},Anonymous"),
         ("Case ID,Patient Ref", lambda n: f"C{n // 3},"),
     ],

@@ -64,6 +64,15 @@ def test_busi_duplicates_are_found_under_random_names(real_data, store, tmp_path
     assert not plan.table.public
 
 
+def test_bus_uclm_is_read_as_it_lies_and_its_marks_are_flagged(real_data, store):
+    plan, folder = inspected(study_for(real_data / "bus-uclm", name="bus-uclm"), store)
+    rows = plan.table.rows
+    assert Counter(row.label for row in rows) == {"normal": 419, "benign": 174, "malignant": 90}
+    assert all(row.path.startswith("images/") for row in rows)
+    assert (len({row.patients[0] for row in rows}), sum(len(row.masks) for row in rows)) == (38, 683 - 13)
+    assert "<b>Shortcut:</b> marks alone" in (folder / "report.html").read_text()
+
+
 def test_the_bone_report_exposes_leaks_and_shortcuts(real_data, store):
     plan, folder = inspected(study_for(real_data / "bone-xray", "data.partial=true", name="bone-xray"), store)
     assert Counter(row.label for row in plan.table.rows) == {"cancer": 178, "normal": 222}

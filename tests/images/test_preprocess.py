@@ -38,7 +38,7 @@ def test_filters_agree_with_opencv_in_grey_and_in_colour(name, expected):
 def test_the_contour_crop_finds_the_largest_shape(edges):
     original = np.zeros((200, 400), np.uint8)
     original[40:160, 100:220], original[10:30, 300:330] = 200, 255
-    image, window, _ = prepare(original, Preprocess(size=128, crop="contour", contour_edges=edges))
+    image, window, *_ = prepare(original, Preprocess(size=128, crop="contour", contour_edges=edges))
     bounds = window.rows.start, window.rows.stop, window.columns.start, window.columns.stop
     assert bounds == pytest.approx((40, 160, 100, 220), abs=7)
     assert (image == 200).mean() > 0.8
@@ -49,7 +49,7 @@ def test_the_contour_crop_finds_the_largest_shape(edges):
 def test_a_map_goes_back_to_where_the_model_looked(height, width, crop, colour, pad):
     original = np.random.default_rng(0).integers(0, 256, (height, width, 3) if colour else (height, width), np.uint8)
     settings = Preprocess(size=32, crop=crop, centre_share=0.5, filters=["median", "canny"], harmonise=pad, pad=pad)
-    image, window, _ = prepare(original, settings)
+    image, window, *_ = prepare(original, settings)
     full = window.map_to_image(np.ones((32, 32)), keep_sum=True)
     assert (image.shape, image.dtype, full.shape) == ((32, 32, 3), np.uint8, (height, width))
     assert full.sum() == pytest.approx(32 * 32, rel=1e-3)
@@ -62,7 +62,7 @@ def test_a_map_goes_back_to_where_the_model_looked(height, width, crop, colour, 
 def test_padding_keeps_a_lesions_shape_and_its_mask_and_map_follow_it(shape):
     original = np.full(shape, 20, np.uint8)
     original[30:70, 60:100] = 255
-    image, window, _ = prepare(original, Preprocess(size=200, pad=True))
+    image, window, *_ = prepare(original, Preprocess(size=200, pad=True))
     bright = image[..., 0] > 137
     assert bright.any(0).sum() == pytest.approx(bright.any(1).sum(), abs=1)
     assert (bright != (window.mask_to_input(original == 255, 200) > 0.5)).sum() < 4

@@ -53,8 +53,10 @@ def check_cluster_compatible(study: Study, store: str) -> None:
             "cluster.serving.namespace is the namespace of the steps, so served pods would get the steps' keys. "
             "Use another."
         )
-    locations = {"--data": study.data.source, "data.tcia.sheet": study.data.tcia and study.data.tcia.sheet}
-    locations["monitor.truth"] = study.monitor.truth
+    locations = {"monitor.truth": study.monitor.truth}
+    for key, source in study.data.by_key.items():
+        option = "--data" + key.removeprefix("data").replace(".sources.", " ")
+        locations |= {option: source.source, f"{key}.tcia.sheet": source.tcia.sheet if source.tcia else None}
     locations |= {
         f"candidates.{name}.weights": getattr(recipe, "weights", None) for name, recipe in study.recipes.items()
     }

@@ -1,61 +1,143 @@
-"""Measures how well features unrelated to disease predict the label: size, borders, colour, source and site."""
+"""Measures how well clues other than disease predict the label: size, borders, marks, colour, site, columns."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel
 from sklearn.ensemble import ExtraTreesClassifier
-from sklearn.metrics import recall_score
 
-from oncoflow.artifacts.table import Row
+from oncoflow.artifacts.table import UNNAMED_SOURCE, Row
 from oncoflow.data.dedup.fingerprint import thumbnail_of
 from oncoflow.data.splits.stratify import stratify
+from oncoflow.study.base import label_key
+
+Kind = Literal["size", "borders", "marks", "colour", "source", "site", "column", "other column"]
+"""A `column` is one that the study names, and an `other column` is any other in the sheet that has few values."""
 
 _FOLDS = 5
 _MAX_CATEGORIES = 50
+_EXAMPLES = 4
+_STANDARD_ERRORS = 2.5
 
 
-class Shortcut(BaseModel):
-    """The out-of-fold balanced accuracy that one feature reaches alone. `clue` is the feature's name."""
+@dataclass(frozen=True)
+class Shortcut:
+    """The out-of-fold balanced accuracy that one clue reaches alone.
+
+    It is for all classes or, if that is further above chance, for the class `singled_out` against the rest. `examples`
+    are the indices of rows that the clue gives away.
+    """
 
     clue: str
+    kind: Kind
     balanced_accuracy: float
     chance: float
+    singled_out: str
+    examples: list[int]
+
+    @property
+    def gain(self) -> float:
+        """The fraction of the way from chance to perfect."""
+        return (self.balanced_accuracy - self.chance) / (1 - self.chance)
 
     @property
     def strong(self) -> bool:
         """Whether the balanced accuracy is over a quarter of the way from chance to perfect."""
-        return self.balanced_accuracy - self.chance > (1 - self.chance) / 4
+        return self.gain > 0.25
 
 
-def find_shortcuts(rows: Sequence[Row], fingerprints: np.ndarray) -> list[Shortcut]:
-    """Score each feature that varies, on all but the test rows. `fingerprints` holds each row's thumbnail."""
-    indices = [index for index, row in enumerate(rows) if row.usable and row.split != "test"]
-    rows = [rows[index] for index in indices]
-    features = {
-        "size": np.array([(row.width, row.height, row.width / row.height) for row in rows]),
-        "borders": np.array([_borders(thumbnail_of(fingerprints[index])) for index in indices]),
-        "colour": np.array([[row.colour] for row in rows]),
-        "source": _one_hot([row.origin for row in rows]),
-        "site": _one_hot([row.site.casefold() for row in rows]),
+@dataclass(frozen=True)
+class _Clue:
+    name: str
+    kind: Kind
+    indices: list[int]
+    values: np.ndarray
+
+
+def find_shortcuts(
+    rows: Sequence[Row], fingerprints: np.ndarray, ignored_columns: Collection[str] = ()
+) -> list[Shortcut]:
+    """Score each clue that varies, on all but the test rows. `fingerprints` holds each row's thumbnail."""
+    used = {index: row for index, row in enumerate(rows) if row.usable and row.split != "test"}
+    count = min(_FOLDS, len({row.group for row in used.values()}))
+    folds = stratify(list(used.values()), [1 / count] * count, seed=0)
+    clues = [*_image_clues(used, fingerprints), *_column_clues(used, ignored_columns)]
+    return [shortcut for clue in clues if (shortcut := _score(clue, rows, folds))]
+
+
+def _image_clues(rows: Mapping[int, Row], fingerprints: np.ndarray) -> Iterator[_Clue]:
+    values: dict[Kind, np.ndarray] = {
+        "size": np.array([(row.width, row.height, row.width / row.height) for row in rows.values()]),
+        "borders": np.array([_borders(thumbnail_of(fingerprints[index])) for index in rows]),
+        "marks": np.array([(row.marks.strokes, row.marks.coloured_spots) for row in rows.values()]),
+        "colour": np.array([(row.colour, row.marks.coloured_share) for row in rows.values()]),
+        "source": _one_hot([row.origin for row in rows.values()]),
+        "site": _one_hot([row.site_name or row.site for row in rows.values()]),
     }
-    labels = np.array([row.label for row in rows])
-    classes = np.unique(labels)
-    count = min(_FOLDS, len({row.group for row in rows}))
-    parts = stratify(rows, [1 / count] * count, seed=0)
-    folds = np.array([parts[row.group] for row in rows])
-    shortcuts = []
-    for feature, values in features.items():
-        if (values != values[0]).any():
-            predicted = labels.copy()
-            for fold in range(count):
-                trees = ExtraTreesClassifier(40, min_samples_leaf=3, class_weight="balanced", random_state=0)
-                trees.fit(values[folds != fold], labels[folds != fold])
-                predicted[folds == fold] = trees.predict(values[folds == fold])
-            score = recall_score(labels, predicted, labels=classes, average="macro")
-            shortcuts.append(Shortcut(clue=feature, balanced_accuracy=score, chance=1 / len(classes)))
-    return shortcuts
+    return (_Clue(kind, kind, list(rows), features) for kind, features in values.items())
+
+
+def _column_clues(rows: Mapping[int, Row], ignored: Collection[str]) -> Iterator[_Clue]:
+    """Each column of each source, on the rows that have it."""
+    columns: dict[tuple[str, str, Kind], dict[int, str]] = defaultdict(dict)
+    for index, row in rows.items():
+        for heading in row.extra.keys() - ignored:
+            columns[row.source, heading, "column"][index] = row.extra[heading]
+        for heading, code in row.categories.items():
+            columns[row.source, heading, "other column"][index] = f"value {code}"
+    for (source, heading, kind), cells in sorted(columns.items()):
+        name = f"the column {heading[:40]}" + ("" if source == UNNAMED_SOURCE else f" of {source}")
+        yield _Clue(name, kind, list(cells), _column_values(list(cells.values())))
+
+
+def _column_values(cells: list[str]) -> np.ndarray:
+    """A column as one number if most of its cells are numbers, or else as categories."""
+
+    def number(cell: str) -> float:
+        try:
+            return float(cell.replace(",", "."))
+        except ValueError:
+            return np.nan
+
+    numbers = np.array([number(cell) for cell in cells])
+    if (is_number := np.abs(numbers) < 1e30).mean() < 0.5:
+        return _one_hot(cells)
+    return np.where(is_number, numbers, numbers[is_number].min() - 1)[:, None]
+
+
+def _score(clue: _Clue, table_rows: Sequence[Row], fold_of_group: Mapping[str, int]) -> Shortcut | None:
+    rows, values = [table_rows[index] for index in clue.indices], clue.values
+    classes, labels = np.unique([row.label for row in rows], return_inverse=True)
+    groups, folds = np.array([row.group for row in rows]), np.array([fold_of_group[row.group] for row in rows])
+    if len(classes) < 2 or len(set(folds)) < 2 or (values == values[0]).all():
+        return None
+    probabilities = np.zeros((len(rows), len(classes)))
+    for fold in np.unique(folds):
+        trees = ExtraTreesClassifier(
+            10 if "column" in clue.kind else 40, min_samples_leaf=3, class_weight="balanced", random_state=0
+        ).fit(values[folds != fold], labels[folds != fold])
+        probabilities[np.ix_(folds == fold, trees.classes_)] = trees.predict_proba(values[folds == fold])
+    by_confidence = np.argsort(-probabilities[np.arange(len(rows)), labels], kind="stable")
+    examples = [
+        clue.indices[i]
+        for label in range(len(classes))
+        for i in by_confidence[labels[by_confidence] == label][:_EXAMPLES]
+    ]
+    accuracy = _balanced_accuracy(labels, probabilities.argmax(1))
+    scores = [Shortcut(clue.name, clue.kind, accuracy, 1 / len(classes), "", examples)]
+    # Calipers tell lesions from normal tissue, but not one lesion from another, which an average over classes hides.
+    for label, name in enumerate(classes if len(classes) > 2 else ()):
+        accuracy = _balanced_accuracy(labels == label, probabilities[:, label] > 1 / len(classes))
+        standard_error = np.sqrt(sum(1 / len(set(groups[side])) for side in (labels == label, labels != label))) / 4
+        if accuracy > 0.5 + _STANDARD_ERRORS * standard_error:
+            scores.append(Shortcut(clue.name, clue.kind, accuracy, 0.5, str(name), examples))
+    return max(scores, key=lambda score: score.gain)
+
+
+def _balanced_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float:
+    return float(np.mean([(predicted[labels == label] == label).mean() for label in np.unique(labels)]))
 
 
 def _borders(grey: np.ndarray) -> list[float]:
@@ -63,6 +145,7 @@ def _borders(grey: np.ndarray) -> list[float]:
     return [float(statistic(strip)) for strip in strips for statistic in (np.mean, np.std)]
 
 
-def _one_hot(values: list[str]) -> np.ndarray:
-    common = [value for value, _ in Counter(values).most_common(_MAX_CATEGORIES)]
-    return np.array(values)[:, None] == np.array(common)
+def _one_hot(cells: list[str]) -> np.ndarray:
+    keys = {cell: label_key(cell) for cell in set(cells)}
+    values = [keys[cell] for cell in cells]
+    return np.array(values)[:, None] == np.array([value for value, _ in Counter(values).most_common(_MAX_CATEGORIES)])

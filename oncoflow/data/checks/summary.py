@@ -11,6 +11,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from oncoflow.artifacts.table import Row
 from oncoflow.data.checks.shortcuts import Shortcut, find_shortcuts
 from oncoflow.data.dedup.groups import DuplicateLink, by_group
+from oncoflow.study.schema import Study
 
 _PUBLISHED_SPLITS = {"train": "train", "val": "validation", "valid": "validation", "validation": "validation",
                      "test": "test"}  # fmt: skip
@@ -35,13 +36,11 @@ class DataAudit:
     shortcuts: list[Shortcut]
 
 
-def audit(
-    rows: Sequence[Row], links: Sequence[DuplicateLink], fingerprints: np.ndarray, test_share: float
-) -> DataAudit:
+def audit(rows: Sequence[Row], links: Sequence[DuplicateLink], fingerprints: np.ndarray, study: Study) -> DataAudit:
     """Audit a grouped table."""
     usable = [row for row in rows if row.usable]
     groups = by_group(rows)
-    duplicates = _duplicate_sets(rows, links)
+    duplicates, test_share, reader = _duplicate_sets(rows, links), study.split.test, study.evaluation.reader
     return DataAudit(
         groups=len(groups),
         patients=sum(any(row.patients for row in group) for group in groups.values()),
@@ -52,7 +51,8 @@ def audit(
         # A test image is free of leakage only if the rest of its group is drawn for the test set too.
         random_split_leak=float(np.mean([1 - test_share ** (len(groups[row.group]) - 1) for row in usable])),
         published_split_leak=_published_split_leak(usable),
-        shortcuts=find_shortcuts(rows, fingerprints),
+        # A reader's grade is meant to predict the label.
+        shortcuts=find_shortcuts(rows, fingerprints, [reader.column] if reader else []),
     )
 
 

@@ -60,15 +60,16 @@ def write_dataset(plan: Plan, study: Study, store: Store) -> str:
     """
     ids = sorted({row for fold in plan.outer_folds for row in fold.development})
     rows = plan.table.rows
-    sites = {name: index for index, name in enumerate(sorted({_site(rows[row]) for row in ids}))}
+    sites = {name: index for index, name in enumerate(sorted({rows[row].site_name for row in ids}))}
     code = code_digest("images/*.py", "data/stored_images.py", "data/dataset/preprocessing.py")
     entries = []
     for start in range(0, len(ids), SHARD_IMAGES):
         shard = {row: rows[row] for row in ids[start : start + SHARD_IMAGES]}
-        key = f"work/shards/{digest([(row.stored, row.masks) for row in shard.values()], study.preprocess, code)[:32]}"
+        contents = [(row.stored, row.masks, row.regions) for row in shard.values()]
+        key = f"work/shards/{digest(contents, study.preprocess, code)[:32]}"
         store.build(key, partial(_write_shard, list(shard.values()), study.preprocess, store))
         targets = [
-            (image_id, study.classes.index(row.label), sites[_site(row)], bool(row.masks))
+            (image_id, study.classes.index(row.label), sites[row.site_name], bool(row.masks))
             for image_id, row in shard.items()
         ]
         entries.append(ShardEntry(key=key, targets=targets))
@@ -106,13 +107,9 @@ def read_intensity(store: Store, key: str) -> dict[int, dict[str, float]]:
     }
 
 
-def _site(row: Row) -> str:
-    return row.site or row.source
-
-
 def _write_shard(rows: Sequence[Row], settings: Preprocess, store: Store, folder: Path) -> None:
     def load(row: Row) -> tuple[ModelInput, np.ndarray | None]:
-        prepared, mask = prepare(stored_pixels(store, row.stored), settings), lesion_mask(store, row)
+        prepared, mask = prepare(stored_pixels(store, row.stored), settings, row.regions), lesion_mask(store, row)
         return prepared, None if mask is None else np.rint(255 * prepared.window.mask_to_input(mask, MASK_SIDE))
 
     images = new_array(folder / INPUTS_FILE, np.uint8, (len(rows), settings.size, settings.size, 3))

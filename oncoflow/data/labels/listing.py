@@ -6,15 +6,18 @@ from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
-from oncoflow.artifacts.table import Row, SourceInfo, Table, UnusedInput
+from oncoflow.artifacts.credit import Credit
+from oncoflow.artifacts.table import UNNAMED_SOURCE, Row, SourceInfo, Table, UnusedInput
 from oncoflow.data.labels.masks import pair_masks
 from oncoflow.data.labels.matching import Matches, match_sheets
 from oncoflow.data.sheets.label_rows import UNKNOWN, LabelRow, class_of
+from oncoflow.data.sheets.laterality import parse_laterality
 from oncoflow.data.sheets.reader import SHEET_SUFFIXES
 from oncoflow.data.sources.source import Source
 from oncoflow.data.sources.tree import is_image
 from oncoflow.errors import OncoflowError
-from oncoflow.store.pseudonyms import Pseudonyms
+from oncoflow.store.pseudonyms import Pseudonyms, canonical_id
+from oncoflow.study.base import label_key
 from oncoflow.study.data import KnownDataset, Layout
 from oncoflow.study.schema import Study
 
@@ -32,12 +35,14 @@ def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[T
     layout = (known.layout if known else study_layout).model_copy(
         update={key: value for key, value in study_layout if value}
     )
-    matches = match_sheets(source, study, layout, names)
+    pairs = pair_masks(source.files, names)
+    matches = match_sheets(source, study, layout, names, pairs)
     from_folders = matches is None
     matches = matches or Matches()
     listed_masks = matches.masks - matches.named
-    candidates = [name for name in names if name not in matches.named and name not in listed_masks]
-    images_by_mask = pair_masks(source.files, names, candidates)
+    images_by_mask = {
+        mask: images for mask, images in pairs.items() if mask not in matches.named and mask not in listed_masks
+    }
     masks_by_image = defaultdict(list)
     for mask, images in images_by_mask.items():
         for image in images:
@@ -47,13 +52,14 @@ def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[T
         if name not in images_by_mask and name not in listed_masks:
             entry = _from_folder(name, study) if from_folders else matches.entries.get(name)
             row = _row(name, entry, matches.problems.get(name, ""), study, layout)
-            row.source, row.masks = source.name, row.masks or masks_by_image.get(name, [])
+            row.source, row.masks = UNNAMED_SOURCE, row.masks or masks_by_image.get(name, [])
             if original := _captured_text(layout.copy_pattern, name):
                 row.original = pseudonyms.of("original", original)
             patients[name] = (entry and entry.patient) or _captured_text(layout.patient_pattern, name)
             rows.append(row)
     _check_labels(rows, matches, study, from_folders)
     _exclude_second_paths(rows, source)
+    _name_sites(rows)
     used = matches.sheets.union(*({row.path, *row.masks} for row in rows))
     masks = listed_masks | images_by_mask.keys()
     unused_files = [
@@ -62,9 +68,14 @@ def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[T
         if name not in used
     ]
     namespace = study.data.namespace or (known.title if known else "")
-    info = SourceInfo(known=known, public=study.data.public or source.published, namespace=namespace)
+    credit = Credit(
+        title=known.title if known else "",
+        licence=study.data.licence or (known.licence if known else ""),
+        citation=study.data.citation or (known.citation if known else ""),
+    )
+    info = SourceInfo(known=known, credit=credit, public=study.data.public or source.published, namespace=namespace)
     table = Table(
-        rows=rows, sources={source.name: info}, unused=matches.unused + unused_files, findings=matches.findings
+        rows=rows, sources={UNNAMED_SOURCE: info}, unused=matches.unused + unused_files, findings=matches.findings
     )
     return table, patients
 
@@ -94,6 +105,7 @@ def _row(name: str, entry: LabelRow | None, problem: str, study: Study, layout: 
         row.exclude(problem or "It has no label.")
         return row
     row.site, row.masks, row.extra = entry.site, list(entry.masks), entry.extra
+    row.categories = entry.categories
     row.label = class_of(entry.label, study) or ""
     if problem:
         row.exclude(problem)
@@ -111,6 +123,16 @@ def _exclude_second_paths(rows: list[Row], source: Source) -> None:
         real_path = os.path.realpath(source.files[row.path])
         if row.usable and first_rows.setdefault((real_path, row.label), row) is not row:
             row.exclude("It is a second path to a file that is in use.")
+
+
+def _name_sites(rows: list[Row]) -> None:
+    """Give each site its commonest spelling. A column headed `site` may instead say left or right, or hold `n/a`."""
+    names: dict[str, str] = {}
+    for site, _ in Counter(row.site for row in rows).most_common():
+        if canonical_id(site) and not parse_laterality(site):
+            names.setdefault(label_key(site), site)
+    for row in rows:
+        row.site_name = names.get(label_key(row.site), "")
 
 
 def _why_unused(path: Path, is_mask: bool) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,10 +21,13 @@ _IMAGE_WORDS = re.compile(r"\b(images?|imgs?|scans?|originals?|raw)\b")
 _MAX_LEVELS = 4
 
 
-def pair_masks(files: FileTree, images: Iterable[str], candidates: Iterable[str]) -> dict[str, list[str]]:
-    """The masks among the candidates, each with the images that its name matches. A mask may match none."""
-    images_by_key = defaultdict(list)
-    for name in images:
+def pair_masks(files: FileTree, names: Sequence[str]) -> dict[str, list[str]]:
+    """The masks among these image files, each with the images that its name matches. A mask may match none."""
+    images_by_key, images_by_number = defaultdict(list), defaultdict(list)
+    for name in names:
+        key = _pairing_key(name, _MASK_WORDS, is_mask=False)
+        if key and (match := re.fullmatch(r"[^\W\d]+ (\d.*)", key[-1])):
+            images_by_number[*key[:-1], match[1]].append(name)
         for pattern in (_MASK_WORDS, _POSSIBLE_MASK_WORDS):
             images_by_key[pattern, _pairing_key(name, pattern, is_mask=False)].append(name)
 
@@ -33,9 +36,15 @@ def pair_masks(files: FileTree, images: Iterable[str], candidates: Iterable[str]
         same_key = images_by_key.get((pattern, _pairing_key(name, pattern, is_mask=True)), []) if count else []
         return [image for image in same_key if count_mask_words(image, pattern) < count]
 
+    def image_with_other_prefix(name: str) -> list[str]:
+        """`mask_07.png` belongs to `bus_07.png`, if no other image has that number."""
+        same_number = images_by_number.get(_pairing_key(name, _MASK_WORDS, is_mask=True), [])
+        images = [image for image in same_number if count_mask_words(image) < count_mask_words(name)]
+        return images if len(images) == 1 and re.match(r"mask\b", normalise_text(name.rpartition("/")[2])) else []
+
     masks = {}
-    for name in candidates:
-        certain = matching_images(name, _MASK_WORDS)
+    for name in names:
+        certain = matching_images(name, _MASK_WORDS) or image_with_other_prefix(name)
         if certain or _is_named_as_mask(name):
             masks[name] = certain
         elif (likely := matching_images(name, _POSSIBLE_MASK_WORDS)) and _holds_mask(files, name):

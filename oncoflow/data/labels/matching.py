@@ -1,6 +1,7 @@
 """Matches the rows of a source's label sheets to its image files."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
@@ -30,14 +31,16 @@ class Matches:
     findings: list[str] = field(default_factory=list)
 
 
-def match_sheets(source: Source, study: Study, layout: Layout, images: Sequence[str]) -> Matches | None:
+def match_sheets(
+    source: Source, study: Study, layout: Layout, images: Sequence[str], images_by_mask: Mapping[str, list[str]]
+) -> Matches | None:
     """The matches from the first sheet layout that fits the source, or None if the source has no label sheet."""
     all_sheets = [name for name in sorted(source.files) if name.lower().endswith(SHEET_SUFFIXES)]
     finders = PathFinder(images), PathFinder(source.files.keys() - set(images))
     for sheet in [*layout.sheets, Sheet()]:
         pattern = (sheet.files or "*").casefold()
         matching_sheets = [name for name in all_sheets if fnmatchcase(name.rpartition("/")[2].casefold(), pattern)]
-        matcher = _Matcher(source, study, *finders)
+        matcher = _Matcher(source, study, *finders, images_by_mask)
         for name in [source.sheet] if source.sheet else matching_sheets:
             entries = read_label_rows(source.files[name], sheet, study.classes, by_patient=bool(source.sheet))
             prefer_folders = _rows_name_folders(entries or [], finders[0], name.rpartition("/")[0])
@@ -73,7 +76,18 @@ def _rows_name_folders(entries: Sequence[LabelRow], images: PathFinder, sheet_fo
 
 
 class _Matcher:
-    def __init__(self, source: Source, study: Study, images: PathFinder, others: PathFinder) -> None:
+    def __init__(
+        self,
+        source: Source,
+        study: Study,
+        images: PathFinder,
+        others: PathFinder,
+        images_by_mask: Mapping[str, list[str]],
+    ) -> None:
+        self._images_by_mask, self._masks_by_image = images_by_mask, defaultdict[str, list[str]](list)
+        for mask, paired_images in images_by_mask.items():
+            for image in paired_images:
+                self._masks_by_image[image].append(mask)
         self._source, self._study, self._images, self._other_files = source, study, images, others
         self._unlabelled: dict[str, str] = {}
         self.matches = Matches()
@@ -121,8 +135,13 @@ class _Matcher:
         return matches
 
     def _find_file(self, entry: LabelRow, path: str, sheet_folder: str, *, is_mask: bool) -> list[str]:
-        candidates = self._images.files(path, sheet_folder)
-        if len(candidates) > 1:  # Parallel folders of images and masks hold the same names.
+        # Parallel folders of images and masks hold the same names, and the sheet's suffix may be that of either.
+        found: set[str] = set()
+        for match in self._images.files(path, sheet_folder):
+            paired = (self._masks_by_image if is_mask else self._images_by_mask).get(match, [])
+            found.update(PathFinder(paired).files(path, sheet_folder) or (is_mask and paired) or [match])
+        candidates = sorted(found)
+        if len(candidates) > 1:
             best = (max if is_mask else min)(map(count_mask_words, candidates))
             candidates = [name for name in candidates if count_mask_words(name) == best]
         if len(candidates) > 1:

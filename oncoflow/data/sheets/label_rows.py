@@ -7,10 +7,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from oncoflow.data.sheets.laterality import parse_laterality
-from oncoflow.data.sheets.patient_columns import fill_merged_ids, looks_like_ids, patient_columns, patients_of_cases
+from oncoflow.data.sheets.patient_columns import find_patient_ids, patient_columns
 from oncoflow.data.sheets.reader import SheetRows, read_sheet
 from oncoflow.errors import OncoflowError
-from oncoflow.store.pseudonyms import canonical_id
 from oncoflow.study.base import label_key, normalise_text
 from oncoflow.study.data import Sheet
 from oncoflow.study.schema import Study
@@ -27,6 +26,7 @@ HEADINGS = {
 }
 UNKNOWN = "?"
 
+_MAX_CATEGORIES, _MAX_CATEGORY_COLUMNS = 12, 30
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 _YES = frozenset({"1", "true", "yes", "x"})
 _NO = frozenset({"", "0", "false", "no"})
@@ -38,6 +38,7 @@ class LabelRow:
 
     `row` is its number in the sheet, and `extra` holds the further columns that the study asks for.
     `guessed_heading` is the heading of the patient column, if that column was inferred from its values.
+    `categories` numbers the row's value in each other column that has only a few, for the shortcut check.
     """
 
     row: int
@@ -49,6 +50,7 @@ class LabelRow:
     extra: dict[str, str] = field(default_factory=dict)
     laterality: str = ""
     guessed_heading: str = ""
+    categories: dict[str, int] = field(default_factory=dict)
 
 
 def class_of(label: str, study: Study) -> str | None:
@@ -115,8 +117,11 @@ def check_unrounded(cell: str, description: str, row_number: int) -> None:
         )
 
 
-def _is_case_heading(heading: str) -> bool:
-    return "case" in normalise_heading(heading)
+def _category_codes(cells: Sequence[str]) -> list[int]:
+    """A number for each cell's value, if the column has only a few values. The values may be names, so none is kept."""
+    keys = {cell: label_key(cell) for cell in dict.fromkeys(cells)}
+    codes = {key: code for code, key in enumerate(dict.fromkeys(keys.values()))}
+    return [codes[keys[cell]] for cell in cells] if 1 < len(codes) <= min(_MAX_CATEGORIES, len(cells) / 5) else []
 
 
 def _cell(row: list[str], index: int | None) -> str:
@@ -157,23 +162,26 @@ class _Columns:
         """The parsed rows. If no heading names the patient column, it is inferred from the values."""
         entries = [self._entry(row_number, row) for row_number, row in table.rows]
 
-        def ids_in(index: int | None) -> list[str]:
-            return fill_merged_ids([_cell(row, index) for _, row in table.rows])
+        def column(index: int) -> list[str]:
+            return [_cell(row, index) for _, row in table.rows]
 
-        column, guessed_heading = self._patient, ""
-        if column is None:
-            used = {self._path, self._label, self._site, *self._masks, *self._extra.values()}
-            for index, heading in enumerate(table.header):
-                if index not in used and looks_like_ids(ids_in(index), [entry.label for entry in entries]):
-                    column, guessed_heading = index, heading or str(index + 1)
-                    break
-        patients = ids_in(column)
-        if self._sheet.patient is None and column is not None and _is_case_heading(_cell(table.header, column)):
-            # A patient may have several cases, so a column of patients goes first, unless it is empty or constant.
-            for index in patient_columns(table.header):
-                if not _is_case_heading(table.header[index]) and len(set(map(canonical_id, ids_in(index))) - {""}) > 1:
-                    patients = patients_of_cases(ids_in(index), patients)
-                    break
+        used = {self._path, self._label, self._site, *self._masks, *self._extra.values()}
+        unused = [index for index in range(len(table.header)) if index not in used]
+        patients, guessed_heading = find_patient_ids(
+            table.header,
+            column,
+            [entry.label for entry in entries],
+            self._patient,
+            unused,
+            is_named=self._sheet.patient is not None,
+        )
+        ignored = {self._patient, *patient_columns(table.header), *self._one_hot_columns.values()}
+        categories = {
+            table.header[index]: codes
+            for index in unused[:_MAX_CATEGORY_COLUMNS]
+            if index not in ignored and not isinstance(self._sheet.path, int) and table.header[index]
+            if (codes := _category_codes(column(index)))
+        }
         for entry, patient in zip(entries, patients, strict=True):
             check_unrounded(patient, "patient id", entry.row)
             if "\ufffd" in "".join([entry.path, entry.label, patient, entry.site, *entry.masks, *entry.extra.values()]):
@@ -181,8 +189,13 @@ class _Columns:
                     f"Row {entry.row} of the label sheet is not UTF-8 or Windows-1252 text. Save it as CSV UTF-8."
                 )
         return [
-            replace(entry, patient=patient, guessed_heading=guessed_heading)
-            for entry, patient in zip(entries, patients, strict=True)
+            replace(
+                entry,
+                patient=patients[index],
+                guessed_heading=guessed_heading,
+                categories={heading: codes[index] for heading, codes in categories.items()},
+            )
+            for index, entry in enumerate(entries)
         ]
 
     def _entry(self, row_number: int, row: list[str]) -> LabelRow:

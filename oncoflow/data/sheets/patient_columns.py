@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from oncoflow.store.pseudonyms import canonical_id
 from oncoflow.study.base import normalise_text
@@ -28,11 +28,47 @@ def patient_columns(header: Sequence[str]) -> list[int]:
     ]
 
 
-def patients_of_cases(patients: Sequence[str], cases: Sequence[str]) -> list[str]:
-    """Each row's patient id. A row without one takes that of another row of its case, or else the case's own id."""
+def find_patient_ids(
+    header: Sequence[str],
+    cells_of: Callable[[int], Sequence[str]],
+    labels: Sequence[str],
+    column: int | None,
+    unused: Sequence[int],
+    *,
+    is_named: bool,
+) -> tuple[list[str], str]:
+    """Each row's patient id, and the heading of its column if that was inferred from the values.
+
+    `column` is the one that the study names, if `is_named`, or else the one with a patient's or a case's heading.
+    """
+    if column is None:
+        for index in unused:
+            if _looks_like_ids(ids := fill_merged_ids(cells_of(index)), labels):
+                return ids, header[index] or str(index + 1)
+        return [""] * len(labels), ""
+    ids = fill_merged_ids(cells_of(column))
+    if not is_named and _is_case_heading(header[column]):
+        # A patient may have several cases, so a column of patients goes first, unless it is empty or constant.
+        for index in patient_columns(header):
+            patients = fill_merged_ids(cells_of(index))
+            if not _is_case_heading(header[index]) and len(set(map(canonical_id, patients)) - {""}) > 1:
+                return _patients_of_cases(patients, ids), ""
+    return ids, ""
+
+
+def _is_case_heading(heading: str) -> bool:
+    return "case" in normalise_text(heading).replace(" ", "")
+
+
+def _patients_of_cases(patients: Sequence[str], cases: Sequence[str]) -> list[str]:
+    """Each row's patient id. A row without one takes that of another row of its case, or else its case's id."""
     rows = list(zip(patients, cases, strict=True))
     by_case = {canonical_id(case): patient for patient, case in rows if canonical_id(patient) and canonical_id(case)}
-    return [patient if canonical_id(patient) else by_case.get(canonical_id(case), case) for patient, case in rows]
+    taken = set(map(canonical_id, patients))
+    for _, case in rows:
+        if canonical_id(case):  # The prefix keeps case 7 apart from patient 7.
+            by_case.setdefault(canonical_id(case), case if canonical_id(case) not in taken else f"case:{case}")
+    return [patient if canonical_id(patient) else by_case.get(canonical_id(case), "") for patient, case in rows]
 
 
 def fill_merged_ids(cells: Sequence[str]) -> list[str]:
@@ -52,7 +88,7 @@ def fill_merged_ids(cells: Sequence[str]) -> list[str]:
     return [cells[start] for start, length in zip(starts, lengths, strict=True) for _ in range(length)]
 
 
-def looks_like_ids(cells: Sequence[str], labels: Sequence[str]) -> bool:
+def _looks_like_ids(cells: Sequence[str], labels: Sequence[str]) -> bool:
     """Whether a column with an unknown heading holds many codes that each recur a few times, as patient ids do."""
     counts = Counter(cell for cell in cells if canonical_id(cell))
     if not (max(_MIN_PATIENTS, len(cells) / _MAX_IMAGES_PER_PATIENT) <= len(counts) <= 0.9 * counts.total()):

@@ -32,8 +32,8 @@ def decrypt_address(address: str, store: Store) -> str:
 
 
 def with_encrypted_locations(study: Study, store: Store) -> Study:
-    """A study with the locations of its data encrypted, unless it declares the data public."""
-    return study if study.data.public else study.with_locations(lambda address: encrypt_address(address, store))
+    """A study with the locations of its sources encrypted, except those that it declares public."""
+    return study.with_locations(lambda address: encrypt_address(address, store), private_only=True)
 
 
 def with_decrypted_locations(study: Study, store: Store) -> Study:

@@ -19,13 +19,10 @@ from oncoflow.progress import track
 from oncoflow.study.data import Data, KnownDataset, Sheet
 from oncoflow.study.schema import Study
 
-DEFAULT_NAME = "data"
-"""The name of the source that a study's `data` section describes."""
-
 
 @dataclass(frozen=True)
 class Source:
-    """A named source's files by relative path, and its label sheet if the user named one.
+    """A source's files by relative path, and its label sheet if the user named one.
 
     `published` says that the files came from their publisher, which makes them public.
     """
@@ -33,7 +30,6 @@ class Source:
     files: FileTree
     sheet: str | None = None
     published: bool = False
-    name: str = DEFAULT_NAME
 
 
 def open_source(study: Study) -> Source:

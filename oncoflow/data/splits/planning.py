@@ -12,6 +12,7 @@ import numpy as np
 from oncoflow.artifacts.plan import FINAL, OuterFold, Plan
 from oncoflow.artifacts.table import Row, Table
 from oncoflow.data.dedup.groups import SPLITS, DuplicateLink, by_group, form_groups
+from oncoflow.data.splits.folds import MAX_FOLDS
 from oncoflow.data.splits.ledger import SplitLedger, TrainedCohorts
 from oncoflow.data.splits.stratify import stratify
 from oncoflow.errors import OncoflowError
@@ -91,6 +92,34 @@ def plan_crossval(
             for row in group:
                 row.add_note("The given folds divide its group, so no model that scores the group trains on it.")
     return Plan(table=table, scheme="folds", outer_folds=_outer_folds(rows, study))
+
+
+def plan_sites(table: Table, links: Sequence[DuplicateLink], study: Study) -> Plan:
+    """Plan leave-one-site-out cross-validation. A group that spans sites is not trained on while one is left out."""
+    rows = table.rows
+    sites = sorted({row.site_name for row in rows if row.usable} - {""})
+    if not 2 <= len(sites) <= MAX_FOLDS:
+        raise OncoflowError(
+            f"--by site needs from 2 to {MAX_FOLDS} sites, and the data has {len(sites)}. Give each as "
+            "--data NAME=SRC, or add a `site` column to the label sheet."
+        )
+    for row in rows:
+        if row.usable and not row.site_name:
+            row.exclude("Its site is not given, so it could be from the site that is left out.")
+    form_groups(rows, links, {})
+    _check_classes(rows, study, MIN_GROUPS)
+    numbers = {site: number for number, site in enumerate(sites, 1)}
+    for index in _usable(rows):  # Fold names reach logs, so a site that comes from a sheet gets a number.
+        row = rows[index]
+        row.split = f"site-{row.source if row.site_name in study.data.sources else numbers[row.site_name]}"
+    outer_folds = _outer_folds(rows, study)
+    for fold in outer_folds:
+        if len({rows[index].label in study.cancer for index in fold.development}) < 2:
+            raise OncoflowError(
+                f"Without {fold.name}, the other sites have only cancers or no cancer, so nothing can be learnt from "
+                "them. Add a site, or cross-validate without --by site."
+            )
+    return Plan(table=table, scheme="sites", outer_folds=outer_folds)
 
 
 def plan_comparison(

@@ -1,6 +1,7 @@
 """Stratified group assignment: divides whole groups among parts, so that each part gets its share of every class.
 
-A group is the images that share a patient or are near-duplicates. A part is a split or a fold.
+A group is the images that share a patient or are near-duplicates. A part is a split or a fold. Each source's classes
+are counted separately.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,9 +17,9 @@ def stratify(
 ) -> dict[str, int]:
     """Assign each group to a part, given as an index into `shares`. Groups in `fixed` keep their parts."""
     groups = by_group(rows)
-    classes = sorted({row.label for group in groups.values() for row in group})
+    strata = sorted({(row.source, row.label) for group in groups.values() for row in group})
     counts = {
-        name: np.bincount([classes.index(row.label) for row in group], minlength=len(classes))
+        name: np.bincount([strata.index((row.source, row.label)) for row in group], minlength=len(strata))
         for name, group in groups.items()
     }
     target_counts = np.outer(shares, np.sum(list(counts.values()), axis=0))

@@ -37,6 +37,7 @@ data:
             extra: {age: age, sex: gender}
 
 evaluation:
+  robustness: {perturbations: [mirror]}
   subgroups: {source: [], sex: [], age: [20, 40, 60]}
 
 preprocess: {size: 256, grey: true}

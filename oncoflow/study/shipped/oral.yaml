@@ -20,6 +20,7 @@ data:
         source_pattern: '_([14]00x)_[^/]*$'
 
 evaluation:
+  robustness: {perturbations: [mirror]}
   subgroups: {source: []}  # The magnification.
 
 preprocess: {size: 256}

@@ -31,6 +31,9 @@ data:
 # The scale is nominal: the tiles were cut at 10×.
 tiles: {pixels: 1024, microns_per_pixel: 1.0, necrotic: non-viable-tumor, viable: viable}
 
+evaluation:
+  robustness: {perturbations: [mirror]}
+
 preprocess: {size: 256}
 
 candidates:

@@ -1,0 +1,41 @@
+"""Combines the tables of a study's named sources into one."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from oncoflow.artifacts.table import UNNAMED_SOURCE, Table
+from oncoflow.digests import digest
+from oncoflow.store.pseudonyms import Pseudonyms
+from oncoflow.study.base import label_key
+
+
+def combine_sources(tables: Mapping[str, Table], pseudonyms: Pseudonyms) -> Table:
+    """One table, in which each path starts with its source's name. The given tables are changed.
+
+    Patient ids are kept apart by namespace. A source without one has its own.
+    """
+    combined = Table(rows=[], digest=digest({name: table.digest for name, table in tables.items()}))
+    scopes_by_patient: dict[str, set[str]] = defaultdict(set)
+    for name, table in tables.items():
+        info = combined.sources[name] = table.sources[UNNAMED_SOURCE]
+        scope = label_key(info.namespace) or name
+        has_several_sites = len({row.site_name for row in table.rows} - {""}) > 1
+        for row in table.rows:
+            row.source, row.path = name, f"{name}/{row.path}"
+            row.site_name = (row.site_name and f"{name}: {row.site_name}") if has_several_sites else name
+            row.unscoped_patients = row.patients
+            row.patients = [pseudonyms.of("patient", f"{scope}:{patient}") for patient in row.patients]
+            row.original = row.original and pseudonyms.of("original", f"{name}:{row.original}")
+            for patient in [] if row.serial_id else row.unscoped_patients:
+                scopes_by_patient[patient].add(scope)
+        for unused in table.unused:
+            unused.path, unused.sheet = (path and f"{name}/{path}" for path in (unused.path, unused.sheet))
+        combined.rows += table.rows
+        combined.unused += table.unused
+        combined.findings += [f"{name}: {finding}" for finding in table.findings]
+    if shared := sum(len(scopes) > 1 for scopes in scopes_by_patient.values()):
+        combined.findings.append(
+            f"{shared:,} patient id(s) occur in several sources, and are taken to mean different people. If one "
+            "hospital issued them, give those sources the same namespace."
+        )
+    return combined

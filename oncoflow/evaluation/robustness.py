@@ -1,0 +1,80 @@
+"""Measures how many predicted labels change under alterations that leave the tissue as it is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oncoflow.artifacts.evaluation import LabelChanges
+from oncoflow.artifacts.table import Row
+from oncoflow.bundle.model import Assessment, BundleModel
+from oncoflow.evaluation.intervals import Support, estimate
+from oncoflow.evaluation.sampling import sample_paths
+from oncoflow.images.drawing import in_frame, with_calipers
+from oncoflow.images.header import Region
+from oncoflow.study.analysis import Perturbation
+from oncoflow.study.schema import Study
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    row: Row
+    is_changed: bool
+
+
+class RobustnessScores:
+    """Collects outcomes image by image. A perturbation that the gate limits is tried on every image."""
+
+    def __init__(self, rows: Sequence[Row], study: Study) -> None:
+        settings, self._seed = study.evaluation.robustness, study.seed
+        sample, everything = (sample_paths(rows, size, study.seed) for size in (settings.sample, "all"))
+        self._paths = dict.fromkeys(settings.perturbations, sample) | dict.fromkeys(study.gate.max_changed, everything)
+        self._outcomes: dict[Perturbation, list[_Outcome]] = {name: [] for name in self._paths}
+
+    def needs(self, row: Row) -> bool:
+        """Whether any perturbation is tried on this image."""
+        return any(row.path in paths for paths in self._paths.values())
+
+    def add(
+        self, model: BundleModel, row: Row, pixels: np.ndarray, lesion: np.ndarray | None, assessment: Assessment
+    ) -> None:
+        """Predict from each altered copy of an image. A copy that is refused, unlike its original, has changed."""
+        for name in (name for name, paths in self._paths.items() if row.path in paths):
+            rng = np.random.default_rng([self._seed, int(row.pixel_digest[:8], 16)])
+            altered = model.assess(*_perturbed(name, pixels, row.regions, lesion, rng))
+            is_lost = altered.status == "refused" and assessment.status != "refused"
+            is_changed = is_lost or altered.probabilities.argmax() != assessment.probabilities.argmax()
+            self._outcomes[name].append(_Outcome(row, bool(is_changed)))
+
+    def summary(self) -> dict[str, LabelChanges]:
+        """The result of each perturbation, for `metrics.json`."""
+        return {name: _label_changes(outcomes) for name, outcomes in self._outcomes.items() if outcomes}
+
+
+def _perturbed(
+    name: Perturbation,
+    pixels: np.ndarray,
+    regions: Sequence[Region],
+    lesion: np.ndarray | None,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, Sequence[Region]]:
+    match name:
+        case "calipers":
+            return with_calipers(pixels, rng, lesion), regions
+        case "frame":
+            return in_frame(pixels, rng), ()
+        case "mirror":
+            mirrored = [region._replace(left=1 - region.right, right=1 - region.left) for region in regions]
+            return np.ascontiguousarray(pixels[:, ::-1]), mirrored
+
+
+def _label_changes(outcomes: Sequence[_Outcome]) -> LabelChanges:
+    changed = np.array([outcome.is_changed for outcome in outcomes])
+    labels, groups = np.array([(outcome.row.label, outcome.row.group) for outcome in outcomes]).T
+    images = {"": np.ones(len(changed), bool)} | {str(label): labels == label for label in np.unique(labels)}
+    shares = estimate(
+        lambda weights: {name: float(np.average(changed, weights=weights * among)) for name, among in images.items()},
+        groups,
+        {name: Support(among) for name, among in images.items()},
+    )
+    return LabelChanges.model_validate({"images": len(changed), "changed": shares.pop(""), "per_class": shares})

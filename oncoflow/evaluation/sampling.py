@@ -1,0 +1,17 @@
+"""Samples the held-out images on which a costly measure is taken."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+import numpy as np
+
+from oncoflow.artifacts.table import Row
+
+
+def sample_paths(rows: Sequence[Row], size: int | str, seed: int) -> set[str]:
+    """The paths of `all` rows, or of a seeded sample that takes from each class in turn."""
+    ordered = sorted(rows, key=lambda row: row.pixel_digest)
+    shuffled = [ordered[index] for index in np.random.default_rng(seed).permutation(len(rows))]
+    by_class = [[row for row in shuffled if row.label == label] for label in sorted({row.label for row in rows})]
+    paths = [row.path for turn in zip_longest(*by_class) for row in turn if row]
+    return set(paths if isinstance(size, str) else paths[:size])

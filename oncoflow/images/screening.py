@@ -1,0 +1,58 @@
+"""Recognises pictures that are not a scanner's own export: negatives, photographs and stained slides."""
+
+import cv2
+import numpy as np
+
+from oncoflow.images.marks import at_screen_size, colour_distance
+
+_SIDE = 256
+# The limits are on the median residual of colour in grey levels, and on the log power of a spectral peak.
+_COLOUR_NOISE, _SOME_COLOUR_NOISE = 3.5, 1.8
+_MOIRE = 3.4
+
+
+def scan_defect(original: np.ndarray, cleaned: np.ndarray) -> str:
+    """Why a scan cannot be assessed, or an empty string. `cleaned` is the `original` without its marks."""
+    grey = cleaned if cleaned.ndim == 2 else cv2.cvtColor(cleaned, cv2.COLOR_RGB2GRAY)
+    if original.ndim == 3:
+        noise = _colour_noise(at_screen_size(original))
+        if noise > _COLOUR_NOISE or (noise > _SOME_COLOUR_NOISE and _spectral_peak(grey) > _MOIRE):
+            return "This looks like a photograph or a colour image. Export the greyscale scan from the scanner."
+    if _is_negative(grey):
+        return "This looks like a negative, with dark echoes on a light ground. Export the scan without inversion."
+    return ""
+
+
+def _is_negative(grey: np.ndarray) -> bool:
+    """Echoes are bright lines on a darker ground, so the fine detail of a true scan is skewed towards white."""
+    small = cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA).astype(np.float32)
+    if small.mean() < 110:
+        return False
+    detail = small - cv2.GaussianBlur(small, (0, 0), 3)
+    return bool((detail * detail * detail).mean() < -0.15 * detail.std() ** 3)
+
+
+def _colour_noise(pixels: np.ndarray) -> float:
+    """A scanner's tint is a function of brightness. This measures the colour that no such function explains."""
+    step = 1 + max(pixels.shape[:2]) // 96
+    sample = np.ascontiguousarray(pixels[::step, ::step])
+    if (is_tissue := colour_distance(sample) < 30).mean() < 0.5:
+        return np.inf
+    colours = sample[is_tissue].astype(np.float64)
+    brightness = colours.mean(1)
+    basis, chroma = np.vander(brightness / 255, 4), colours - brightness[:, None]
+    # The normal equations avoid a large BLAS call, whose threads would spin beside the inference runtime's.
+    fit = np.linalg.lstsq(np.einsum("ni,nj->ij", basis, basis), np.einsum("ni,nj->ij", basis, chroma))[0]
+    return float(np.median(np.abs(chroma - np.einsum("ni,ij->nj", basis, fit)).sum(1)))
+
+
+def _spectral_peak(grey: np.ndarray) -> float:
+    """How far the strongest periodic pattern stands above its neighbours in the spectrum, as moiré does."""
+    side = min(_SIDE, *grey.shape)
+    top, left = ((length - side) // 2 for length in grey.shape)
+    patch = grey[top : top + side, left : left + side].astype(np.float32)
+    spectrum = np.fft.fftshift(np.fft.fft2((patch - patch.mean()) * np.outer(*[np.hanning(side)] * 2)))
+    power = np.log(cv2.blur(np.abs(spectrum) ** 2, (3, 3)).clip(min=0) + 1)
+    peaks, centre = power - cv2.blur(power, (17, 17)), side // 2
+    peaks[:, max(0, centre - 10) : centre + 11] = 0  # Layers of tissue are periodic in depth.
+    return float(peaks.max())

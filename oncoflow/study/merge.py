@@ -1,0 +1,54 @@
+"""Merges the fields of a study with those that override them, before validation."""
+
+from typing import Any
+
+Fields = dict[str, Any]
+
+_NO_LOCATION = {"source": None, "sha256": None, "phantoms": None}
+# These keys of `data` say where one source is, so its named sources do not inherit them.
+_LOCATION_KEYS = {*_NO_LOCATION, "tcia", "sources"}
+
+
+def merged(base: Any, overlay: Any, *, expand_wildcard: bool = True) -> Any:
+    """Two mappings merged at every level. Any other value of `overlay` replaces that of `base`."""
+    if not (isinstance(base, dict) and isinstance(overlay, dict)):
+        return overlay
+    recipes = [key for key, value in (*base.items(), *overlay.items()) if isinstance(value, dict) and "family" in value]
+    # Under `candidates`, "*" means every candidate that is not an ensemble.
+    if expand_wildcard and recipes and "*" in overlay:
+        base = base | {key: merged(base.get(key), overlay["*"]) for key in recipes}
+        overlay = {key: value for key, value in overlay.items() if key != "*"}
+    return base | {key: merged(base.get(key), value, expand_wildcard=expand_wildcard) for key, value in overlay.items()}
+
+
+def overridden(fields: Fields, overlay: Fields) -> Fields:
+    """A study's fields with an overlay applied. A key of `data` applies to each named source too."""
+    result, base, data = merged(fields, overlay), fields.get("data", {}), overlay.get("data")
+    if not (isinstance(base, dict) and isinstance(data, dict)):
+        return result
+    inherited, given = base.get("sources", {}), data.get("sources", {})
+    if not (isinstance(inherited, dict) and isinstance(given, dict) and (inherited or given)):
+        return result | {"data": overridden_source(base, data)}
+    sources = {}
+    for name in inherited | given:
+        changes = merged(_shared_keys(data), given.get(name, {}))
+        if name not in inherited or inherited[name] is not None or name in given:
+            sources[name] = overridden_source(inherited.get(name) or _shared_keys(base), changes)
+    return result | {"data": merged(base | _NO_LOCATION | {"tcia": None}, data) | {"sources": sources}}
+
+
+def overridden_source(base: Any, overlay: Any) -> Any:
+    """One source's settings with an overlay applied. Data at a new location is private and has no checksum."""
+    if isinstance(base, dict) and isinstance(overlay, dict) and (overlay.get("source") or overlay.get("tcia")):
+        base = base | _NO_LOCATION | {"public": False} | ({"tcia": None} if overlay.get("source") else {})
+    return merged(base, overlay)
+
+
+def named_sources(fields: Fields) -> Fields:
+    """The `data.sources` mapping of a study's fields, which is empty if it is absent or malformed."""
+    data = fields.get("data")
+    return data["sources"] if isinstance(data, dict) and isinstance(data.get("sources"), dict) else {}
+
+
+def _shared_keys(data: Fields) -> Fields:
+    return {key: value for key, value in data.items() if key not in _LOCATION_KEYS}
