@@ -120,8 +120,8 @@ def _halves(grey: np.ndarray, box: Box) -> list[Box]:
     strip = cv2.medianBlur(strip, 5).astype(np.int16)
     steps = np.array([part.mean(0) for part in np.array_split(np.abs(np.diff(strip, axis=1)), _SEAM_BANDS)])
     ratios = np.sort(steps / (np.median(steps, axis=1, keepdims=True) + 0.3), axis=0)
-    # The seam must show in every band of rows but one, which may be black on both sides.
-    if ratios[1, seam := int(ratios[1].argmax())] < _SEAM_RATIO:
+    # The seam must show in all bands of rows but two, which may be black on both sides.
+    if ratios[2, seam := int(ratios[2].argmax())] < _SEAM_RATIO:
         return [box]
     return list(product([rows], [slice(columns.start, start + seam + 1), slice(start + seam + 1, columns.stop)]))
 

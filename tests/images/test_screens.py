@@ -109,6 +109,6 @@ def test_real_scans_pass_and_their_negatives_and_slides_do_not(real_data):
 
 def test_real_screens_lose_their_banners_and_dual_views_are_divided(real_data):
     screen = decode((real_data / "files/US1_J2KR.dcm").read_bytes()).pixels
-    assert np.abs(np.subtract(boxes(screen), [(14, 106, 318, 338), (318, 106, 625, 338)])).max() <= 15
+    assert np.abs(np.subtract(prepare(screen, SETTINGS).window.box, (14, 106, 625, 338))).max() <= 15
     views = [len(boxes(decode((real_data / f"bus-uclm/images/STSP_0{n}.jpg").read_bytes()).pixels)) for n in (15, 16)]
     assert views == [2, 1]

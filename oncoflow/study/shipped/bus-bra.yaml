@@ -3,7 +3,7 @@ description: Breast ultrasound from BUS-BRA, benign against malignant.
 modality: breast ultrasound images
 classes: [benign, malignant]
 cancer: [malignant]
-method: busi
+method: breast-multisite
 
 data:
   known:

@@ -3,7 +3,7 @@ description: Breast ultrasound in three classes, from BUS-UCLM.
 modality: breast ultrasound images
 classes: [benign, malignant, normal]
 cancer: [malignant]
-method: busi
+method: breast-multisite
 
 data:
   known:
