@@ -60,7 +60,7 @@ def load_study(
         raise OncoflowError(f"The study needs correcting:\n{problems}") from None
 
 
-def _read(study: str, base: Path, depth_left: int) -> dict[str, Any]:
+def _read(study: str, base: Path, depth_left: int, *, data_only: bool = False) -> dict[str, Any]:
     shipped = shipped_studies()
     path = shipped.get(study) or _absolute(study, base)
     if not path.is_file():
@@ -69,6 +69,8 @@ def _read(study: str, base: Path, depth_left: int) -> dict[str, Any]:
         fields = parse_yaml(file.read(MAX_BYTES + 1), study)
     if not isinstance(fields, dict):
         raise OncoflowError(f"{study} is not a study. It should hold keys such as name, classes and candidates.")
+    if data_only:  # Its `method` may be the very study that asks for its data.
+        fields.pop("method", None)
     return _expanded(fields, path.parent, depth_left)
 
 
@@ -87,7 +89,7 @@ def _pop_referenced_study(fields: dict[str, Any], key: str, base: Path, depth_le
     study = fields.pop(key, None)
     if study is not None and (not isinstance(study, str) or depth_left == 0):
         raise OncoflowError(f"{key} must name one other study, and must not lead in a circle.")
-    return None if study is None else _read(study, base, depth_left - 1)
+    return None if study is None else _read(study, base, depth_left - 1, data_only=key == "study")
 
 
 def _with_method(fields: dict[str, Any], overlay: dict[str, Any], base: Path, depth_left: int) -> dict[str, Any]:
