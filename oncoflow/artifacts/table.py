@@ -150,7 +150,7 @@ class Table(Record):
     @property
     def has_public_site_names(self) -> bool:
         """Whether shared reports may name every site. A source's own name is a setting, and not part of its data."""
-        return all(row.site_name in ("", row.source) or self.is_public(row) for row in self.rows)
+        return all(not row.site or row.site_name == row.source or self.is_public(row) for row in self.rows)
 
     def namespace_of(self, row: Row) -> str:
         """The namespace of a row's patient ids."""

@@ -129,12 +129,12 @@ def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: 
 
 
 def _keys(row: Row) -> list[str]:
-    """A row's group keys, and the pseudonyms by which data under another source name would know its patient."""
+    """A row's group keys, and its patient's pseudonyms without a namespace, which match under any source name."""
     return [*group_keys(row), *row.unscoped_patients]
 
 
 def _is_from_other_source(row: Row, table: Table, trained: CohortImage) -> bool:
-    """Whether the table has both images' sources, and keeps their patients apart although their ids are equal."""
+    """Whether the table itself tells the two patients apart, as it does patient 7 of `north` and of `south`."""
     is_other = trained.source != row.source and trained.source in table.sources
     return is_other and set(group_keys(row)).isdisjoint(trained.group_keys)
 

@@ -10,7 +10,8 @@ import numpy as np
 _COLOUR_DISTANCE, _FAINT_COLOUR_DISTANCE = 18, 11
 _MIN_INK = 110
 # A stroke's contrast must exceed both a number of grey levels and a multiple of the tissue's own 98th percentile.
-_ACROSS, _DOWN = (30, 2.3), (90, 3.3)
+_MIN_CONTRAST_ACROSS, _MULTIPLE_ACROSS = 30, 2.3
+_MIN_CONTRAST_DOWN, _MULTIPLE_DOWN = 90, 3.3
 _MIN_CONTRAST = 20
 _MAX_SIDE = 1280  # Strokes are a few pixels wide at a screen's resolution, so a larger image is reduced to it.
 
@@ -53,10 +54,14 @@ def strokes(grey: np.ndarray) -> np.ndarray:
     """The thin bright strokes, grown from their sharpest pixels along neighbours that are as bright."""
     thin, across = _morph(grey, cv2.MORPH_TOPHAT, 7, 7), _morph(grey, cv2.MORPH_TOPHAT, 1, 5)
     step_across, step_down = (grey - _morph(grey, cv2.MORPH_ERODE, *shape) for shape in ((1, 3), (3, 1)))
-    seeds = np.minimum(across, cv2.add(step_across, step_across)) > _threshold(across, *_ACROSS)
+    seeds = np.minimum(across, cv2.add(step_across, step_across)) > _threshold(
+        across, _MIN_CONTRAST_ACROSS, _MULTIPLE_ACROSS
+    )
     # Fascia is thin and bright too, so a level stroke must be far sharper than the tissue, or perfectly even.
     step_down, is_even = np.minimum(step_down, thin), _morph(grey, cv2.MORPH_GRADIENT, 1, 7) == 0
-    seeds |= (step_down > _threshold(step_down, *_DOWN)) | (is_even & (step_down > _MIN_CONTRAST) & (thin > 40))
+    seeds |= (step_down > _threshold(step_down, _MIN_CONTRAST_DOWN, _MULTIPLE_DOWN)) | (
+        is_even & (step_down > _MIN_CONTRAST) & (thin > 40)
+    )
     seeds &= grey > _MIN_INK
     ink = _morph(grey * seeds, cv2.MORPH_DILATE, 11, 11)
     return seeds | ((ink > 0) & (grey >= ink - 12) & (thin > _MIN_CONTRAST))

@@ -22,8 +22,8 @@ _TEXT_STROKE, _NEIGHBOURHOOD = 5, 9
 _BLACK, _FLAT = 5, 2
 # A row or column with less tissue than this share of the fullest is a gap, or at the scan's edge is trimmed.
 _GAP_SHARE, _EDGE_SHARE = 0.04, 0.2
-_HEAVY_SHARE = 0.3  # A block with less of the largest block's tissue is a thumbnail or a pictogram.
-_SEAM_RATIO, _SEAM_BANDS = 3, 6
+_LARGE_SHARE = 0.3  # A block with less of the largest block's tissue is a thumbnail or a pictogram.
+_SEAM_RATIO, _SEAM_BANDS, _WEAK_BANDS = 3, 6, 2
 
 
 def find_scans(pixels: np.ndarray, regions: Sequence[Region] = ()) -> list[Box]:
@@ -74,27 +74,27 @@ def _largest_blocks(tissue: np.ndarray) -> list[Box]:
     for _ in range(2):
         if not (runs := _runs(tissue[rows].sum(0))):
             return []
-        rows = _heavy_span(tissue[:, runs[0]].sum(1))
+        rows = _span_of_large_runs(tissue[:, runs[0]].sum(1))
     profile = tissue[rows].sum(0)
     largest, *others = _runs(profile)
     for other in others[:1]:
-        if profile[other].sum() > _HEAVY_SHARE * profile[largest].sum():
+        if profile[other].sum() > _LARGE_SHARE * profile[largest].sum():
             if abs(_length(other) / _length(largest) - 1) < 0.15:
-                return [(_heavy_span(tissue[:, columns].sum(1)), columns) for columns in (largest, other)]
+                return [(_span_of_large_runs(tissue[:, columns].sum(1)), columns) for columns in (largest, other)]
             # A shadow from the skin down has divided one scan.
             largest = slice(min(largest.start, other.start), max(largest.stop, other.stop))
     return [(rows, largest)]
 
 
-def _heavy_span(profile: np.ndarray) -> slice:
-    """From the first to the last of a profile's heavy runs. A large cyst can divide a scan from side to side."""
+def _span_of_large_runs(profile: np.ndarray) -> slice:
+    """From the first to the last of a profile's large runs. A large cyst can divide a scan from side to side."""
     runs = _runs(profile)
-    heavy = [run for run in runs if profile[run].sum() > _HEAVY_SHARE * profile[runs[0]].sum()]
-    return slice(min(run.start for run in heavy), max(run.stop for run in heavy))
+    large = [run for run in runs if profile[run].sum() > _LARGE_SHARE * profile[runs[0]].sum()]
+    return slice(min(run.start for run in large), max(run.stop for run in large))
 
 
 def _runs(profile: np.ndarray) -> list[slice]:
-    """The runs between a profile's gaps, the heaviest first."""
+    """The runs between a profile's gaps, the one with the most tissue first."""
     edges = np.flatnonzero(np.diff(profile > _GAP_SHARE * profile.max(), prepend=False, append=False))
     runs = [slice(int(start), int(stop)) for start, stop in edges.reshape(-1, 2)]
     return sorted(runs, key=lambda run: -int(profile[run].sum()))
@@ -120,8 +120,8 @@ def _halves(grey: np.ndarray, box: Box) -> list[Box]:
     strip = cv2.medianBlur(strip, 5).astype(np.int16)
     steps = np.array([part.mean(0) for part in np.array_split(np.abs(np.diff(strip, axis=1)), _SEAM_BANDS)])
     ratios = np.sort(steps / (np.median(steps, axis=1, keepdims=True) + 0.3), axis=0)
-    # The seam must show in all bands of rows but two, which may be black on both sides.
-    if ratios[2, seam := int(ratios[2].argmax())] < _SEAM_RATIO:
+    # The seam need not show in the weakest bands of rows, which may be black on both sides.
+    if ratios[_WEAK_BANDS, seam := int(ratios[_WEAK_BANDS].argmax())] < _SEAM_RATIO:
         return [box]
     return list(product([rows], [slice(columns.start, start + seam + 1), slice(start + seam + 1, columns.stop)]))
 

@@ -48,7 +48,7 @@ _templates.filters |= {
 }
 _templates.globals |= {
     "headlines": HEADLINE_METRICS,
-    "site_metrics": RELIABILITY_METRICS,
+    "reliability_metrics": RELIABILITY_METRICS,
     "notice": NOTICE,
     "version": __version__,
 }

@@ -71,7 +71,7 @@ def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
         metrics.explanations = explanations.summary() if explanations else {}
         write_evaluation(folder, EvaluationReport(model.manifest, table, scored, predictions, metrics, explanations))
 
-    settings = study.model_dump(include={"classes", "cancer", "explanations", "evaluation", "seed"})
+    settings = study.model_dump(include={"classes", "cancer", "explanations", "evaluation", "gate", "seed"})
     key = f"evaluations/{digest(model.digest, table, unseen.overlap_warnings, settings, code_digest())[:32]}"
     store.build(key, build)
     return key

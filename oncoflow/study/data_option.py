@@ -29,12 +29,17 @@ def data_fields(data: DataLocations) -> Fields:
     return {"sources": sources} if sources else {}
 
 
-def check_source_names(given: Collection[str], declared: Collection[str]) -> None:
-    """Reject a name that the study does not have. A misspelt source would lose its layout, and so its patient ids."""
-    if declared and (unknown := [name for name in given if name not in declared]):
+def check_source_names(given: Collection[str], in_study: Fields, in_overrides: Fields) -> None:
+    """Reject a name in `--data` or `--set` that matches no source. Its layout or its settings would be lost."""
+    declared = [str(name) for name, source in (in_study | in_overrides).items() if source is not None]
+    if in_study and (unknown := [name for name in given if name not in declared]):
         raise OncoflowError(
-            f"The study has no source {unknown[0]}. Its sources are {', '.join(map(str, declared))}. To add yours, "
+            f"The study has no source {unknown[0]}. Its sources are {', '.join(declared)}. To add yours, "
             f"also give --set 'data.sources.{unknown[0]}={{}}'."
+        )
+    if given and (unused := [name for name in in_overrides if name not in (*in_study, *given)]):
+        raise OncoflowError(
+            f"--set names the source {unused[0]}, but --data gives only {', '.join(given)}. Correct it."
         )
 
 

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from oncoflow.errors import OncoflowError
 from oncoflow.study.data_option import DataLocations, check_source_names, data_fields
-from oncoflow.study.merge import merged, named_sources, overridden, overridden_source
+from oncoflow.study.merge import merged, named_sources, overridden
 from oncoflow.study.schema import Gate, Study
 from oncoflow.study.text import MAX_BYTES, parse_yaml
 
@@ -45,7 +45,7 @@ def load_study(
         overlay = merged(overlay, value, expand_wildcard=False)
     located = {} if data is None else {"data": data_fields(data)}
     given = list(named_sources(located))
-    check_source_names(given, named_sources(fields) and named_sources(fields) | named_sources(overlay))
+    check_source_names(given, named_sources(fields), named_sources(overlay))
     overlay = _with_absolute_paths(merged(located, overlay, expand_wildcard=False), Path.cwd())
     overlay = _with_source_studies(overlay, Path.cwd(), _MAX_EXTENDS)
     fields = overridden(_with_method(fields, overlay, Path.cwd(), _MAX_EXTENDS), overlay)
@@ -101,13 +101,12 @@ def _with_method(fields: dict[str, Any], overlay: dict[str, Any], base: Path, de
 
 
 def _with_source_studies(fields: dict[str, Any], base: Path, depth_left: int) -> dict[str, Any]:
-    """Give each named source that has a `study` the data of that study, under the source's own keys."""
-    sources = named_sources(fields)
-    for name, source in sources.items():
+    """Replace each named source's `study` by the `data` section of that study."""
+    for name, source in named_sources(fields).items():
         if isinstance(source, dict) and (other := _pop_referenced_study(source, "study", base, depth_left)):
             if named_sources(other):
                 raise OncoflowError(f"data.sources.{name}.study has several sources itself. List them one by one.")
-            sources[name] = overridden_source(other.get("data", {}), source)
+            source["study"] = other.get("data", {})
     return fields
 
 

@@ -28,18 +28,24 @@ def overridden(fields: Fields, overlay: Fields) -> Fields:
         return result
     inherited, given = base.get("sources", {}), data.get("sources", {})
     if not (isinstance(inherited, dict) and isinstance(given, dict) and (inherited or given)):
-        return result | {"data": overridden_source(base, data)}
+        return result | {"data": _overridden_source(base, data)}
     sources = {}
     for name in inherited | given:
         changes = merged(_shared_keys(data), given.get(name, {}))
-        if name not in inherited or inherited[name] is not None or name in given:
-            sources[name] = overridden_source(inherited.get(name) or _shared_keys(base), changes)
+        if isinstance(changes, dict) and "study" in changes:  # It holds the other study's `data` section.
+            sources[name] = _overridden_source(changes.pop("study"), changes)
+        elif inherited.get(name) is not None or name in given:
+            sources[name] = _overridden_source(inherited.get(name) or _shared_keys(base), changes)
+        else:
+            sources[name] = None
     return result | {"data": merged(base | _NO_LOCATION | {"tcia": None}, data) | {"sources": sources}}
 
 
-def overridden_source(base: Any, overlay: Any) -> Any:
-    """One source's settings with an overlay applied. Data at a new location is private and has no checksum."""
+def _overridden_source(base: Any, overlay: Any) -> Any:
+    """One source's settings with an overlay applied. A new location keeps no checksum, credit or `public`."""
     if isinstance(base, dict) and isinstance(overlay, dict) and (overlay.get("source") or overlay.get("tcia")):
+        if base.get("source") not in (None, overlay.get("source")):
+            base = base | {"licence": "", "citation": ""}
         base = base | _NO_LOCATION | {"public": False} | ({"tcia": None} if overlay.get("source") else {})
     return merged(base, overlay)
 

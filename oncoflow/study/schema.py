@@ -208,7 +208,8 @@ class Study(Section):
         sources = self.data.by_key.values()
         layouts = [source.layout for source in sources] + [known.layout for one in sources for known in one.known]
         extra = {name for layout in layouts for sheet in layout.sheets for name in sheet.extra}
-        reader = self.evaluation.reader
+        # `--data` may have left out the only source that has a reader's column.
+        reader = None if self.data.sources else self.evaluation.reader
         for column in (*(self.evaluation.subgroups.keys() - {"site", "source"}), *([reader.column] if reader else [])):
             if column not in extra:
                 raise ValueError(f"evaluation: no sheet has the column {column!r}. Add it to a sheet's `extra`")

@@ -8,9 +8,11 @@ import pytest
 
 from oncoflow.artifacts.cohort import Cohort
 from oncoflow.artifacts.mode import Mode
+from oncoflow.artifacts.table import Row
 from oncoflow.audit.cohort import extended_cohort, find_overlap
 from oncoflow.backends.local.backend import LocalBackend
 from oncoflow.data.ingest import ingest
+from oncoflow.data.splits.stratify import stratify
 from oncoflow.errors import OncoflowError
 from oncoflow.steps import data
 from oncoflow.study.load import load_study
@@ -63,10 +65,10 @@ def test_a_site_is_scored_without_its_near_duplicates_at_other_sites(two, tmp_pa
 
 
 def test_sites_from_a_sheet_are_matched_in_any_spelling_and_not_named_in_folds(tmp_path, store):
-    sites = ["St Mary"] * 7 + [" st mary"] * 5 + ["Elmfield"] * 10 + ["n/a"] * 2
+    sites = ["St Mary"] * 7 + [" st mary"] * 5 + ["B"] * 10 + ["n/a"] * 2
     plan, folder = planned(store, hospital(tmp_path, 1, column=sites.__getitem__), mode=Mode.SITES)
     assert {(row.site_name, row.split) for row in plan.table.rows} == {
-        ("Elmfield", "site-1"),
+        ("B", "site-1"),
         ("St Mary", "site-2"),
         ("", "excluded"),
     }
@@ -147,3 +149,24 @@ def test_bus_bra_is_read_from_its_real_sheet_and_drawn_images(real_data, tmp_pat
     assert [(row.label, len(row.masks)) for row in table.rows] == [(line["Pathology"], 1) for line in lines]
     assert len({row.patients[0] for row in table.rows}) == len({line["Case"] for line in lines})
     assert table.credit.title == "BUS-BRA"
+
+
+def test_a_patient_keeps_the_split_when_the_source_is_named_or_renamed(tmp_path, store):
+    splits = []
+    for seed, name in enumerate(["", "north=", "renamed=", ""]):
+        sources = name + hospital(tmp_path / str(seed), seed, first_id=7001 + 6 * min(seed, 1))
+        rows = planned(store, sources, mode=Mode.RUN)[0].table.rows
+        splits.append({(row.unscoped_patients or row.patients)[0]: row.split for row in rows})
+    assert len(splits[0].items() & splits[1].items()) == 6
+    assert splits[1] == splits[2] == splits[3]
+
+
+def test_many_small_sources_still_give_every_split_its_cancers():
+    rows = [
+        Row(path="", label=label, source=str(clinic), group=f"{clinic}{label}{number}")
+        for clinic in range(8)
+        for label in CLASSES[:2]
+        for number in range(2)
+    ]
+    parts = stratify(rows, [0.64, 0.16, 0.2], seed=0)
+    assert {parts[row.group] for row in rows if row.label == "malignant"} == {0, 1, 2}

@@ -49,6 +49,7 @@ def test_private_images_and_names_reach_only_the_out_folder(run):
 def test_an_unchanged_run_trains_nothing(run, tmp_path):
     done = oncoflow("run", run.study, "--data", run.data, "--out", tmp_path, "--store", run.store)
     assert "Train and export: reused" in done.stderr
+    assert "Evaluate: reused" in done.stderr
     assert "small@1 is the champion" in done.stdout
     assert (tmp_path / "predictions.csv").read_bytes() == (run.out / "predictions.csv").read_bytes()
 

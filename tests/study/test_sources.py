@@ -62,6 +62,8 @@ def test_a_new_location_is_private_and_only_private_locations_are_encrypted(tmp_
         (["busi=/a", "/b"], [], "Name each source"),
         (None, ["data.sources.all.study=breast-multisite"], "has several sources itself"),
         (None, ["data.sources.busi.labels.cyst=cystic"], "data.sources.busi.labels.cyst: 'cystic' is not one of"),
+        (["busi=/a"], ["data.sources.busi=null"], "no source busi"),
+        (["bus_uclm=/a"], ["data.sources.bus_uclm.partial=true"], "--set names the source bus_uclm"),
         (None, ["data.sources=[busi]"], "data.sources: Input should be a valid dictionary"),
     ],
 )
@@ -73,3 +75,12 @@ def test_mistakes_are_named(data, changes, message):
 def test_a_source_of_ones_own_can_be_added():
     study = load_study("breast-multisite", data=["busi=/a", "ours=/b"], overrides=["data.sources.ours={}"])
     assert [(name, len(source.known)) for name, source in study.data.sources.items()] == [("busi", 1), ("ours", 0)]
+
+
+def test_settings_that_describe_one_dataset_do_not_spread_to_another():
+    data = {"sources": {"b": {"study": "busi"}, "p": {"study": "breast-usg"}}}
+    study = load_study({"extends": "breast-usg", "classes": ["benign", "malignant", "normal"], "data": data})
+    assert [source.labels for source in study.data.sources.values()] == [{}, {"normal": None}]
+    mapped = load_study({"extends": "busi", "data": data | {"labels": {"normal": "benign"}}})
+    assert [source.labels for source in mapped.data.sources.values()] == [{"normal": "benign"}] * 2
+    assert not load_study({"extends": "demo", "data": {"source": "/open", "licence": "CC0"}}, data="/ours").data.licence

@@ -130,6 +130,7 @@ def _score(clue: _Clue, table_rows: Sequence[Row], fold_of_group: Mapping[str, i
     # Calipers tell lesions from normal tissue, but not one lesion from another, which an average over classes hides.
     for label, name in enumerate(classes if len(classes) > 2 else ()):
         accuracy = _balanced_accuracy(labels == label, probabilities[:, label] > 1 / len(classes))
+        # At chance, the mean of two recalls has a variance of (1/m + 1/n) / 16, for m and n groups.
         standard_error = np.sqrt(sum(1 / len(set(groups[side])) for side in (labels == label, labels != label))) / 4
         if accuracy > 0.5 + _STANDARD_ERRORS * standard_error:
             scores.append(Shortcut(clue.name, clue.kind, accuracy, 0.5, str(name), examples))

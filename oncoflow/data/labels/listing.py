@@ -128,9 +128,9 @@ def _exclude_second_paths(rows: list[Row], source: Source) -> None:
 def _name_sites(rows: list[Row]) -> None:
     """Give each site its commonest spelling. A column headed `site` may instead say left or right, or hold `n/a`."""
     names: dict[str, str] = {}
-    for site, _ in Counter(row.site for row in rows).most_common():
-        if canonical_id(site) and not parse_laterality(site):
-            names.setdefault(label_key(site), site)
+    sites = [site for site, _ in Counter(row.site for row in rows).most_common() if canonical_id(site)]
+    for site in [] if all(map(parse_laterality, sites)) else sites:
+        names.setdefault(label_key(site), site)
     for row in rows:
         row.site_name = names.get(label_key(row.site), "")
 

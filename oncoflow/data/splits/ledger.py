@@ -19,6 +19,8 @@ from oncoflow.digests import digest
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
+_ANY_SOURCE = "any-source:"  # The prefix of a named source's patient, without that source's namespace.
+
 TrainedCohorts = Callable[[str], list[Cohort]]
 """Maps a ledger key to the cohort (the list of training images) of each model version trained on its split."""
 
@@ -65,6 +67,14 @@ class SplitLedger:
             if earlier in committed or image not in self._splits:
                 splits[image] = self._splits[earlier]
                 committed.update([image] if earlier in self._committed else [])
+        # A patient whose source has since been named, renamed or given a namespace has another pseudonym.
+        placed = {patient for row in table.rows if row.pixel_digest in splits for patient in row.patients}
+        for row in table.rows:
+            for patient, unscoped in zip(row.patients, row.unscoped_patients or row.patients, strict=True):
+                earlier_keys = [key for key in (unscoped, _ANY_SOURCE + unscoped) if key in self._committed]
+                if earlier_keys and patient not in splits and patient not in placed:
+                    splits[patient] = self._splits[earlier_keys[0]]
+                    committed.add(patient)
         for group in _known_groups(table.rows, links, splits):
             if len({splits[node] for node in group if node in splits}) > 1:
                 for node in group - committed:
@@ -75,7 +85,11 @@ class SplitLedger:
         """Append the splits of a table's new images and patients. Returns False if another writer appended first."""
         usable = [row for row in table.rows if row.usable]
         # With leave-one-patient-out folds, the final model is trained on every patient.
-        splits = {node: row.split if row.split in SPLITS else "train" for row in usable for node in group_keys(row)}
+        splits = {
+            node: row.split if row.split in SPLITS else "train"
+            for row in usable
+            for node in (*group_keys(row), *(_ANY_SOURCE + patient for patient in row.unscoped_patients))
+        }
         added = {
             node: split
             for node, split in splits.items()

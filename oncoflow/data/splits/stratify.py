@@ -1,7 +1,7 @@
 """Stratified group assignment: divides whole groups among parts, so that each part gets its share of every class.
 
-A group is the images that share a patient or are near-duplicates. A part is a split or a fold. Each source's classes
-are counted separately.
+A group is the images that share a patient or are near-duplicates. A part is a split or a fold. Classes are counted
+overall and within each source.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,9 +17,13 @@ def stratify(
 ) -> dict[str, int]:
     """Assign each group to a part, given as an index into `shares`. Groups in `fixed` keep their parts."""
     groups = by_group(rows)
-    strata = sorted({(row.source, row.label) for group in groups.values() for row in group})
+
+    def strata_of(row: Row) -> tuple[tuple[str, ...], ...]:
+        return (row.label,), (row.label, row.source)
+
+    strata = sorted({stratum for group in groups.values() for row in group for stratum in strata_of(row)})
     counts = {
-        name: np.bincount([strata.index((row.source, row.label)) for row in group], minlength=len(strata))
+        name: np.bincount([strata.index(stratum) for row in group for stratum in strata_of(row)], minlength=len(strata))
         for name, group in groups.items()
     }
     target_counts = np.outer(shares, np.sum(list(counts.values()), axis=0))

@@ -11,6 +11,9 @@ data:
     bus-uclm: {study: bus-uclm}
     bus-bra: {study: bus-bra}
 
+evaluation:
+  reader: {column: birads, title: the radiologists' BI-RADS, scale: [1, 2, 3, 4, 4a, 4b, 4c, 5], cancer_from: 4}
+
 # The ROI is cropped from an image of this size.
 preprocess: {size: 384, grey: true, crop: scan, remove_marks: true, pad: true}
 oversample: {method: random, ratio: 0.4}
