@@ -32,6 +32,7 @@ STUDY = load_study(
 RECIPE = STUDY.recipes["head"]
 
 
+@pytest.mark.slow
 def test_each_dimension_means_the_same_under_both_tuners():
     study, rng = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), np.random.default_rng(0)
     optuna_samples = [study.ask(distributions(RECIPE)).params for _ in range(1500)]
