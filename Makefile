@@ -19,7 +19,7 @@ CPU_TORCH = ($(BIN)/pip install --quiet --constraint constraints.txt uv && UV_HT
 	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --torch-backend cpu --no-deps \
 	--constraint constraints.txt torch torchvision 2>/dev/null)
 # Each worker runs whole test files. Tests run in a random order, which the seed fixes.
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --randomly-seed $(SEED)
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --randomly-seed $(SEED)
 
 .PHONY: install install-light demo test test-quick test-gpu fuzz bench soak lint tools package wheels images policies deploy test-live clean
 

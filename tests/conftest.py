@@ -58,11 +58,16 @@ def _starts_commands(item):
     return "oncoflow" in function.__code__.co_names and function.__globals__.get("oncoflow") is oncoflow
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
+    """Run the longest files first, so that no worker is left with one of them at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "pipelines")
+
+
+def pytest_itemcollected(item):
     """Mark as slow each test that needs a pipeline run, a server, a command's own process or real data."""
-    for item in items:
-        if {"run", "minio", "plane", "real_data"} & set(item.fixturenames) or _starts_commands(item):
-            item.add_marker("slow")
+    if {"run", "minio", "plane", "real_data"} & set(item.fixturenames) or _starts_commands(item):
+        item.add_marker("slow")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from oncoflow.artifacts.table import Marks, Row
-from oncoflow.images.marks import at_screen_size, colour_distance, strokes
+from oncoflow.images.marks import at_screen_size, find_ink
 from oncoflow.images.preprocess import CropWindow, find_windows
 from oncoflow.images.thumbnails import thumbnail
 from oncoflow.study.inputs import Preprocess
@@ -21,7 +21,6 @@ PREVIEWS_FILE = "previews.json"
 """Pictures of images that have marks or colour, by pixel digest."""
 
 _PREVIEWS_PER_CLASS = 8
-_COLOUR_DISTANCE = 40
 _SPOT_AREAS = 8, 600  # In pixels: from a caliper to a word.
 _SPOT_MARGIN = 0.04  # Logos and the skin line lie at the edges.
 
@@ -75,9 +74,10 @@ def _scan_of(row: Row, pixels: np.ndarray) -> np.ndarray:
 
 def _find_spots(scan: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The centres of the small sharp marks and of the small coloured ones, and the share of the scan in colour."""
-    grey = scan if scan.ndim == 2 else cv2.cvtColor(scan, cv2.COLOR_RGB2GRAY)
-    coloured = colour_distance(scan) > _COLOUR_DISTANCE if scan.ndim == 3 else np.zeros(grey.shape, bool)
-    return _centres(strokes(grey)), _centres(coloured), float(coloured.mean())
+    ink = find_ink(scan)
+    # A scanner draws its pictogram on every image, so the lines on it and beside it are not counted.
+    elsewhere = cv2.dilate(ink.solid.view(np.uint8), np.ones((9, 9), np.uint8)) == 0
+    return _centres(ink.strokes & elsewhere), _centres(ink.coloured & elsewhere), float(ink.coloured.mean())
 
 
 def _centres(mask: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ Ink differs from tissue in one of three ways. It has a colour of its own, it is 
 an ultrasound beam can resolve, above all across the image. Nothing is fitted, so no style of mark is favoured.
 """
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -14,6 +16,14 @@ _MIN_CONTRAST_ACROSS, _MULTIPLE_ACROSS = 30, 2.3
 _MIN_CONTRAST_DOWN, _MULTIPLE_DOWN = 90, 3.3
 _MIN_CONTRAST = 20
 _MAX_SIDE = 1280  # Strokes are a few pixels wide at a screen's resolution, so a larger image is reduced to it.
+
+
+class Ink(NamedTuple):
+    """Masks of the sharp strokes, of the coloured pixels, and of solid areas such as a pictogram or Doppler flow."""
+
+    strokes: np.ndarray
+    coloured: np.ndarray
+    solid: np.ndarray
 
 
 def without_marks(pixels: np.ndarray) -> np.ndarray:
@@ -32,25 +42,31 @@ def at_screen_size(pixels: np.ndarray) -> np.ndarray:
     return cv2.resize(pixels[::step, ::step], size, interpolation=cv2.INTER_AREA)
 
 
+def find_ink(pixels: np.ndarray) -> Ink:
+    """The marks of a scan, by kind."""
+    grey = _grey(pixels)
+    solid = (_morph(grey, cv2.MORPH_GRADIENT, 7, 7) == 0) & (grey > 40) & (grey < 250)
+    coloured = np.zeros(grey.shape, bool)
+    if pixels.ndim == 3:
+        distance = colour_distance(pixels)
+        coloured = distance > _COLOUR_DISTANCE
+        solid |= _morph(distance > _FAINT_COLOUR_DISTANCE, cv2.MORPH_OPEN, 7, 7).view(bool)
+    if solid.any():  # A pictogram is a solid area with lines on it and a border around it.
+        solid = _morph(_morph(solid, cv2.MORPH_CLOSE, 21, 21), cv2.MORPH_DILATE, 7, 7).view(bool)
+    return Ink(_strokes(grey), coloured, solid)
+
+
 def find_marks(pixels: np.ndarray) -> np.ndarray:
     """A mask of bytes that is 1 on every mark and on the pixels next to it, which anti-aliasing alters."""
     grey = _grey(pixels)
-    solid = (_morph(grey, cv2.MORPH_GRADIENT, 7, 7) == 0) & (grey > 40) & (grey < 250)
-    if pixels.ndim == 3:
-        distance = colour_distance(pixels)
-        solid |= _morph(distance > _FAINT_COLOUR_DISTANCE, cv2.MORPH_OPEN, 7, 7).view(bool)
-    marks = strokes(grey) | solid
-    if solid.any():  # A pictogram is a solid area with lines on it and a border around it.
-        marks |= _morph(_morph(solid, cv2.MORPH_CLOSE, 21, 21), cv2.MORPH_DILATE, 7, 7).view(bool)
-    if pixels.ndim == 3:
-        marks |= distance > _COLOUR_DISTANCE
+    marks = np.any(find_ink(pixels), axis=0)
     # Some scanners outline their marks in black.
     is_outline = (grey < 40) & (_morph(grey, cv2.MORPH_CLOSE, 5, 5) > _MIN_INK // 2)
     marks |= is_outline & _morph(marks, cv2.MORPH_DILATE, 5, 5).view(bool)
     return _morph(marks, cv2.MORPH_DILATE, 3, 3)
 
 
-def strokes(grey: np.ndarray) -> np.ndarray:
+def _strokes(grey: np.ndarray) -> np.ndarray:
     """The thin bright strokes, grown from their sharpest pixels along neighbours that are as bright."""
     thin, across = _morph(grey, cv2.MORPH_TOPHAT, 7, 7), _morph(grey, cv2.MORPH_TOPHAT, 1, 5)
     step_across, step_down = (grey - _morph(grey, cv2.MORPH_ERODE, *shape) for shape in ((1, 3), (3, 1)))

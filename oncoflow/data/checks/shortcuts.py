@@ -64,19 +64,25 @@ def find_shortcuts(
     count = min(_FOLDS, len({row.group for row in used.values()}))
     folds = stratify(list(used.values()), [1 / count] * count, seed=0)
     clues = [*_image_clues(used, fingerprints), *_column_clues(used, ignored_columns)]
-    return [shortcut for clue in clues if (shortcut := _score(clue, rows, folds))]
+    best: dict[str, Shortcut] = {}
+    for clue in clues:
+        if shortcut := _score(clue, rows, folds):
+            best[clue.name] = max(best.get(clue.name, shortcut), shortcut, key=lambda score: score.gain)
+    return list(best.values())
 
 
 def _image_clues(rows: Mapping[int, Row], fingerprints: np.ndarray) -> Iterator[_Clue]:
     values: dict[Kind, np.ndarray] = {
         "size": np.array([(row.width, row.height, row.width / row.height) for row in rows.values()]),
         "borders": np.array([_borders(thumbnail_of(fingerprints[index])) for index in rows]),
-        "marks": np.array([(row.marks.strokes, row.marks.coloured_spots) for row in rows.values()]),
+        "marks": np.array([[row.marks.strokes] for row in rows.values()]),
         "colour": np.array([(row.colour, row.marks.coloured_share) for row in rows.values()]),
         "source": _one_hot([row.origin for row in rows.values()]),
         "site": _one_hot([row.site_name or row.site for row in rows.values()]),
     }
-    return (_Clue(kind, kind, list(rows), features) for kind, features in values.items())
+    yield from (_Clue(kind, kind, list(rows), features) for kind, features in values.items())
+    # Sharp tissue adds noise to the count of strokes, which would hide coloured marks if both were scored together.
+    yield _Clue("marks", "marks", list(rows), np.array([[row.marks.coloured_spots] for row in rows.values()]))
 
 
 def _column_clues(rows: Mapping[int, Row], ignored: Collection[str]) -> Iterator[_Clue]:
