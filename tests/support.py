@@ -96,6 +96,13 @@ def item(**tags):
     return dataset
 
 
+def region(left, top, right, bottom, kind=1, spatial=1):
+    """An item of DICOM's sequence of ultrasound regions."""
+    corners = {"MinX0": left, "MinY0": top, "MaxX1": right - 1, "MaxY1": bottom - 1}
+    locations = {f"RegionLocation{name}": value for name, value in corners.items()}
+    return item(RegionSpatialFormat=spatial, RegionDataType=kind, **locations)
+
+
 def dicom(pixels, photometric="MONOCHROME2", bits=None, syntax=None, elements=None, **tags):
     dataset = item(SOPClassUID=pydicom.uid.SecondaryCaptureImageStorage)
     dataset.set_pixel_data(pixels, photometric, bits or 8 * pixels.itemsize)

@@ -16,6 +16,7 @@ from benchmarks.quality.screen_styles import CALIPERS, FRAMES, PHOTOS
 from oncoflow.bundle.model import BundleModel
 from oncoflow.data.ingest import ingest
 from oncoflow.data.stored_images import lesion_mask, stored_pixels
+from oncoflow.evaluation.robustness import is_label_changed
 from oncoflow.evaluation.sampling import sample_paths
 from oncoflow.parallel import thread_map
 from oncoflow.store import open_store
@@ -33,9 +34,7 @@ def outcomes(model, store, number, row):
         return list(styles.items())[number % len(styles)]
 
     def is_changed(altered):
-        assessment = model.assess(altered)
-        is_lost = assessment.status == "refused" != original.status
-        return is_lost or assessment.probabilities.argmax() != original.probabilities.argmax()
+        return is_label_changed(original, model.assess(altered))
 
     name, draw = style(CALIPERS)
     yield "changed by calipers", name, is_changed(draw(pixels, rng, mask if mask is not None and mask.any() else None))

@@ -87,7 +87,7 @@ def decide_status(probabilities: np.ndarray, ood_score: float, defect: str, mani
 def combine_statuses(
     status: Status, reason: str, is_cancer: bool, view_statuses: Sequence[Status]
 ) -> tuple[Status, str]:
-    """The status of a dual view, given that of its more suspicious half. Cancer is ruled out only if it is in both."""
+    """The status of a dual view, given that of its more suspicious half. Both halves must rule cancer out."""
     if status == "refused":
         return status, reason
     preface = f"The screen shows {len(view_statuses)} views, which were assessed separately."

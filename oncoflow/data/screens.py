@@ -1,7 +1,6 @@
 """Measures the scan and the marks in each ultrasound image at ingestion, and keeps pictures of some for the audit."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,6 +10,8 @@ import cv2
 import numpy as np
 
 from oncoflow.artifacts.table import Marks, Row
+from oncoflow.data.labels.modalities import described_codes
+from oncoflow.images.grey import to_grey
 from oncoflow.images.marks import at_screen_size, find_ink
 from oncoflow.images.preprocess import CropWindow, find_windows
 from oncoflow.images.thumbnails import thumbnail
@@ -34,8 +35,8 @@ class ScreenSettings(NamedTuple):
     @classmethod
     def of(cls, study: Study) -> "ScreenSettings":
         """The settings of a study."""
-        finds_scan, says_so = study.preprocess.crop == "scan", re.search("ultraso|sonogra", study.modality.casefold())
-        return cls(bool(finds_scan or study.preprocess.remove_marks or says_so), finds_scan)
+        finds_scan = study.preprocess.crop == "scan"
+        return cls(finds_scan or study.preprocess.remove_marks or "US" in described_codes(study.modality), finds_scan)
 
 
 def measure_screen(row: Row, pixels: np.ndarray, settings: ScreenSettings) -> None:
@@ -74,7 +75,7 @@ def _scan_of(row: Row, pixels: np.ndarray) -> np.ndarray:
 
 def _find_spots(scan: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The centres of the small sharp marks and of the small coloured ones, and the share of the scan in colour."""
-    ink = find_ink(scan)
+    ink = find_ink(scan, to_grey(scan))
     # A scanner draws its pictogram on every image, so the lines on it and beside it are not counted.
     elsewhere = cv2.dilate(ink.solid.view(np.uint8), np.ones((9, 9), np.uint8)) == 0
     return _centres(ink.strokes & elsewhere), _centres(ink.coloured & elsewhere), float(ink.coloured.mean())

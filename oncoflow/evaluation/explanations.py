@@ -58,9 +58,7 @@ class ExplanationScores:
         self._sample = sample_paths(rows, settings.sample, seed)
         self._explainable: tuple[str, ExplainableModel] | None = None
 
-    def add(
-        self, model: BundleModel, row: Row, pixels: np.ndarray, lesion: np.ndarray | None, assessment: Assessment
-    ) -> None:
+    def add(self, model: BundleModel, row: Row, lesion: np.ndarray | None, assessment: Assessment) -> None:
         """Score the explanations of one image's most probable class."""
         target = int(assessment.probabilities.argmax())
         lesion = lesion if lesion is not None and lesion.any() else None

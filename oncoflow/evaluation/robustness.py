@@ -38,17 +38,21 @@ class RobustnessScores:
     def add(
         self, model: BundleModel, row: Row, pixels: np.ndarray, lesion: np.ndarray | None, assessment: Assessment
     ) -> None:
-        """Predict from each altered copy of an image. A copy that is refused, unlike its original, has changed."""
+        """Predict from each altered copy of an image."""
         for name in (name for name, paths in self._paths.items() if row.path in paths):
             rng = np.random.default_rng([self._seed, int(row.pixel_digest[:8], 16)])
             altered = model.assess(*_perturbed(name, pixels, row.regions, lesion, rng))
-            is_lost = altered.status == "refused" and assessment.status != "refused"
-            is_changed = is_lost or altered.probabilities.argmax() != assessment.probabilities.argmax()
-            self._outcomes[name].append(_Outcome(row, bool(is_changed)))
+            self._outcomes[name].append(_Outcome(row, is_label_changed(assessment, altered)))
 
     def summary(self) -> dict[str, LabelChanges]:
         """The result of each perturbation, for `metrics.json`."""
         return {name: _label_changes(outcomes) for name, outcomes in self._outcomes.items() if outcomes}
+
+
+def is_label_changed(original: Assessment, altered: Assessment) -> bool:
+    """Whether an altered copy of an image has another label, or is refused although the original is not."""
+    is_lost = altered.status == "refused" and original.status != "refused"
+    return is_lost or bool(altered.probabilities.argmax() != original.probabilities.argmax())
 
 
 def _perturbed(

@@ -10,8 +10,14 @@ from oncoflow.artifacts.table import Row
 
 def sample_paths(rows: Sequence[Row], size: int | str, seed: int) -> set[str]:
     """The paths of `all` rows, or of a seeded sample that takes from each class in turn."""
+    if isinstance(size, str):
+        return {row.path for row in rows}
     ordered = sorted(rows, key=lambda row: row.pixel_digest)
     shuffled = [ordered[index] for index in np.random.default_rng(seed).permutation(len(rows))]
-    by_class = [[row for row in shuffled if row.label == label] for label in sorted({row.label for row in rows})]
-    paths = [row.path for turn in zip_longest(*by_class) for row in turn if row]
-    return set(paths if isinstance(size, str) else paths[:size])
+    return {row.path for row in alternate_classes(shuffled, sorted({row.label for row in rows}))[:size]}
+
+
+def alternate_classes(rows: Sequence[Row], classes: Sequence[str]) -> list[Row]:
+    """The rows, taken from each class in turn."""
+    by_class = [[row for row in rows if row.label == label] for label in classes]
+    return [row for turn in zip_longest(*by_class) for row in turn if row]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from oncoflow.bundle.model import BundleModel
 from oncoflow.data.stored_images import lesion_mask, stored_pixels
 from oncoflow.evaluation.metrics import LabelledPredictions
 from oncoflow.evaluation.robustness import RobustnessScores
+from oncoflow.evaluation.sampling import alternate_classes
 from oncoflow.progress import track
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -47,9 +47,13 @@ def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores 
 
 
 def score_rows(
-    model: BundleModel, rows: Sequence[Row], store: Store, *scorers: "RobustnessScores | ExplanationScores | None"
+    model: BundleModel,
+    rows: Sequence[Row],
+    store: Store,
+    explanations: "ExplanationScores | None" = None,
+    robustness: RobustnessScores | None = None,
 ) -> list[ScoredImage]:
-    """Assess each row exactly as the server would, and pass it on to any further scorers."""
+    """Assess each row exactly as the server would, and pass it on to `explanations` and `robustness`."""
     scored = []
     for row in track(rows, "Scoring images"):
         pixels = stored_pixels(store, row.stored)
@@ -57,17 +61,19 @@ def score_rows(
         scored.append(
             ScoredImage(row, assessment.forward.logits, assessment.probabilities, assessment.status, assessment.signals)
         )
-        lesion = lesion_mask(store, row) if scorers else None
-        for scorer in filter(None, scorers):
-            scorer.add(model, row, pixels, lesion, assessment)
+        is_perturbed = robustness is not None and robustness.needs(row)
+        lesion = lesion_mask(store, row) if explanations or is_perturbed else None
+        if explanations:
+            explanations.add(model, row, lesion, assessment)
+        if robustness:
+            robustness.add(model, row, pixels, lesion, assessment)
     return scored
 
 
 def write_probes(folder: Path, model: BundleModel, rows: Sequence[Row], store: Store) -> None:
     """Save a bundle's predictions for a few small images of each class, which a staged server must reproduce."""
     by_size = sorted(rows, key=lambda row: (row.width * row.height, row.stored))
-    by_class = [[row for row in by_size if row.label == label] for label in model.manifest.classes]
-    files = [row.stored for turn in zip_longest(*by_class) for row in turn if row][:_MAX_PROBES]
+    files = [row.stored for row in alternate_classes(by_size, model.manifest.classes)[:_MAX_PROBES]]
     predictions = (model.prediction(model.assess(stored_pixels(store, file))) for file in files)
     tolerance = BFLOAT16_TOLERANCE if model.manifest.allows_bfloat16 else TOLERANCE
     probes = [

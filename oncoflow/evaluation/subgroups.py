@@ -9,6 +9,7 @@ import numpy as np
 
 from oncoflow.artifacts.evaluation import Estimate, Subgroup
 from oncoflow.artifacts.table import Row
+from oncoflow.data.sheets.numbers import parse_number
 from oncoflow.evaluation.metrics import HEADLINE_METRICS, RELIABILITY_METRICS, LabelledPredictions, summarise
 from oncoflow.study.base import label_key
 
@@ -66,10 +67,7 @@ def _banded(cells: Sequence[str], edges: Sequence[float]) -> tuple[list[str], li
     names = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over"]
 
     def band(cell: str) -> str:
-        try:
-            number = float(cell.replace(",", "."))
-        except ValueError:
-            return _MISSING
+        number = parse_number(cell)
         return names[bisect_right(edges, number)] if np.isfinite(number) else _MISSING
 
     return names, [band(cell) for cell in cells]

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from oncoflow.images.grey import to_grey
+
 _COLOUR_DISTANCE, _FAINT_COLOUR_DISTANCE = 18, 11
 _MIN_INK = 110
 # A stroke's contrast must exceed both a number of grey levels and a multiple of the tissue's own 98th percentile.
@@ -28,8 +30,9 @@ class Ink(NamedTuple):
 
 def without_marks(pixels: np.ndarray) -> np.ndarray:
     """A scan in grey, with its marks filled in from the tissue around them."""
-    pixels = at_screen_size(pixels)
-    return _inpainted(_grey(pixels), find_marks(pixels))
+    pixels = np.ascontiguousarray(at_screen_size(pixels))
+    grey = to_grey(pixels)
+    return _inpainted(grey, _mask_of(find_ink(pixels, grey), grey))
 
 
 def at_screen_size(pixels: np.ndarray) -> np.ndarray:
@@ -42,9 +45,8 @@ def at_screen_size(pixels: np.ndarray) -> np.ndarray:
     return cv2.resize(pixels[::step, ::step], size, interpolation=cv2.INTER_AREA)
 
 
-def find_ink(pixels: np.ndarray) -> Ink:
-    """The marks of a scan, by kind."""
-    grey = _grey(pixels)
+def find_ink(pixels: np.ndarray, grey: np.ndarray) -> Ink:
+    """The marks of a scan, by kind, given its pixels and the same in grey."""
     solid = (_morph(grey, cv2.MORPH_GRADIENT, 7, 7) == 0) & (grey > 40) & (grey < 250)
     coloured = np.zeros(grey.shape, bool)
     if pixels.ndim == 3:
@@ -56,10 +58,9 @@ def find_ink(pixels: np.ndarray) -> Ink:
     return Ink(_strokes(grey), coloured, solid)
 
 
-def find_marks(pixels: np.ndarray) -> np.ndarray:
+def _mask_of(ink: Ink, grey: np.ndarray) -> np.ndarray:
     """A mask of bytes that is 1 on every mark and on the pixels next to it, which anti-aliasing alters."""
-    grey = _grey(pixels)
-    marks = np.any(find_ink(pixels), axis=0)
+    marks = np.any(ink, axis=0)
     # Some scanners outline their marks in black.
     is_outline = (grey < 40) & (_morph(grey, cv2.MORPH_CLOSE, 5, 5) > _MIN_INK // 2)
     marks |= is_outline & _morph(marks, cv2.MORPH_DILATE, 5, 5).view(bool)
@@ -118,7 +119,3 @@ def _threshold(contrast: np.ndarray, floor: float, multiple: float) -> float:
 
 def _morph(image: np.ndarray, operation: int, height: int, width: int) -> np.ndarray:
     return cv2.morphologyEx(image.view(np.uint8), operation, np.ones((height, width), np.uint8))
-
-
-def _grey(pixels: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(pixels) if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)

@@ -6,11 +6,11 @@ cropped alike with or without a frame around it.
 """
 
 from collections.abc import Sequence
-from itertools import product
 
 import cv2
 import numpy as np
 
+from oncoflow.images.grey import to_grey
 from oncoflow.images.header import Region
 
 Box = tuple[slice, slice]
@@ -45,7 +45,7 @@ def find_scans(pixels: np.ndarray, regions: Sequence[Region] = ()) -> list[Box]:
 def _search(pixels: np.ndarray) -> list[Box]:
     if min(pixels.shape[:2]) < _MIN_SIDE:
         return []
-    grey = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    grey = to_grey(pixels)
     if (step := 1 + (max(grey.shape) - 1) // _MAX_SIDE) > 1:
         grey = grey[step // 2 :: step, step // 2 :: step]
     tissue = _tissue(grey)
@@ -123,7 +123,7 @@ def _halves(grey: np.ndarray, box: Box) -> list[Box]:
     # The seam need not show in the weakest bands of rows, which may be black on both sides.
     if ratios[_WEAK_BANDS, seam := int(ratios[_WEAK_BANDS].argmax())] < _SEAM_RATIO:
         return [box]
-    return list(product([rows], [slice(columns.start, start + seam + 1), slice(start + seam + 1, columns.stop)]))
+    return [(rows, slice(columns.start, start + seam + 1)), (rows, slice(start + seam + 1, columns.stop))]
 
 
 def _length(span: slice) -> int:

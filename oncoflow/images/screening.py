@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from oncoflow.images.grey import to_grey
 from oncoflow.images.marks import at_screen_size, colour_distance
 
 _SIDE = 256
@@ -13,7 +14,7 @@ _MOIRE = 3.4
 
 def scan_defect(original: np.ndarray, cleaned: np.ndarray) -> str:
     """Why a scan cannot be assessed, or an empty string. `cleaned` is the `original` without its marks."""
-    grey = cleaned if cleaned.ndim == 2 else cv2.cvtColor(cleaned, cv2.COLOR_RGB2GRAY)
+    grey = to_grey(cleaned)
     if original.ndim == 3:
         noise = _colour_noise(at_screen_size(original))
         if noise > _COLOUR_NOISE or (noise > _SOME_COLOUR_NOISE and _spectral_peak(grey) > _MOIRE):

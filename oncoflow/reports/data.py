@@ -77,11 +77,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
         audit=audit,
         usable=len(usable),
         source_sizes=Counter(row.source for row in rows),
-        shortcut_examples={
-            shortcut.clue: examples(shortcut)
-            for shortcut in audit.shortcuts
-            if shortcut.strong and shortcut.kind != "other column"
-        },
+        shortcut_examples={shortcut.clue: examples(shortcut) for shortcut in audit.flagged},
         totals=totals,
         counts={split: Counter(row.label for row in usable if row.split == split) for split in splits},
         groups={split: len({row.group for row in usable if row.split == split}) for split in splits},

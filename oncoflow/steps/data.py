@@ -113,11 +113,7 @@ def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> 
     def build(folder: Path) -> None:
         plan.save(folder / "plan.json")
         findings = audit(plan.table.rows, duplicates, ingested.fingerprints, study)
-        # A column that the study does not name may describe the lesion itself, so only the data report lists it.
-        clues = [
-            shortcut.clue for shortcut in findings.shortcuts if shortcut.strong and shortcut.kind != "other column"
-        ]
-        (folder / SHORTCUTS).write_text(json.dumps(clues))
+        (folder / SHORTCUTS).write_text(json.dumps([shortcut.clue for shortcut in findings.flagged]))
         write_data_report(folder, study, plan, findings, ingested)
 
     settings = study.name, study.classes, study.split, study.evaluation.reader, study.preprocess.remove_marks

@@ -69,7 +69,9 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         def build(folder: Path) -> None:
             predictions = labelled_predictions(after, manifest.classes, manifest.cancer)
             recalibrated, robustness = BundleModel(bundle), RobustnessScores(unseen.rows, study)
-            score_rows(recalibrated, [row for row in unseen.rows if robustness.needs(row)], store, robustness)
+            score_rows(
+                recalibrated, [row for row in unseen.rows if robustness.needs(row)], store, robustness=robustness
+            )
             metrics = build_result(
                 after,
                 predictions,

@@ -28,7 +28,7 @@ def load_backbone(settings: BackboneSettings, image_size: int, store: Store) -> 
 def backbone_digest(settings: BackboneSettings, image_size: int, store: Store) -> str:
     """A digest of everything that `load_backbone` depends on."""
     weights = weights_file(settings, store)
-    code = code_digest("models/backbone.py", "training/backbones.py")
+    code = code_digest("models/backbone.py", "models/checkpoint_names.py", "training/backbones.py")
     return digest(
         settings.backbone, settings.blocks, settings.size or image_size, weights and file_digest(weights), code
     )

@@ -7,18 +7,9 @@ from collections import Counter
 
 import pytest
 
-from oncoflow.artifacts.mode import Mode
-from oncoflow.backends.local.backend import LocalBackend
 from oncoflow.data.ingest import ingest
-from oncoflow.steps import data
+from tests.data.inspection import inspected
 from tests.support import read_csv, study_for
-
-
-def inspected(study, store):
-    result = data.audit_and_split(
-        study, store, Mode.INSPECT, data.ingest(study, store, LocalBackend(study, store), Mode.INSPECT, "", "")
-    )
-    return data.load_plan(store, result.key), store.folder(result.key)
 
 
 @pytest.mark.parametrize(

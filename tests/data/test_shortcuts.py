@@ -5,10 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from oncoflow.artifacts.mode import Mode
-from oncoflow.backends.local.backend import LocalBackend
 from oncoflow.images.drawing import with_calipers
 from oncoflow.steps import data
+from tests.data.inspection import inspected
 from tests.support import encoded, phantom, study_for, write_files
 
 COUNT = 90
@@ -25,8 +24,7 @@ def audited(folder, store, is_marked, *changes):
             f"{n}.png,{label},{'Zeta' if label == 'malignant' else 'Omega'},{n // 3 % 2},{20 + 9 * (n % 3) + n // 10}"
         )
     study = study_for(write_files(folder, files | {"labels.csv": "\n".join(lines)}), "data.public=true", *changes)
-    inputs = data.ingest(study, store, LocalBackend(study, store), Mode.INSPECT, "", "")
-    return store.folder(data.audit_and_split(study, store, Mode.INSPECT, inputs).key)
+    return inspected(study, store)[1]
 
 
 def test_marks_on_lesions_are_flagged_with_examples_and_advice(tmp_path, store):

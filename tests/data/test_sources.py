@@ -10,12 +10,11 @@ from oncoflow.artifacts.cohort import Cohort
 from oncoflow.artifacts.mode import Mode
 from oncoflow.artifacts.table import Row
 from oncoflow.audit.cohort import extended_cohort, find_overlap
-from oncoflow.backends.local.backend import LocalBackend
 from oncoflow.data.ingest import ingest
 from oncoflow.data.splits.stratify import stratify
 from oncoflow.errors import OncoflowError
-from oncoflow.steps import data
 from oncoflow.study.load import load_study
+from tests.data.inspection import inspected
 from tests.support import encoded, phantom, read_csv, study_for, write_files
 
 CLASSES = ("benign", "malignant", "normal")
@@ -32,10 +31,7 @@ def hospital(folder, seed, labels=CLASSES, first_id=7001, count=24, column=None)
 
 
 def planned(store, sources, *changes, mode=Mode.INSPECT):
-    study = load_study("demo", data=sources, overrides=changes)
-    inputs = data.ingest(study, store, LocalBackend(study, store), Mode.INSPECT, "", "")
-    key = data.audit_and_split(study, store, mode, inputs).key
-    return data.load_plan(store, key), store.folder(key)
+    return inspected(load_study("demo", data=sources, overrides=changes), store, mode)
 
 
 @pytest.fixture

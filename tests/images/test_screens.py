@@ -14,7 +14,7 @@ from oncoflow.images.preprocess import find_windows, prepare
 from oncoflow.images.scan import find_scans
 from oncoflow.images.screening import scan_defect
 from oncoflow.study.inputs import Preprocess
-from tests.support import dicom, item, phantom
+from tests.support import dicom, phantom, region
 
 SETTINGS = Preprocess(size=128, grey=True, crop="scan", remove_marks=True, pad=True)
 SEEDS = st.integers(0, 1000)
@@ -61,12 +61,6 @@ def test_a_doppler_box_a_shadow_or_a_cyst_does_not_divide_a_scan():
     lined, shadowed, cystic = scan(3), scan(3), scan(3)
     lined[:, 209:212], shadowed[:, 100:140], cystic[120:280] = 255, 0, 0
     assert boxes(lined) == boxes(shadowed) == boxes(cystic) == [(0, 0, 420, 360)]
-
-
-def region(left, top, right, bottom, kind=1, spatial=1):
-    corners = {"MinX0": left, "MinY0": top, "MaxX1": right - 1, "MaxY1": bottom - 1}
-    locations = {f"RegionLocation{name}": value for name, value in corners.items()}
-    return item(RegionSpatialFormat=spatial, RegionDataType=kind, **locations)
 
 
 @pytest.mark.parametrize(

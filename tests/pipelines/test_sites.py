@@ -8,7 +8,7 @@ import pytest
 import oncoflow as api
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.images.drawing import in_frame
-from tests.support import dicom, item, oncoflow, phantom, read_csv
+from tests.support import dicom, oncoflow, phantom, read_csv, region
 
 pytestmark = pytest.mark.slow
 
@@ -67,11 +67,7 @@ def test_the_gate_limits_label_changes_and_a_dual_view_is_assessed_by_halves(fol
     with pytest.warns(UserWarning, match="rejected"):
         model = api.load_model("sites@1", store=folder / "store")
     alone = [model.predict(half) for half in halves]
-    corners = [{"MinX0": left, "MaxX1": left + 179, "MinY0": 0, "MaxY1": 149} for left in (0, 180)]
-    regions = [
-        item(RegionSpatialFormat=1, RegionDataType=1, **{f"RegionLocation{key}": value for key, value in box.items()})
-        for box in corners
-    ]
+    regions = [region(0, 0, 180, 150), region(180, 0, 360, 150)]
     dual = model.predict(dicom(np.hstack(halves), SequenceOfUltrasoundRegions=regions))
     assert [view.probabilities for view in dual.views] == [prediction.probabilities for prediction in alone]
     assert dual.probabilities in [view.probabilities for view in dual.views]

@@ -7,9 +7,11 @@ from typing import Literal
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.metrics import balanced_accuracy_score
 
 from oncoflow.artifacts.table import UNNAMED_SOURCE, Row
 from oncoflow.data.dedup.fingerprint import thumbnail_of
+from oncoflow.data.sheets.numbers import parse_number
 from oncoflow.data.splits.stratify import stratify
 from oncoflow.study.base import label_key
 
@@ -100,14 +102,7 @@ def _column_clues(rows: Mapping[int, Row], ignored: Collection[str]) -> Iterator
 
 def _column_values(cells: list[str]) -> np.ndarray:
     """A column as one number if most of its cells are numbers, or else as categories."""
-
-    def number(cell: str) -> float:
-        try:
-            return float(cell.replace(",", "."))
-        except ValueError:
-            return np.nan
-
-    numbers = np.array([number(cell) for cell in cells])
+    numbers = np.array([parse_number(cell) for cell in cells])
     if (is_number := np.abs(numbers) < 1e30).mean() < 0.5:
         return _one_hot(cells)
     return np.where(is_number, numbers, numbers[is_number].min() - 1)[:, None]
@@ -131,20 +126,16 @@ def _score(clue: _Clue, table_rows: Sequence[Row], fold_of_group: Mapping[str, i
         for label in range(len(classes))
         for i in by_confidence[labels[by_confidence] == label][:_EXAMPLES]
     ]
-    accuracy = _balanced_accuracy(labels, probabilities.argmax(1))
+    accuracy = balanced_accuracy_score(labels, probabilities.argmax(1))
     scores = [Shortcut(clue.name, clue.kind, accuracy, 1 / len(classes), "", examples)]
     # Calipers tell lesions from normal tissue, but not one lesion from another, which an average over classes hides.
     for label, name in enumerate(classes if len(classes) > 2 else ()):
-        accuracy = _balanced_accuracy(labels == label, probabilities[:, label] > 1 / len(classes))
+        accuracy = balanced_accuracy_score(labels == label, probabilities[:, label] > 1 / len(classes))
         # At chance, the mean of two recalls has a variance of (1/m + 1/n) / 16, for m and n groups.
         standard_error = np.sqrt(sum(1 / len(set(groups[side])) for side in (labels == label, labels != label))) / 4
         if accuracy > 0.5 + _STANDARD_ERRORS * standard_error:
             scores.append(Shortcut(clue.name, clue.kind, accuracy, 0.5, str(name), examples))
     return max(scores, key=lambda score: score.gain)
-
-
-def _balanced_accuracy(labels: np.ndarray, predicted: np.ndarray) -> float:
-    return float(np.mean([(predicted[labels == label] == label).mean() for label in np.unique(labels)]))
 
 
 def _borders(grey: np.ndarray) -> list[float]:

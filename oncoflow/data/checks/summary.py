@@ -35,6 +35,11 @@ class DataAudit:
     published_split_leak: tuple[int, int] | None
     shortcuts: list[Shortcut]
 
+    @property
+    def flagged(self) -> list[Shortcut]:
+        """The strong clues, except columns that the study does not name, which may describe the lesion itself."""
+        return [shortcut for shortcut in self.shortcuts if shortcut.strong and shortcut.kind != "other column"]
+
 
 def audit(rows: Sequence[Row], links: Sequence[DuplicateLink], fingerprints: np.ndarray, study: Study) -> DataAudit:
     """Audit a grouped table."""

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from oncoflow.images.grey import to_grey
+
 THUMBNAIL_SIZE = 192
 KEYPOINTS = 128
 
@@ -22,7 +24,7 @@ MIRRORED_BINS = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
 
 def compute_fingerprint(pixels: np.ndarray) -> np.ndarray:
     """One `FINGERPRINT` record. The thumbnail keeps the image's aspect ratio, in the top left corner of `grey`."""
-    grey = pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    grey = to_grey(pixels)
     height, width = (max(8, round(length * THUMBNAIL_SIZE / max(grey.shape))) for length in grey.shape)
     small = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
     fingerprint = np.zeros((), FINGERPRINT)

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from oncoflow.artifacts.credit import Credit
 from oncoflow.artifacts.table import UNNAMED_SOURCE, Row, SourceInfo, Table, UnusedInput
-from oncoflow.data.labels.masks import pair_masks
+from oncoflow.data.labels.masks import masks_of_images, pair_masks
 from oncoflow.data.labels.matching import Matches, match_sheets
 from oncoflow.data.sheets.label_rows import UNKNOWN, LabelRow, class_of
 from oncoflow.data.sheets.laterality import parse_laterality
@@ -43,10 +43,7 @@ def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[T
     images_by_mask = {
         mask: images for mask, images in pairs.items() if mask not in matches.named and mask not in listed_masks
     }
-    masks_by_image = defaultdict(list)
-    for mask, images in images_by_mask.items():
-        for image in images:
-            masks_by_image[image].append(mask)
+    masks_by_image = masks_of_images(images_by_mask)
     rows, patients = [], {}
     for name in names:
         if name not in images_by_mask and name not in listed_masks:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -26,10 +26,10 @@ def pair_masks(files: FileTree, names: Sequence[str]) -> dict[str, list[str]]:
     images_by_key, images_by_number = defaultdict(list), defaultdict(list)
     for name in names:
         key = _pairing_key(name, _MASK_WORDS, is_mask=False)
+        images_by_key[_MASK_WORDS, key].append(name)
+        images_by_key[_POSSIBLE_MASK_WORDS, _pairing_key(name, _POSSIBLE_MASK_WORDS, is_mask=False)].append(name)
         if key and (match := re.fullmatch(r"[^\W\d]+ (\d.*)", key[-1])):
             images_by_number[*key[:-1], match[1]].append(name)
-        for pattern in (_MASK_WORDS, _POSSIBLE_MASK_WORDS):
-            images_by_key[pattern, _pairing_key(name, pattern, is_mask=False)].append(name)
 
     def matching_images(name: str, pattern: str) -> list[str]:
         count = count_mask_words(name, pattern)
@@ -38,9 +38,11 @@ def pair_masks(files: FileTree, names: Sequence[str]) -> dict[str, list[str]]:
 
     def image_with_other_prefix(name: str) -> list[str]:
         """`mask_07.png` belongs to `bus_07.png`, if no other image has that number."""
+        if not re.match(r"mask\b", normalise_text(name.rpartition("/")[2])):
+            return []
         same_number = images_by_number.get(_pairing_key(name, _MASK_WORDS, is_mask=True), [])
         images = [image for image in same_number if count_mask_words(image) < count_mask_words(name)]
-        return images if len(images) == 1 and re.match(r"mask\b", normalise_text(name.rpartition("/")[2])) else []
+        return images if len(images) == 1 else []
 
     masks = {}
     for name in names:
@@ -50,6 +52,15 @@ def pair_masks(files: FileTree, names: Sequence[str]) -> dict[str, list[str]]:
         elif (likely := matching_images(name, _POSSIBLE_MASK_WORDS)) and _holds_mask(files, name):
             masks[name] = likely
     return masks
+
+
+def masks_of_images(images_by_mask: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The result of `pair_masks` the other way round: each image that has masks, with those masks."""
+    masks_by_image: dict[str, list[str]] = {}
+    for mask, images in images_by_mask.items():
+        for image in images:
+            masks_by_image.setdefault(image, []).append(mask)
+    return masks_by_image
 
 
 def count_mask_words(name: str, pattern: str = _MASK_WORDS) -> int:

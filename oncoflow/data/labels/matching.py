@@ -1,12 +1,11 @@
 """Matches the rows of a source's label sheets to its image files."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from oncoflow.artifacts.table import UnusedInput
-from oncoflow.data.labels.masks import count_mask_words
+from oncoflow.data.labels.masks import count_mask_words, masks_of_images
 from oncoflow.data.sheets.label_rows import LabelRow, class_of, read_label_rows
 from oncoflow.data.sheets.laterality import BOTH, image_laterality
 from oncoflow.data.sheets.reader import SHEET_SUFFIXES
@@ -84,10 +83,7 @@ class _Matcher:
         others: PathFinder,
         images_by_mask: Mapping[str, list[str]],
     ) -> None:
-        self._images_by_mask, self._masks_by_image = images_by_mask, defaultdict[str, list[str]](list)
-        for mask, paired_images in images_by_mask.items():
-            for image in paired_images:
-                self._masks_by_image[image].append(mask)
+        self._images_by_mask, self._masks_by_image = images_by_mask, masks_of_images(images_by_mask)
         self._source, self._study, self._images, self._other_files = source, study, images, others
         self._unlabelled: dict[str, str] = {}
         self.matches = Matches()

@@ -35,11 +35,16 @@ def exclude_other_modalities(rows: Sequence[Row], headers: Mapping[str, Header],
                 row.exclude(f"Its DICOM modality is {code}, not the study's (data.modalities).")
 
 
+def described_codes(modality: str) -> set[str]:
+    """The DICOM codes that a study's `modality` text describes."""
+    return set().union(
+        *(codes for pattern, codes in _CODES_BY_PATTERN.items() if re.search(pattern, modality, re.IGNORECASE))
+    )
+
+
 def _expected_codes(counts: Counter[str], rows: Sequence[Row], study: Study) -> set[str]:
     """The DICOM codes that fit the study's `modality`, if any image may have one, or else the majority's codes."""
-    described = set().union(
-        *(codes for pattern, codes in _CODES_BY_PATTERN.items() if re.search(pattern, study.modality, re.IGNORECASE))
-    )
+    described = described_codes(study.modality)
     if described and (described & counts.keys() or counts.total() < len(rows)):
         return described
     code_groups = [next((codes for codes in _CODES_BY_PATTERN.values() if code in codes), {code}) for code in counts]
