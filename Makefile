@@ -4,7 +4,7 @@ SCRATCH ?= build/bench
 WORKERS ?= 2
 SEED ?= 0
 BIN := $(VENV)/bin
-TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH"
+TOOLS := PATH="$(CURDIR)/.tools/bin:$$PATH:/usr/sbin"
 
 ENGINE ?= $(shell command -v podman || echo docker)
 BASE ?= python:3.14-slim-trixie
@@ -68,6 +68,8 @@ tools:
 	@if [ ! -x .tools/bin/prometheus ] && command -v micromamba >/dev/null; then \
 		micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --channel conda-forge \
 			minio-server etcd kubernetes-server kubernetes-client prometheus; fi
+	@if [ ! -d .tools/node_modules/axe-core ] && command -v npm >/dev/null; then \
+		npm install --silent --no-save --prefix .tools axe-core@4; fi
 
 # mypy and import-linter do not follow setuptools' package-dir, so they read a tree of links with the installed layout.
 lint: install

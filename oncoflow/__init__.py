@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from oncoflow.api.studies import crossval, evaluate, inspect, run
     from oncoflow.bundle.prediction import Prediction
     from oncoflow.errors import OncoflowError
+    from oncoflow.exams.results import ExamResult
 
 __all__ = [
+    "ExamResult",
     "Explanation",
     "Model",
     "OncoflowError",
@@ -24,6 +26,7 @@ __all__ = [
 _API = {
     **dict.fromkeys(["crossval", "evaluate", "inspect", "run"], "api.studies"),
     **dict.fromkeys(["Explanation", "Model", "load_model"], "api.model"),
+    "ExamResult": "exams.results",
     "Prediction": "bundle.prediction",
     "OncoflowError": "errors",
 }

@@ -70,6 +70,15 @@ def new_array(path: Path, dtype: "DTypeLike", shape: tuple[int, ...]) -> "np.mem
     return array
 
 
+def sync_to_disk(path: Path) -> None:
+    """Flush a file's contents, or a folder's entries, to disk so that they survive a power loss."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def move_folder(built: Path, target: Path) -> None:
     """Rename a finished folder into place. If another process got there first, its folder stays."""
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -29,6 +29,7 @@ from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, remove_partials
 from oncoflow.pipelines.definition import build_pipeline
+from oncoflow.pipelines.workers import steps_in_workers
 from oncoflow.progress import Event
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -163,6 +164,7 @@ def _isolated_runner(output: _RunnerOutput) -> Iterator[_RunnerOutput]:
             tempfile.TemporaryDirectory() as scratch,
             redirect_stdout(output),
             warnings.catch_warnings(action="ignore"),
+            steps_in_workers(),
         ):
             os.environ["TMPDIR"] = scratch  # Each task leaves a copy of its source in a temporary folder.
             yield output

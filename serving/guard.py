@@ -5,6 +5,7 @@ import hmac
 import logging
 import traceback
 from collections import Counter
+from contextlib import suppress
 from urllib.parse import quote
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -18,7 +19,7 @@ from oncoflow.serving.listen import is_loopback
 from oncoflow.serving.protocol import JSON_LENGTH_HEADER, QUERY_HEADER, RequestError, check_json_size
 from oncoflow.serving.recording import IDENTITY_HEADER, identity
 
-_VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain"}
+_VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain", ":exam": "exam"}
 _SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
@@ -45,7 +46,7 @@ class Guard:
     ) -> None:
         self._client_facing = client_facing
         self._app, self._limits, self._token, self._open_paths = app, limits, token, open_paths
-        self._capacity = {"predict": limits.queue, "explain": limits.explain_queue}
+        self._capacity = {"predict": limits.queue, "explain": limits.explain_queue, "exam": limits.exam_queue}
         self._in_flight: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -99,7 +100,10 @@ class Guard:
             raise RequestError(403, "With no token, this server answers only at localhost, and only its own page.")
 
     async def _admit(self, verb: str, scope: Scope, receive: Receive, send: Send) -> None:
-        self._check_length(int(Headers(scope=scope).get("content-length", 0)))
+        headers = Headers(scope=scope)
+        is_streamed = verb == "exam" and headers.get("content-type", "").lower().startswith("multipart/form-data")
+        max_bytes = self._limits.exam_bytes if is_streamed else self._limits.body_bytes
+        _check_length(int(headers.get("content-length", 0)), max_bytes)
         if self._in_flight[verb] >= self._capacity[verb]:
             raise RequestError(
                 429, f"The server already has {self._capacity[verb]} requests to {verb}. Try again shortly."
@@ -107,20 +111,41 @@ class Guard:
         self._in_flight[verb] += 1
         try:
             with metrics.IN_FLIGHT.labels(verb).track_inprogress(), metrics.SECONDS.labels(verb).time():
-                pending: list[Message] = [{"type": "http.request", "body": await self._read_body(receive)}]
-                if scope["path"].endswith("/infer"):
-                    check_json_size(pending[0]["body"][: _json_length(scope)])
-
-                async def replay() -> Message:
-                    return pending.pop() if pending else await receive()
-
+                body = self._limited(receive, max_bytes) if is_streamed else await self._buffered(scope, receive)
                 if self._client_facing:
                     # KServe passes a request's headers to the model, but not its query string.
                     MutableHeaders(scope=scope)[QUERY_HEADER] = quote(scope["query_string"], safe="=&%+")
                     MutableHeaders(scope=scope)[IDENTITY_HEADER] = identity(scope)
-                await self._app(scope, replay, send)
+                await self._app(scope, body, send)
         finally:
             self._in_flight[verb] -= 1
+
+    def _limited(self, receive: Receive, max_bytes: int) -> Receive:
+        """A body that is passed on as it arrives. It may take `upload_seconds` for each `body_bytes` of its size."""
+        limits, started, received = self._limits, asyncio.get_running_loop().time(), 0
+
+        async def limited() -> Message:
+            nonlocal received
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(started + limits.upload_seconds * (1 + received / limits.body_bytes)):
+                    message = await receive()
+                _check_length(received := received + len(message.get("body", b"")), max_bytes)
+                if message["type"] == "http.request":
+                    return message
+            raise RequestError(408, "The body arrived too slowly, or was cut short.")
+
+        return limited
+
+    async def _buffered(self, scope: Scope, receive: Receive) -> Receive:
+        """A body that has been read whole."""
+        pending: list[Message] = [{"type": "http.request", "body": await self._read_body(receive)}]
+        if scope["path"].endswith("/infer"):
+            check_json_size(pending[0]["body"][: _json_length(scope)])
+
+        async def replay() -> Message:
+            return pending.pop() if pending else await receive()
+
+        return replay
 
     async def _read_body(self, receive: Receive) -> bytes:
         body = bytearray()
@@ -128,18 +153,17 @@ class Guard:
             async with asyncio.timeout(self._limits.upload_seconds):
                 while (message := await receive())["type"] == "http.request":
                     body += message.get("body", b"")
-                    self._check_length(len(body))
+                    _check_length(len(body), self._limits.body_bytes)
                     if not message.get("more_body"):
                         return bytes(body)
         except TimeoutError:
             pass
         raise RequestError(408, f"The body did not arrive within {self._limits.upload_seconds} s.")
 
-    def _check_length(self, length: int) -> None:
-        if length > self._limits.body_bytes:
-            raise RequestError(
-                413, f"The body is above {self._limits.body_bytes:,} bytes. Send fewer or smaller images."
-            )
+
+def _check_length(length: int, max_bytes: int) -> None:
+    if length > max_bytes:
+        raise RequestError(413, f"The body is above {max_bytes:,} bytes. Send fewer or smaller images.")
 
 
 def _json_length(scope: Scope) -> int | None:

@@ -16,6 +16,8 @@ class Limits:
     explain_batch: int = 4
     explain_queue: int = 4
     explain_pixels: int = 16_000_000
+    exam_bytes: int = 4 * 2**30
+    exam_queue: int = 4
     upload_seconds: int = 60
     explainer_start_seconds: int = 60
     explain_seconds: int = 600

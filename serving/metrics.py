@@ -10,4 +10,5 @@ SECONDS = Histogram(
     buckets=(0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
 )
 IN_FLIGHT = Gauge("oncoflow_requests_in_flight", "Requests that are being read, queued or answered.", ["verb"])
+EXAMS = Counter("oncoflow_exams", "Exam results, by their kind.", ["concern"])
 PREDICTIONS = Counter("oncoflow_predictions", "Answers, by status and label.", ["status", "label"])

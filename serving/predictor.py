@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
+from urllib.parse import parse_qsl
 
 import kserve
 from fastapi import FastAPI, Response
@@ -12,10 +14,10 @@ from fastapi import FastAPI, Response
 from oncoflow.audit.predictions import PredictionLog
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import Prediction
-from oncoflow.images.decode import DecodedImage
 from oncoflow.serving import clinician, metrics, protocol
 from oncoflow.serving.batches import process_each
 from oncoflow.serving.collector import ModelCollector
+from oncoflow.serving.exams import add_exam_route
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.openapi import add_v1_schemas
 from oncoflow.serving.recording import record
@@ -39,7 +41,7 @@ class Predictor(kserve.Model):
 
     async def predict(self, payload: Any, headers: Any = None) -> Any:
         loop = asyncio.get_running_loop()
-        predictions, files = await loop.run_in_executor(self._workers, self._predict_batch, payload)
+        predictions, files = await loop.run_in_executor(self._workers, self._predict_batch, payload, headers)
         await loop.run_in_executor(self._recorders, record, self._log, predictions, files, headers, "predict")
         for prediction in predictions:
             metrics.PREDICTIONS.labels(prediction.status, prediction.label or "").inc()
@@ -56,17 +58,20 @@ class Predictor(kserve.Model):
     async def get_output_types(self) -> list[dict[str, Any]]:
         return [{"name": name, "datatype": "BYTES", "shape": [-1]} for name in protocol.V2_OUTPUTS]
 
-    def _predict_batch(self, payload: bytes | kserve.InferRequest) -> tuple[list[Prediction], list[bytes | None]]:
-        model, max_batch = self._model, self._limits.batch
+    def _predict_batch(
+        self, payload: bytes | kserve.InferRequest, headers: dict[str, str]
+    ) -> tuple[list[Prediction], list[bytes | None]]:
+        model, max_batch, outlines, mm_per_pixel = self._model, self._limits.batch, False, None
         if isinstance(payload, kserve.InferRequest):
             files = protocol.parse_v2(payload, max_batch)
         else:
-            _, files = protocol.parse_v1(payload, protocol.PredictRequest, {}, max_batch)
-
-        def predict(image: DecodedImage) -> Prediction:
-            return model.prediction(model.assess(image.pixels, image.header.regions))
-
-        return process_each(files, predict, model.refuse), files
+            query = dict(parse_qsl(headers.get(protocol.QUERY_HEADER, "")))
+            request, files = protocol.parse_v1(payload, protocol.PredictRequest, query, max_batch)
+            outlines, mm_per_pixel = request.outlines, request.mm_per_pixel
+        if outlines and not model.can_outline:
+            raise protocol.RequestError(400, "This model did not learn from masks, so it cannot outline lesions.")
+        predict = partial(model.predict, outlines=outlines, mm_per_pixel=mm_per_pixel)
+        return process_each(files, predict, partial(model.refuse, outlines=outlines)), files
 
 
 @contextmanager
@@ -91,6 +96,7 @@ def _app(
     sidecar = Sidecar(explainer_port, model.manifest.name, model.digest, explainer_token, limits)
     app = create_app(Predictor(model, log, sidecar, limits), limits, token, (*clinician.PATHS, "/health/explainer"))
     clinician.add_page(app, model, limits)
+    add_exam_route(app, model, log, limits)
     add_v1_schemas(app)
 
     @app.get("/health/explainer", summary="Whether the explainer is up, with the predictor's bundle")

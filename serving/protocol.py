@@ -4,7 +4,7 @@ import base64
 import json
 import uuid
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from kserve import InferOutput, InferRequest, InferResponse
@@ -12,7 +12,7 @@ from kserve.protocol.rest.v2_datamodels import InferenceRequest
 from pydantic import BaseModel, Field, ValidationError
 
 from oncoflow.bundle.prediction import Prediction
-from oncoflow.images.header import is_dicom
+from oncoflow.images.header import MAX_MM_PER_PIXEL, is_dicom
 
 QUERY_HEADER = "x-oncoflow-query"
 JSON_LENGTH_HEADER = "inference-header-content-length"
@@ -23,6 +23,11 @@ V2_OUTPUTS = ("id", "status", "label", "probabilities", "reason", "model_version
 # parsing cannot fill the memory.
 _MAX_JSON_DELIMITERS = 10_000
 _NON_DELIMITERS = bytes(set(range(256)) - set(b",[{"))
+
+
+MmPerPixel = Annotated[
+    float | None, Field(gt=0, le=MAX_MM_PER_PIXEL, description="The size of a pixel, for images that state none")
+]
 
 
 class RequestError(Exception):
@@ -45,10 +50,17 @@ class Instance(BaseModel):
     image: Encoded
 
 
-class PredictRequest(BaseModel):
-    """Images to classify."""
+class ImagesRequest(BaseModel):
+    """The images of a request."""
 
     instances: list[Instance] = Field(min_length=1)
+
+
+class PredictRequest(ImagesRequest):
+    """Images to classify. With one file as the raw body, the options go in the query string."""
+
+    outlines: bool = Field(False, description="Whether to outline and measure each lesion")
+    mm_per_pixel: MmPerPixel = None
 
 
 class ExplainOptions(BaseModel):
@@ -60,7 +72,7 @@ class ExplainOptions(BaseModel):
     image_png: bool = Field(False, description="Whether to return the decoded image too")
 
 
-class ExplainRequest(ExplainOptions, PredictRequest):
+class ExplainRequest(ExplainOptions, ImagesRequest):
     """Images to classify and explain."""
 
 
@@ -94,7 +106,7 @@ def check_json_size(body: bytes) -> None:
         )
 
 
-def parse_v1[RequestT: PredictRequest](
+def parse_v1[RequestT: ImagesRequest](
     body: bytes, request_type: type[RequestT], query: dict[str, str], max_batch: int
 ) -> tuple[RequestT, list[bytes | None]]:
     """A V1 request and its files, with None for one that is not base64.
@@ -119,6 +131,15 @@ def parse_v1[RequestT: PredictRequest](
         ) from None
     _check_batch(len(request.instances), max_batch)
     return request, [_from_base64(instance.image.b64) for instance in request.instances]
+
+
+def parse_query[Options: BaseModel](options: type[Options], query: dict[str, str]) -> Options:
+    """The options in a query string."""
+    try:
+        return options.model_validate(query)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        raise RequestError(400, f"{problem['loc'][0]}: {problem['msg']}.") from None
 
 
 def parse_binary_v2(body: bytes, json_length: int, name: str) -> InferRequest:

@@ -1,7 +1,8 @@
 """Writes each prediction to the prediction log before the server returns it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from starlette.datastructures import Headers
 from starlette.types import Scope
@@ -37,9 +38,20 @@ def record(
     verb: Verb,
 ) -> None:
     """Record a request's predictions, or fail the request."""
-    caller = Caller.model_validate_json(headers.get(IDENTITY_HEADER, "{}"))
+    with recording_errors():
+        log.record(list(zip(predictions, map(log.hash_of, files), strict=True)), caller_of(headers), verb)
+
+
+def caller_of(headers: Mapping[str, str]) -> Caller:
+    """Who made a request that has passed the `Guard` middleware."""
+    return Caller.model_validate_json(headers.get(IDENTITY_HEADER, "{}"))
+
+
+@contextmanager
+def recording_errors() -> Iterator[None]:
+    """Fail the request if a prediction cannot be recorded."""
     try:
-        log.record(list(zip(predictions, map(log.hash_of, files), strict=True)), caller, verb)
+        yield
     except NotRecorded as error:
         logging.getLogger("oncoflow.serving").error("%s", error)
         raise RequestError(

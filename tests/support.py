@@ -27,7 +27,7 @@ COMMAND = [sys.executable, "-m", "oncoflow"]
 
 SMALL_STUDY = """
 name: small
-modality: phantoms
+modality: breast ultrasound phantoms
 classes: [benign, malignant, normal]
 cancer: [malignant]
 split: {folds: 3, validation: 0.25}
@@ -45,6 +45,7 @@ candidates:
       learning_rate: {min: 2e-3, max: 1e-2, scale: log}
 tuning: {trials: 2}
 explanations: {sample: 2}
+evaluation: {robustness: {sample: 6}}
 gate: {floors: {accuracy: 0.6, balanced_accuracy: 0, sensitivity: 0}}
 """
 

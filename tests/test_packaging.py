@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 SOURCES = [path for name in ("oncoflow", "components", "pipelines", "serving") for path in (ROOT / name).rglob("*.py")]
 # Other libraries load these, or they only set a lower bound or suit another platform.
-INDIRECT = {"openslide-bin", "openvino-telemetry", "pylibjpeg", "xgboost"}
+INDIRECT = {"openslide-bin", "openvino-telemetry", "pylibjpeg", "python-multipart", "xgboost"}
 
 
 def name_of(requirement):

@@ -35,3 +35,8 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.pod }} turns requests away. Raise cluster.serving.max_replicas."
+        - alert: OncoflowPacsBacklog
+          expr: max by (namespace, pod) (oncoflow_pacs_oldest_waiting_seconds) > 1800
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $labels.pod }} has held a study or a result for half an hour. Its log says what fails."

@@ -18,23 +18,28 @@ from PIL import Image
 
 from oncoflow import NOTICE
 from oncoflow.api.arguments import Location, store_address, this_user
-from oncoflow.audit.predictions import PredictionLog
+from oncoflow.audit.predictions import Caller, PredictionLog
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import Prediction
-from oncoflow.errors import user_errors
+from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.explain.methods import LEGENDS, TITLES, chosen_method
-from oncoflow.images.decode import decode, decode_array, read_file
+from oncoflow.images.decode import DecodedImage, decode, decode_array, read_file
 from oncoflow.images.errors import UnreadableImage
-from oncoflow.images.header import Region
+from oncoflow.images.header import MAX_MM_PER_PIXEL, Header
 from oncoflow.parallel import thread_map
 from oncoflow.registry import find_bundle, rejection_notice
 from oncoflow.store import open_store
 
 if TYPE_CHECKING:
+    from oncoflow.exams.assess import ExamAssessor
+    from oncoflow.exams.results import ExamResult
     from oncoflow.explain.explainer import Explainer
 
 ImageLike = Location | bytes | np.ndarray | Image.Image
 """A file's path or its bytes, an array of any numeric type, or a Pillow image."""
+
+ExamLike = Location | bytes | Iterable[Location | bytes]
+"""A folder, or an exam's files as paths or bytes."""
 
 _PREDICTIONS_PER_LOG_ENTRY = 16
 
@@ -98,21 +103,29 @@ class Model:
         self._close()
 
     @user_errors()
-    def predict(self, image: ImageLike) -> Prediction:
-        """Predict from one image. A damaged or unsupported file raises `OncoflowError`."""
+    def predict(self, image: ImageLike, *, outlines: bool = False, mm_per_pixel: float | None = None) -> Prediction:
+        """Predict from one image. A damaged or unsupported file raises `OncoflowError`.
+
+        With `outlines`, the prediction has `lesions` and a `mask`. `mm_per_pixel` scales an image that states none.
+        """
 
         def fail(_: ImageLike, error: UnreadableImage) -> None:
             raise error
 
-        prediction, image_hash = self._predict(image, fail)
+        prediction, image_hash = self._predictor(fail, outlines, mm_per_pixel)(image)
         self._log.record([(prediction, image_hash)], this_user(), "predict")
         return prediction
 
     def predict_many(
-        self, images: Iterable[ImageLike], on_error: Callable[[Any, UnreadableImage], None] = lambda image, error: None
+        self,
+        images: Iterable[ImageLike],
+        on_error: Callable[[Any, UnreadableImage], None] = lambda image, error: None,
+        *,
+        outlines: bool = False,
+        mm_per_pixel: float | None = None,
     ) -> Iterator[Prediction]:
         """Yield a prediction for each image, in order. An unreadable one is refused, and passed to `on_error`."""
-        results = thread_map(lambda image: self._predict(image, on_error), images)
+        results = thread_map(self._predictor(on_error, outlines, mm_per_pixel), images)
         while batch := list(islice(results, _PREDICTIONS_PER_LOG_ENTRY)):
             self._log.record(batch, this_user(), "predict")
             yield from (prediction for prediction, _ in batch)
@@ -124,10 +137,44 @@ class Model:
         By default the method is the first of these that applies, and the `target` class is the predicted one.
         """
         method, content = chosen_method(self.bundle.manifest, method, target), _content(image)
-        pixels, regions = _decoded(content)
-        result = self._explainer.explain(pixels, method, target, regions)
+        decoded = _decoded(content)
+        result = self._explainer.explain(decoded.pixels, method, target, decoded.header.regions)
         self._log.record([(result.prediction, self._hash(content))], this_user(), "explain")
         return Explanation(result.prediction, method, result.target, result.map, result.overlay)
+
+    def exam(self, files: ExamLike, *, out: Location | None = None, mm_per_pixel: float | None = None) -> "ExamResult":
+        """Assess one exam's stills and cine loops. Files of several patients or studies raise `OncoflowError`."""
+        return self._exams(files, out, mm_per_pixel, only_one=True)[0]
+
+    def exams(
+        self, files: ExamLike, *, out: Location | None = None, mm_per_pixel: float | None = None
+    ) -> list["ExamResult"]:
+        """A result for each patient and DICOM study among the files. `out` gets what `oncoflow exam` writes."""
+        return self._exams(files, out, mm_per_pixel, only_one=False)
+
+    def assessor(self, caller: Caller, mm_per_pixel: float | None = None) -> "ExamAssessor":
+        """What assesses exams with this model, and logs them under a caller's name."""
+        from oncoflow.exams.assess import ExamAssessor
+
+        return ExamAssessor(self.bundle, self._log, caller, _checked_scale(mm_per_pixel))
+
+    @user_errors()
+    def _exams(
+        self, sources: ExamLike, out: Location | None, mm_per_pixel: float | None, only_one: bool
+    ) -> list["ExamResult"]:
+        from oncoflow.api.exams import EXAM_RESULTS, exam_files, write_exams
+        from oncoflow.artifacts.outputs import OutputFolder
+        from oncoflow.exams.files import group_files
+
+        files, paths = exam_files([sources] if isinstance(sources, str | bytes | os.PathLike) else sources)
+        if only_one and (count := len(group_files(files, self.bundle.manifest))) > 1:
+            raise OncoflowError(f"The files belong to {count} patients or studies. Call `exams` to get each result.")
+        output = out and OutputFolder(Path(out).expanduser(), "exam", EXAM_RESULTS, [*paths, self.bundle.folder])
+        exams = self.assessor(this_user(), mm_per_pixel).assess(files)
+        if output:
+            with output.writing() as staged:
+                write_exams(staged, exams, self.bundle.manifest)
+        return [exam.result for exam in exams]
 
     @cached_property
     def _explainer(self) -> "Explainer":
@@ -135,16 +182,27 @@ class Model:
 
         return Explainer(self.bundle)
 
-    def _predict(self, image: ImageLike, on_error: Callable[[Any, UnreadableImage], None]) -> tuple[Prediction, str]:
-        content = None
-        try:
-            content = _content(image)
-            prediction = self.bundle.prediction(self.bundle.assess(*_decoded(content)))
-        except UnreadableImage as error:
-            if error.is_bad_file:
-                on_error(image, error)
-            prediction = self.bundle.refuse(str(error))
-        return prediction, self._hash(content)
+    def _predictor(
+        self, on_error: Callable[[Any, UnreadableImage], None], outlines: bool, mm_per_pixel: float | None
+    ) -> Callable[[ImageLike], tuple[Prediction, str]]:
+        """A function from an image to its prediction and its keyed hash."""
+        if _checked_scale(mm_per_pixel) and not outlines:
+            raise OncoflowError("A scale is used only to measure outlines. Ask for outlines too.")
+        if outlines:
+            self.bundle.check_can_outline()
+
+        def predict(image: ImageLike) -> tuple[Prediction, str]:
+            content = None
+            try:
+                content = _content(image)
+                prediction = self.bundle.predict(_decoded(content), outlines=outlines, mm_per_pixel=mm_per_pixel)
+            except UnreadableImage as error:
+                if error.is_bad_file:
+                    on_error(image, error)
+                prediction = self.bundle.refuse(str(error), outlines=outlines)
+            return prediction, self._hash(content)
+
+        return predict
 
     def _hash(self, content: bytes | np.ndarray | None) -> str:
         """The log keeps a keyed hash of a file's bytes, or of an array's shape and eight-bit pixels."""
@@ -174,9 +232,11 @@ def _content(image: ImageLike) -> bytes | np.ndarray:
     return decode_array(image if isinstance(image, Image.Image) else np.asarray(image))
 
 
-def _decoded(content: bytes | np.ndarray) -> tuple[np.ndarray, tuple[Region, ...]]:
-    """The pixels, and a DICOM file's ultrasound regions."""
-    if isinstance(content, np.ndarray):
-        return content, ()
-    image = decode(content)
-    return image.pixels, image.header.regions
+def _decoded(content: bytes | np.ndarray) -> DecodedImage:
+    return decode(content) if isinstance(content, bytes) else DecodedImage(content, content.shape[:2], Header(), False)
+
+
+def _checked_scale(mm_per_pixel: float | None) -> float | None:
+    if mm_per_pixel is not None and not 0 < mm_per_pixel <= MAX_MM_PER_PIXEL:
+        raise OncoflowError(f"The scale must be above 0 and at most {MAX_MM_PER_PIXEL} mm per pixel. Check its unit.")
+    return mm_per_pixel

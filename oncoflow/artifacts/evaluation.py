@@ -119,6 +119,21 @@ class LabelChanges(_Fields):
     per_class: dict[str, Estimate]
 
 
+class OutlineMetrics(_Fields):
+    """The mean Dice score, and the median relative error of the longest diameter, over images with masked `lesions`.
+
+    Those that were `not_outlined`, because they were refused or labelled normal, count as wholly wrong.
+    """
+
+    lesions: int
+    dice: Estimate
+    size_error: Estimate
+    not_outlined: int
+    dice_when_outlined: float | None
+    without_lesion: int
+    outlined_without_lesion: int
+
+
 class SplitCounts(_Fields):
     """The number of groups in a split, and of images in each of its classes."""
 
@@ -154,6 +169,11 @@ class EvaluationResult(Metrics):
     reader: ReaderComparison | None = None
     explanations: dict[str, ExplanationMetrics] = {}
     robustness: dict[str, LabelChanges] = {}
+    outlines: OutlineMetrics | None = None
+    outlines_by_site: dict[str, OutlineMetrics] = {}
+    patients: Metrics | None = None
+    """The metrics of each identified patient's pooled images."""
+    patients_by_site: dict[str, Metrics] = {}
     importances: dict[str, dict[str, float]] = {}
     shortcuts: list[str] = []
     """Properties of the files from which the label can be guessed without recognising disease."""

@@ -13,9 +13,9 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import BinaryIO, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from oncoflow.bundle.prediction import Prediction, Status
 from oncoflow.errors import OncoflowError, user_errors
@@ -31,7 +31,7 @@ STAGING = "oncoflow-staging"
 _STREAM_ENTRIES, _STREAM_SECONDS = 10_000, 86_400
 _ANCHOR_DELAY_SECONDS = 1
 
-Verb = Literal["predict", "explain", "slide"]
+Verb = Literal["predict", "explain", "slide", "loop", "breast", "exam"]
 
 
 class Caller(BaseModel):
@@ -45,7 +45,8 @@ class LoggedPrediction(BaseModel):
     """One line of the log.
 
     `verb` is the kind of request, `model` is the model's digest, and `image` is a keyed hash of the file. `signals`
-    holds the image statistics that drift monitoring compares.
+    holds the image statistics that drift monitoring compares. An exam's `parts` are the ids of its breasts' results,
+    and theirs are those of their images. `frames` decided a loop.
     """
 
     format: int = 1
@@ -60,6 +61,8 @@ class LoggedPrediction(BaseModel):
     probabilities: dict[str, float] | None
     reason: str
     signals: dict[str, float]
+    parts: list[str] = Field(default=[], exclude_if=lambda parts: not parts)
+    frames: list[int] = Field(default=[], exclude_if=lambda frames: not frames)
 
 
 class NotRecorded(OncoflowError):
@@ -86,6 +89,10 @@ class PredictionLog:
     def hash_of(self, file: bytes | None) -> str:
         """The keyed hash that the log stores in place of an image file."""
         return self._key.of_file(file) if file else ""
+
+    def hash_of_stream(self, file: BinaryIO) -> str:
+        """The same hash, of an open file."""
+        return self._key.of_stream(file)
 
     def record(self, predictions: Sequence[tuple[Prediction, str]], caller: Caller, verb: Verb) -> None:
         """Durably store predictions, each with its file's hash, and set their ids. Raises `NotRecorded` on failure."""

@@ -10,7 +10,7 @@ from scipy.special import expit, log_softmax, logit, stdtrit
 from oncoflow.artifacts.table import Row
 from oncoflow.bundle.manifest import Calibration, Manifest, Thresholds
 from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
-from oncoflow.bundle.reference import Reference, effective_confusion_matrix
+from oncoflow.bundle.reference import CancerCounts, Reference, effective_confusion_matrix
 from oncoflow.study.schema import StatusSettings
 
 
@@ -106,5 +106,10 @@ def build_reference(
     reference = Reference.of(statuses, [manifest.classes[index] for index in predicted], signals)
     reference.errors = effective_confusion_matrix(
         labels, predicted, np.array([row.group for row in rows]), len(manifest.classes)
+    )
+    is_cancer = np.isin(manifest.classes, manifest.cancer)
+    missed = is_cancer[labels] & ~is_cancer[predicted]
+    reference.cancers = CancerCounts(
+        images=is_cancer[labels].sum(), missed=missed.sum(), ruled_out=(missed & (np.array(statuses) == "ok")).sum()
     )
     return reference

@@ -38,12 +38,14 @@ class Graph:
         self._indices = dict(zip(output_names, range(len(ports)), strict=False)) or {
             name: index for index, port in enumerate(ports) for name in port.get_names()
         }
+        self.input_shapes = [tuple(port.shape)[1:] for port in self._compiled.inputs]
         # OpenVINO's bindings can deadlock if a process's first two calls come from two threads at once.
-        self(np.zeros(tuple(self._compiled.input().shape)[1:], np.uint8))
+        self(*(np.zeros(shape, np.uint8) for shape in self.input_shapes))
 
-    def __call__(self, image: np.ndarray) -> dict[str, np.ndarray]:
-        """The network's outputs for one preprocessed image, by name."""
+    def __call__(self, *inputs: np.ndarray) -> dict[str, np.ndarray]:
+        """The network's outputs by name, given its inputs for one image."""
         if not hasattr(self._local, "request"):
             self._local.request = self._compiled.create_infer_request()
-        outputs = self._local.request.infer([image[None].astype(np.float32)], share_inputs=True)
+        batch = [np.ascontiguousarray(array[None], np.float32) for array in inputs]
+        outputs = self._local.request.infer(batch, share_inputs=True)
         return {name: outputs[index][0] for name, index in self._indices.items()}

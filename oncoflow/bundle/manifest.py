@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from oncoflow import NOTICE
 from oncoflow.artifacts.names import BUNDLE_MANIFEST
@@ -15,11 +15,11 @@ from oncoflow.bundle.reference import Reference
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
 from oncoflow.parallel import thread_map
-from oncoflow.study.base import Name
+from oncoflow.study.base import Name, normal_classes
 from oncoflow.study.inputs import Preprocess, Tiles
 
 FORMAT = 3
-ROI_FOLDER = "close-up"
+ROI_FOLDER, OUTLINE_FOLDER = "close-up", "outline"
 
 
 class Calibration(BaseModel):
@@ -80,6 +80,7 @@ class Member(BaseModel):
     """One exported model, in the bundle's folder of this name: a network, or a classifier on a feature vector.
 
     `close_up` describes a second network, in the subfolder `ROI_FOLDER`, that classifies a crop around the lesion.
+    A member that `outlines` has a decoder in `OUTLINE_FOLDER`, which reads the features of its last network.
     """
 
     name: Name
@@ -89,6 +90,7 @@ class Member(BaseModel):
     weights_licence: str = ""
     close_up: Architecture | None = None
     close_up_licence: str = ""
+    outlines: bool = False
 
     @property
     def backbone(self) -> str:
@@ -97,7 +99,7 @@ class Member(BaseModel):
 
 
 class Manifest(BaseModel):
-    """A bundle's description, with the SHA-256 of each of its other files."""
+    """A bundle's description, with the SHA-256 of each of its other files. The `normal` classes show no lesion."""
 
     format: int = FORMAT
     notice: str = NOTICE
@@ -105,6 +107,7 @@ class Manifest(BaseModel):
     modality: str
     classes: list[str]
     cancer: list[str]
+    normal: list[str] = Field(default_factory=lambda fields: normal_classes(fields.get("classes", [])))
     preprocess: Preprocess
     tiles: Tiles | None = None
     members: list[Member]
@@ -113,6 +116,11 @@ class Manifest(BaseModel):
     reference: Reference = Reference()
     provenance: dict[str, Any]
     files: dict[str, str] = {}
+
+    @property
+    def track_record(self) -> str:
+        """How often this model missed a cancer, and where that was measured."""
+        return self.reference.track_record(self.classes, self.cancer)
 
     @property
     def allows_bfloat16(self) -> bool:

@@ -6,13 +6,15 @@ first on the whole image, then on a region of interest (ROI).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from oncoflow.bundle.manifest import read_bundle
+from oncoflow.bundle.manifest import OUTLINE_FOLDER, read_bundle
 from oncoflow.bundle.ood import OodDetector, embed
+from oncoflow.bundle.outline import Outliner, to_stored_mask
 from oncoflow.bundle.prediction import (
     Prediction,
     Status,
@@ -23,7 +25,10 @@ from oncoflow.bundle.prediction import (
     input_defect,
 )
 from oncoflow.bundle.stages import ForwardPass, load_member, run_stages
-from oncoflow.images.header import Region
+from oncoflow.errors import OncoflowError
+from oncoflow.images.decode import DecodedImage
+from oncoflow.images.header import WHOLE_IMAGE, Region, Scale
+from oncoflow.images.lesions import Lesion, measure_lesions
 from oncoflow.images.preprocess import CropWindow, find_windows, prepare_window
 
 
@@ -82,8 +87,9 @@ class BundleModel:
             return views[0]
         is_cancer = np.isin(manifest.classes, manifest.cancer)
 
-        def suspicion(view: Assessment) -> tuple[bool, bool, float]:
-            return view.status != "refused", is_cancer[view.probabilities.argmax()], view.probabilities[is_cancer].sum()
+        def suspicion(view: Assessment) -> tuple[bool, bool, bool, float]:
+            label, chance = view.probabilities.argmax(), view.probabilities[is_cancer].sum()
+            return view.status != "refused", is_cancer[label], self._shows_lesion(view), chance
 
         chosen = max(views, key=suspicion)
         status, reason = combine_statuses(
@@ -112,22 +118,65 @@ class BundleModel:
 
     def prediction(self, assessment: Assessment) -> Prediction:
         """An assessment in the form that users get."""
-
-        def result(view: Assessment) -> dict[str, Any]:
-            probabilities = dict(zip(self.manifest.classes, view.probabilities.tolist(), strict=True))
-            label = self.manifest.classes[int(view.probabilities.argmax())]
-            return {"status": view.status} | (
-                {} if view.status == "refused" else {"label": label, "probabilities": probabilities}
-            )
-
         return Prediction(
-            **result(assessment),
+            **self.result_fields(assessment.status, assessment.probabilities),
             reason=assessment.reason,
             model_version=self.version,
-            views=[View(box=view.window.box, **result(view)) for view in assessment.views],
+            views=[
+                View(box=view.window.box, **self.result_fields(view.status, view.probabilities))
+                for view in assessment.views
+            ],
             signals=assessment.signals,
         )
 
-    def refuse(self, reason: str) -> Prediction:
+    def result_fields(self, status: Status, probabilities: np.ndarray | None) -> dict[str, Any]:
+        """A prediction's `status`, `label` and `probabilities`."""
+        if status == "refused" or probabilities is None:
+            return {"status": status, "label": None, "probabilities": None}
+        by_class = dict(zip(self.manifest.classes, probabilities.tolist(), strict=True))
+        return {"status": status, "label": self.manifest.classes[probabilities.argmax()], "probabilities": by_class}
+
+    def predict(self, image: DecodedImage, *, outlines: bool = False, mm_per_pixel: float | None = None) -> Prediction:
+        """The prediction for a decoded image. `mm_per_pixel` is the scale of an image that states none."""
+        assessment = self.assess(image.pixels, image.header.regions)
+        prediction = self.prediction(assessment)
+        if outlines:
+            given = [Scale(WHOLE_IMAGE, mm_per_pixel, mm_per_pixel)] if mm_per_pixel else []
+            prediction.lesions = self.lesions(assessment, image.stored_shape, image.header.scales or given)
+            prediction.size = image.stored_shape[1], image.stored_shape[0]
+        return prediction
+
+    @property
+    def can_outline(self) -> bool:
+        """Whether the model learnt to outline lesions."""
+        return any(member.outlines for member in self.manifest.members)
+
+    def check_can_outline(self) -> None:
+        """Raise an error unless the model can outline."""
+        if not self.can_outline:
+            raise OncoflowError(
+                f"{self.version} cannot outline lesions. Train a frozen-head candidate on images that have masks."
+            )
+
+    def lesions(self, assessment: Assessment, shape: Sequence[int], scales: Sequence[Scale] = ()) -> list[Lesion]:
+        """The outlines in an image that is stored with this shape. One that is refused or normal has none."""
+        self.check_can_outline()
+        mask = np.zeros(tuple(shape), bool)
+        for view in filter(self._shows_lesion, assessment.views or [assessment]):
+            mask |= to_stored_mask(self._outliner.probabilities(view.image, view.forward), view.window, shape)
+        zoom_y, zoom_x = np.divide(assessment.window.shape, shape)
+        return measure_lesions(mask, scales, zoom_y / zoom_x)
+
+    def _shows_lesion(self, view: Assessment) -> bool:
+        label = self.manifest.classes[view.probabilities.argmax()]
+        return view.status != "refused" and label not in self.manifest.normal
+
+    @cached_property
+    def _outliner(self) -> Outliner:
+        folder = self.folder / next(member.name for member in self.manifest.members if member.outlines)
+        last = max(index for index, stage in enumerate(self.stages) if stage.folder.is_relative_to(folder))
+        return Outliner(folder / OUTLINE_FOLDER, self.stages, last)
+
+    def refuse(self, reason: str, *, outlines: bool = False) -> Prediction:
         """The prediction for an image that cannot be assessed."""
-        return Prediction(status="refused", reason=reason, model_version=self.version)
+        return Prediction(status="refused", reason=reason, model_version=self.version, lesions=[] if outlines else None)

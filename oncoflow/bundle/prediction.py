@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from oncoflow.bundle.manifest import Calibration, Manifest
+from oncoflow.images.lesions import Lesion, lesions_mask
 
 Status = Literal["ok", "uncertain", "refused"]
 
@@ -26,7 +27,8 @@ class View(BaseModel):
 class Prediction(BaseModel):
     """One image's prediction. A refused image has no label and no probabilities. The prediction log assigns the id.
 
-    Only a dual view has `views`.
+    Only a dual view has `views`. `lesions` and `size`, which is the image's width and height as stored, are given
+    when outlines are asked for.
     """
 
     id: str = ""
@@ -36,7 +38,14 @@ class Prediction(BaseModel):
     reason: str
     model_version: str
     views: list[View] = Field(default=[], exclude_if=lambda views: not views)
+    lesions: list[Lesion] | None = Field(default=None, exclude_if=lambda lesions: lesions is None)
+    size: tuple[int, int] | None = Field(default=None, exclude_if=lambda size: size is None)
     signals: SkipJsonSchema[dict[str, float]] = Field(default={}, exclude=True)
+
+    @property
+    def mask(self) -> np.ndarray | None:
+        """The outlines as a Boolean array of the image's own size, if they were asked for."""
+        return lesions_mask(self.lesions, self.size[::-1]) if self.size and self.lesions is not None else None
 
 
 def calibrated_probabilities(logits: np.ndarray, calibration: Calibration) -> np.ndarray:

@@ -9,6 +9,14 @@ from pydantic import BaseModel
 QUANTILE_LEVELS = np.linspace(0, 1, 51)
 
 
+class CancerCounts(BaseModel):
+    """Of some `images` of cancer, the number with another label, and the number of those whose status was `ok`."""
+
+    images: int
+    missed: int
+    ruled_out: int
+
+
 class Reference(BaseModel):
     """Counts of statuses and of predicted labels (refused images have none), and each signal's quantiles.
 
@@ -21,6 +29,7 @@ class Reference(BaseModel):
     labels: dict[str, int] = {}
     signals: dict[str, list[float]] = {}
     errors: list[list[float]] = []
+    cancers: CancerCounts | None = None
 
     @classmethod
     def of(cls, statuses: Sequence[str], labels: Sequence[str], signals: Sequence[Mapping[str, float]]) -> "Reference":
@@ -32,6 +41,24 @@ class Reference(BaseModel):
             signals={
                 name: np.quantile([s[name] for s in signals], QUANTILE_LEVELS).round(4).tolist() for name in signals[0]
             },
+        )
+
+    def track_record(self, classes: Sequence[str], cancer: Sequence[str]) -> str:
+        """A sentence or two for a clinician on the cancers that the model missed among these images."""
+        where = "in held-out images from the hospitals that it learnt from"
+        if self.cancers:
+            return (
+                f"Of {self.cancers.images:,} cancers {where}, this model labelled {self.cancers.missed:,} as something "
+                f"else, and for {self.cancers.ruled_out:,} of those it said that cancer was unlikely. At another "
+                "hospital it may miss more."
+            )
+        if not self.errors:
+            return "How often this model misses a cancer is stated on its model card."
+        is_cancer = np.isin(classes, cancer)
+        rows = np.array(self.errors)[is_cancer]
+        return (
+            f"This model labelled {rows[:, ~is_cancer].sum() / (rows.sum() or 1):.0%} of the cancers {where} as "
+            "something else. At another hospital it may miss more."
         )
 
 

@@ -7,6 +7,7 @@ stages' logits are averaged. No mask takes part in localisation.
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -70,6 +71,12 @@ class Roi:
         with_border = Image.fromarray(image).crop((x, y, x + length, y + length))
         subpixel_bounds = (left - x, top - y, left - x + side, top - y + side)
         return np.asarray(with_border.resize((size, size), Image.Resampling.BICUBIC, subpixel_bounds))
+
+    def to_image(self, values: np.ndarray, side: int) -> np.ndarray:
+        """A square map over this ROI, in its place on an image of the given side. It is zero elsewhere."""
+        zoom = self.side * side / len(values)
+        shift = np.array([self.left, self.top]) * side + (zoom - 1) / 2
+        return cv2.warpAffine(values, np.column_stack([zoom * np.eye(2), shift]), (side, side))
 
     def to_density(self, cells: np.ndarray, side: int) -> np.ndarray:
         """Turn per-cell values in this ROI into a density over the image, independent of the grid and ROI sizes."""

@@ -47,6 +47,10 @@ class Stage:
     weight: float = 1
     is_roi: bool = False
 
+    def shown(self, image: np.ndarray, roi: Roi) -> np.ndarray:
+        """This stage's input: the crop of an ROI, or else the whole preprocessed image."""
+        return roi.crop(image, self.architecture.size) if self.is_roi and self.architecture else image
+
 
 @dataclass(frozen=True)
 class StageOutput:
@@ -96,11 +100,10 @@ def run_stages(stages: Sequence[Stage], image: np.ndarray, reuse_rois: ForwardPa
     """Run every stage on a preprocessed image. With `reuse_rois`, ROI stages see the same regions as in that pass."""
     outputs: list[StageOutput] = []
     for index, stage in enumerate(stages):
-        roi, shown = Roi(), image
-        if stage.is_roi and stage.architecture:
+        roi = Roi()
+        if stage.is_roi:
             roi = reuse_rois.stages[index].roi if reuse_rois else Roi.locate(np.asarray(outputs[-1].lesion_logits))
-            shown = roi.crop(image, stage.architecture.size)
-        outputs.append(StageOutput(roi, **stage.model(shown)))
+        outputs.append(StageOutput(roi, **stage.model(stage.shown(image, roi))))
     logits = np.average([output.logits for output in outputs], 0, [stage.weight for stage in stages])
     return ForwardPass(logits, outputs)
 

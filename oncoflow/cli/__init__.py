@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from oncoflow.cli import audit, cluster, comparison, models, predict, slides, studies
+from oncoflow.cli import audit, cluster, comparison, exams, models, predict, slides, studies
 from oncoflow.errors import OncoflowError, user_errors
 
 app = typer.Typer(
@@ -25,7 +25,9 @@ for command in (
     studies.compile,
     predict.predict,
     predict.explain,
+    exams.exam,
     predict.serve,
+    exams.pacs,
     slides.slide,
     slides.cases,
     models.models,

@@ -28,6 +28,9 @@ Host = Annotated[str, Option("--host", metavar="KFP_URL", help="The Kubeflow Pip
 OptionalHost = Annotated[
     str | None, Option("--host", metavar="KFP_URL", help="Run on this Kubeflow Pipelines server, not on this machine.")
 ]
+MmPerPixel = Annotated[
+    float | None, Option("--mm-per-pixel", metavar="MM", help="The size of a pixel, for images that state none.")
+]
 Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the results.")]
 MonitorFlag = Annotated[
     bool, Option("--monitor", help="The pipeline that monitors the study's champion, in its place.")

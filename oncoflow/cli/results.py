@@ -43,6 +43,13 @@ def print_headlines(evaluation: Path) -> None:
     if result.data.sources or result.scheme == "sites":
         for site, subgroup in result.subgroups.get("site", {}).items():
             print(interval_line(f"AUC at {site}", subgroup.figures["auc"].value, subgroup.figures["auc"].interval))
+    if outlines := result.outlines:
+        print(interval_line("Dice of outlines", outlines.dice.value, outlines.dice.interval))
+        print(interval_line("median size error", outlines.size_error.value, outlines.size_error.interval))
+    if (patients := result.patients) and patients.images < result.images:
+        print(f"For each of {patients.images:,} patients, with their images pooled:")
+        for name in ("sensitivity", "specificity", "auc"):
+            print(interval_line(metric_title(name), patients[name], patients.intervals[name]))
     if changes := [f"{name} {value.changed.value:.1%}" for name, value in result.robustness.items()]:
         print(f"Labels changed by: {', '.join(changes)}.")
 

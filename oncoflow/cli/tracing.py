@@ -8,7 +8,7 @@ from oncoflow.api.files import EVALUATION, evaluation_files
 from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.artifacts.names import TRAINING_IMAGES
 from oncoflow.artifacts.outputs import OutputFolder
-from oncoflow.audit.predictions import LoggedPrediction, image_key
+from oncoflow.audit.predictions import LoggedPrediction, find_prediction, image_key
 from oncoflow.audit.trace import Trace
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
@@ -24,6 +24,7 @@ def print_trace(store: Store, trace: Trace) -> None:
     """Print each link of the chain."""
     if trace.prediction:
         _print_prediction(trace.prediction)
+        _print_parts(store, trace.prediction)
     if trace.prediction and not trace.versions:
         _print_line(
             "Model", f"bundle {trace.prediction.model}, which this store never registered. The chain ends here."
@@ -68,11 +69,11 @@ def write_evidence(store: Store, trace: Trace, out: OutputFolder) -> None:
 
 def check_image(store: Store, trace: Trace, image: Path) -> None:
     """Check that a file is, byte for byte, the one that a prediction was made from."""
-    from oncoflow.images.decode import read_file
-
-    if trace.prediction is None or trace.prediction.verb == "slide":
+    if trace.prediction is None or trace.prediction.verb in ("slide", "breast", "exam"):
         raise OncoflowError("--image goes with the id of one image's prediction.")
-    if image_key(store).of_file(read_file(image)) != trace.prediction.image:
+    with image.open("rb") as file:
+        file_hash = image_key(store).of_stream(file)
+    if file_hash != trace.prediction.image:
         raise OncoflowError("That is not the file that this prediction was made from.")
     print("That is the file that this prediction was made from.")
 
@@ -86,7 +87,7 @@ def _print_prediction(prediction: LoggedPrediction) -> None:
     _print_line(
         "",
         f"{prediction.time:%Y-%m-%d %H:%M:%S} UTC, :{prediction.verb} for {caller}, "
-        f"of {prediction.image or 'no readable file'}",
+        f"of {prediction.image or f'{len(prediction.parts)} part(s)' * bool(prediction.parts) or 'no readable file'}",
     )
     _print_line(
         "",
@@ -94,6 +95,18 @@ def _print_prediction(prediction: LoggedPrediction) -> None:
         if prediction.label and prediction.verb != "slide"
         else f"{prediction.status}: {prediction.reason}",
     )
+
+
+def _print_parts(store: Store, prediction: LoggedPrediction, indent: str = "") -> None:
+    """Print an exam's breasts, and under each its images."""
+    for identifier in filter(None, prediction.parts):
+        if (found := find_prediction(store, identifier)) is None:
+            _print_line("Part", f"{indent}{identifier}, which is not in this store")
+            continue
+        part = found[0]
+        frames = f", decided by frame {' and '.join(map(str, part.frames))}" if part.frames else ""
+        _print_line("Part", f"{indent}{identifier}: {part.verb}, {part.status}, {part.label or 'no label'}{frames}")
+        _print_parts(store, part, f"{indent}  ")
 
 
 def _print_origin(store: Store, version: Version) -> None:

@@ -25,6 +25,7 @@ from oncoflow.data.labels.masks import looks_like_mask
 from oncoflow.data.labels.modalities import exclude_other_modalities
 from oncoflow.data.labels.patients import identify_patients
 from oncoflow.data.screens import PREVIEWS_FILE, ScreenSettings, measure_screen, write_previews
+from oncoflow.data.sources.frames import read_image, split_frame
 from oncoflow.data.sources.locations import with_decrypted_locations
 from oncoflow.data.sources.source import open_source
 from oncoflow.digests import code_digest, digest, file_digest
@@ -47,6 +48,7 @@ _INGESTION_CODE = (
     "data/dedup/*.py",
     "data/labels/*.py",
     "data/screens.py",
+    "data/sources/frames.py",
     "images/*.py",
 )
 
@@ -108,8 +110,9 @@ def _ingest_source(study: Study, store: Store, keep_files: bool) -> Ingested:
     table, patients = list_images(source, study, pseudonyms)
     _check_complete(table, study)
     names = sorted({name for row in table.rows for name in (row.path, *row.masks)})
-    file_digests = thread_map(lambda name: _digest(source.files[name]), names)
-    digests = dict(zip(names, track(file_digests, "Checking files", len(names)), strict=True))
+    files = sorted({source.files[name] for name in names})
+    by_file = dict(zip(files, track(thread_map(_digest, files), "Checking files", len(files)), strict=True))
+    digests = {name: by_file[source.files[name]] for name in names}
     patients_digest, code = pseudonyms.of("ids", digest(patients)), code_digest(*_INGESTION_CODE)
     screens = ScreenSettings.of(study)
     settings = study.modality, study.data.modalities, screens
@@ -132,14 +135,14 @@ def _ingest_source(study: Study, store: Store, keep_files: bool) -> Ingested:
             info.public |= info.known is not None and table.digest in info.known.fingerprints
         table.save(folder / "table.json")
         write_index(folder, [row.stored for row in table.rows])
-        write_previews(folder, table.rows, lambda row: decode(read_file(source.files[row.path])).pixels)
+        write_previews(folder, table.rows, lambda row: read_image(source.files[row.path], row.path).pixels)
         (folder / _ORIGINAL_PATHS).write_text(json.dumps(scanner.original_paths))
 
     ingested = Ingested(key, store.build(key, build))
     if keep_files:
         usable = {name for row in ingested.table.rows if row.usable for name in (row.stored, *row.masks)}
         paths = json.loads((ingested.folder / _ORIGINAL_PATHS).read_bytes())
-        _copy_to_store(store, {name: source.files[paths[name]] for name in usable.difference(store.names("images"))})
+        _copy_to_store(store, source.files, {name: paths[name] for name in usable.difference(store.names("images"))})
     return ingested
 
 
@@ -198,23 +201,26 @@ class _Scanner:
         exclude_other_modalities(table.rows, self.headers, study)
 
     def _read(self, name: str) -> tuple[DecodedImage, str]:
-        image = decode(read_file(self._files[name]))
+        image = read_image(self._files[name], name)
         stored = image.digest if image.has_metadata else self._digests[name]
         self.original_paths[stored] = name
         return image, stored
 
 
-def _copy_to_store(store: Store, files: dict[str, Path]) -> None:
+def _copy_to_store(store: Store, files: Mapping[str, Path], paths: Mapping[str, str]) -> None:
+    """`paths` gives the source's path of each name in the store."""
+
     def copy_file(name: str) -> None:
-        data = read_file(files[name])
+        path = paths[name]
+        data = b"" if split_frame(path)[1] else read_file(files[path])
         if hashlib.sha256(data).hexdigest() != name:
-            if (image := decode(data)).digest != name:
+            if (image := decode(data) if data else read_image(files[path], path)).digest != name:
                 raise OncoflowError("A file changed while it was being read. Run again once the data is at rest.")
             Image.fromarray(image.pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1)
             data = buffer.getvalue()
         store.create(f"images/{name}", data)
 
-    for _ in track(thread_map(copy_file, files, 8), "Copying to the store", len(files)):
+    for _ in track(thread_map(copy_file, paths, 8), "Copying to the store", len(paths)):
         pass
 
 

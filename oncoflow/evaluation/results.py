@@ -15,6 +15,8 @@ from oncoflow.artifacts.plan import Scheme
 from oncoflow.artifacts.table import Row, Table
 from oncoflow.evaluation.metrics import LabelledPredictions, summarise
 from oncoflow.evaluation.minimums import shortfalls
+from oncoflow.evaluation.outlines import OutlineScore, summarise_outlines
+from oncoflow.evaluation.patients import patient_metrics
 from oncoflow.evaluation.readers import compare_with_reader
 from oncoflow.evaluation.robustness import RobustnessScores
 from oncoflow.evaluation.scoring import ScoredImage
@@ -54,9 +56,22 @@ def build_result(
         overlap_warnings=list(overlap_warnings),
         floors={str(name): minimum for name, minimum in study.gate.floors.items()} if is_gated else None,
         robustness=robustness.summary(),
+        outlines=summarise_outlines(scored_outlines(scored)),
+        patients=patient_metrics(scored, predictions),
     )
+    for site in result.subgroups.get("site", {}) if table.has_named_sources or scheme == "sites" else ():
+        at_site = [image for image in scored if image.row.site_name == site]
+        if outlines := summarise_outlines(scored_outlines(at_site)):
+            result.outlines_by_site[site] = outlines
+        if patients := patient_metrics(at_site, predictions):
+            result.patients_by_site[site] = patients
     result.shortfalls = shortfalls(result, study.gate) if is_gated else []
     return result
+
+
+def scored_outlines(scored: Sequence[ScoredImage]) -> list[tuple[Row, OutlineScore]]:
+    """The rows whose outlines were scored, with their scores."""
+    return [(image.row, image.outline) for image in scored if image.outline]
 
 
 def read_predictions(folder: Path) -> tuple[LabelledPredictions, np.ndarray]:

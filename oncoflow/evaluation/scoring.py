@@ -11,9 +11,11 @@ from pydantic_core import to_json
 from oncoflow.artifacts.names import PROBES
 from oncoflow.artifacts.probe import BFLOAT16_TOLERANCE, TOLERANCE, ExpectedPrediction
 from oncoflow.artifacts.table import Row
+from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import BundleModel
 from oncoflow.data.stored_images import lesion_mask, stored_pixels
 from oncoflow.evaluation.metrics import LabelledPredictions
+from oncoflow.evaluation.outlines import OutlineScore, score_outline
 from oncoflow.evaluation.robustness import RobustnessScores
 from oncoflow.evaluation.sampling import alternate_classes
 from oncoflow.progress import track
@@ -35,6 +37,8 @@ class ScoredImage:
     probabilities: np.ndarray
     status: str
     signals: dict[str, float]
+    manifest: Manifest
+    outline: OutlineScore | None = None
 
 
 def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores | None":
@@ -52,17 +56,23 @@ def score_rows(
     store: Store,
     explanations: "ExplanationScores | None" = None,
     robustness: RobustnessScores | None = None,
+    *,
+    outlines: bool = False,
 ) -> list[ScoredImage]:
-    """Assess each row exactly as the server would, and pass it on to `explanations` and `robustness`."""
+    """Assess each row exactly as the server would, and pass it on to `explanations` and `robustness`.
+
+    With `outlines`, a model that can outline is also scored on each row that has a mask.
+    """
     scored = []
     for row in track(rows, "Scoring images"):
         pixels = stored_pixels(store, row.stored)
         assessment = model.assess(pixels, row.regions)
-        scored.append(
-            ScoredImage(row, assessment.forward.logits, assessment.probabilities, assessment.status, assessment.signals)
-        )
         is_perturbed = robustness is not None and robustness.needs(row)
-        lesion = lesion_mask(store, row) if explanations or is_perturbed else None
+        lesion, outline = lesion_mask(store, row) if explanations or is_perturbed or outlines else None, None
+        if outlines and model.can_outline and lesion is not None:
+            outline = score_outline(model.lesions(assessment, lesion.shape), lesion)
+        result = assessment.forward.logits, assessment.probabilities, assessment.status, assessment.signals
+        scored.append(ScoredImage(row, *result, model.manifest, outline))
         if explanations:
             explanations.add(model, row, lesion, assessment)
         if robustness:

@@ -1,7 +1,7 @@
 """Converts torch networks into OpenVINO graphs with named outputs, and checks that the two agree."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from oncoflow.bundle import graph
 from oncoflow.errors import OncoflowError
 from oncoflow.export.head_weights import save_heads
 from oncoflow.models.backbone import Backbone
+from oncoflow.models.decoder import OutlineDecoder
 from oncoflow.models.network import Network
 
 PARITY_IMAGES = 16
@@ -28,7 +29,7 @@ def export_network(network: Network, images: torch.Tensor, folder: Path, bfloat1
     """
     network = network.cpu().eval()
     save_heads(network.heads, folder)
-    float32_graph = _export(network, images[:2], folder, "logits", lambda logits: logits.softmax(1))
+    float32_graph = _export(network, [images[:2]], folder, "logits", lambda logits: logits.softmax(1), compress=True)
     if not (bfloat16 and graph.has_bfloat16()):
         return False
     bfloat16_graph = graph.Graph(folder, bfloat16=True)
@@ -38,44 +39,57 @@ def export_network(network: Network, images: torch.Tensor, folder: Path, bfloat1
 
 def export_backbone(backbone: Backbone, images: torch.Tensor, folder: Path) -> None:
     """Write the graph of a backbone without heads, and check it against torch."""
-    _export(backbone.cpu().eval(), images, folder, "features", lambda maps: maps / maps.abs().max().clamp(min=1e-12))
+    _export(backbone.cpu().eval(), [images], folder, "features", lambda maps: maps / maps.abs().max().clamp(min=1e-12))
+
+
+def export_decoder(decoder: OutlineDecoder, feature_shape: Sequence[int], grey_side: int, folder: Path) -> None:
+    """Write the graph of an outline decoder, and check it against torch on random inputs."""
+    generator = torch.Generator().manual_seed(0)
+    features = torch.randn(2, *feature_shape, generator=generator)
+    greys = 255 * torch.rand(2, grey_side, grey_side, generator=generator)
+    folder.mkdir()
+    _export(decoder.cpu().eval(), [features, greys], folder, "outline_logits", torch.sigmoid)
 
 
 class _NamedOutputs(nn.Module):
-    """Gives a module's outputs as a dictionary of tensors."""
+    """Gives a module's outputs as a dictionary of tensors. A single tensor gets the given name."""
 
-    def __init__(self, module: Network | Backbone) -> None:
+    def __init__(self, module: nn.Module, name: str) -> None:
         super().__init__()
-        self.module = module
+        self.module, self.name = module, name
 
-    def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
-        outputs = self.module(images)
+    def forward(self, *inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = self.module(*inputs)
         if isinstance(outputs, torch.Tensor):
-            return {"features": outputs}
+            return {self.name: outputs}
         return {name: tensor for name, tensor in outputs._asdict().items() if tensor is not None}
 
 
 def _export(
-    module: Network | Backbone,
-    images: torch.Tensor,
+    module: nn.Module,
+    inputs: Sequence[torch.Tensor],
     folder: Path,
     checked_output: str,
     normalise: Callable[[torch.Tensor], torch.Tensor],
+    *,
+    compress: bool = False,
 ) -> graph.Graph:
-    wrapped, inputs = _NamedOutputs(module).eval(), images.float()
+    """With `compress`, the weights are stored in float16, unless the graph then fails its check."""
+    wrapped, batch = _NamedOutputs(module, checked_output).eval(), [tensor.float() for tensor in inputs]
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        expected = wrapped(inputs)
-        program = torch.export.export(wrapped, (inputs[:1],))
-        converted = openvino.convert_model(program, input=[list(inputs[:1].shape)])
+        expected = wrapped(*batch)
+        program = torch.export.export(wrapped, tuple(tensor[:1] for tensor in batch))
+        converted = openvino.convert_model(program, input=[list(tensor[:1].shape) for tensor in batch])
     for operation in converted.get_ops():  # Tensors are named after torch's operations, which could clash with ours.
         for port in operation.outputs():
             port.get_tensor().set_names(set())
     for port, name in zip(converted.outputs, expected, strict=True):
         port.get_tensor().add_names({name})
-    openvino.save_model(converted, folder / graph.FILE, compress_to_fp16=False)
-    exported = graph.Graph(folder)
-    actual = torch.tensor(np.stack([exported(image)[checked_output] for image in images.numpy()]))
-    gap = float((normalise(actual) - normalise(expected[checked_output])).abs().max())
-    if not gap <= _FLOAT32_TOLERANCE:
-        raise OncoflowError(f"The exported model differs from the trained one by {gap:.3f}. Try another backbone.")
-    return exported
+    for is_compressed in dict.fromkeys((compress, False)):
+        (folder / graph.FILE).with_suffix(".bin").unlink(missing_ok=True)  # A failed graph may still have it mapped.
+        openvino.save_model(converted, folder / graph.FILE, compress_to_fp16=is_compressed)
+        exported, samples = graph.Graph(folder), zip(*(tensor.numpy() for tensor in inputs), strict=True)
+        actual = torch.tensor(np.stack([exported(*sample)[checked_output] for sample in samples]))
+        if (gap := float((normalise(actual) - normalise(expected[checked_output])).abs().max())) <= _FLOAT32_TOLERANCE:
+            return exported
+    raise OncoflowError(f"The exported model differs from the trained one by {gap:.3f}. Try another backbone.")

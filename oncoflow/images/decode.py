@@ -3,18 +3,20 @@
 import hashlib
 import io
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from oncoflow.images import errors
 from oncoflow.images.depth import to_eight_bits
-from oncoflow.images.errors import ImageTooLarge, SeveralFrames, UnreadableImage
+from oncoflow.images.errors import SeveralFrames, UnreadableImage, decoding_errors
 from oncoflow.images.header import Header, is_dicom
 
 SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".dcm", ".dicom"})
+RASTER_FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 
 _NEW_SUBFILE_TYPE, _BITS_PER_SAMPLE, _PHOTOMETRIC, _ORIENTATION = 254, 258, 262, 274
 _PNG_DEPTH_OFFSET = 24
@@ -53,8 +55,7 @@ class DecodedImage:
 def read_file(path: Path) -> bytes:
     """The bytes of an image file that is within the size limit."""
     try:
-        if path.stat().st_size > errors.MAX_FILE_BYTES:
-            raise ImageTooLarge(f"The file is above {errors.MAX_FILE_BYTES >> 20} MiB. Export a smaller one.")
+        errors.check_file_size(path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
         raise UnreadableImage(f"The file cannot be opened ({error.strerror}). Check its path.") from None
@@ -63,25 +64,22 @@ def read_file(path: Path) -> bytes:
 def decode(data: bytes) -> DecodedImage:
     """Decode a file's bytes. On failure it raises `UnreadableImage`, and never substitutes a blank image."""
     header, aspect, has_metadata = Header(), 1.0, True
-    try:
+    with decoding_errors():
         if is_dicom(data):
             from oncoflow.images.dicom import read_dicom  # pydicom is slow to import.
 
             frames, header, aspect = read_dicom(data)
         else:
             frames, has_metadata = _raster_frames(data)
-        pixels = _with_square_pixels(frames[0], aspect)
-    except UnreadableImage:
-        raise
-    except UnidentifiedImageError:
-        raise UnreadableImage("The file is not a PNG, JPEG, TIFF, BMP or DICOM image. Export it as one.") from None
-    except Image.DecompressionBombError:
-        raise errors.too_many_pixels() from None
-    except Exception:  # Codecs raise every kind of error on damaged input.
-        raise UnreadableImage("The image file is damaged or cut short. Export or copy it again.") from None
-    if not all(np.array_equal(frame, frames[0]) for frame in frames[1:]):
-        raise SeveralFrames(len(frames))
-    return DecodedImage(_collapse_grey_channels(pixels), frames[0].shape[:2], header, has_metadata)
+        if not all(np.array_equal(frame, frames[0]) for frame in frames[1:]):
+            raise SeveralFrames(len(frames))
+        return decoded_frame(frames[0], header, aspect, has_metadata)
+
+
+def decoded_frame(frame: np.ndarray, header: Header, aspect: float = 1, has_metadata: bool = True) -> DecodedImage:
+    """An eight-bit frame as an image, given the height of its pixels over their width."""
+    pixels = _collapse_grey_channels(_with_square_pixels(frame, aspect))
+    return DecodedImage(pixels, frame.shape[:2], header, has_metadata)
 
 
 def decode_array(image: np.ndarray | Image.Image) -> np.ndarray:
@@ -91,7 +89,7 @@ def decode_array(image: np.ndarray | Image.Image) -> np.ndarray:
     """
     if isinstance(image, Image.Image):
         errors.check_size(*image.size, 1)
-        return _collapse_grey_channels(_upright_pixels(image))
+        return _collapse_grey_channels(upright_pixels(image))
     samples = image[..., None] if image.ndim == 2 else image
     if samples.ndim == 3 and samples.shape[2] not in _CHANNEL_COUNTS:
         samples = np.moveaxis(samples, 0, 2)
@@ -144,20 +142,28 @@ def _is_grey(rows: np.ndarray) -> bool:
     return np.count_nonzero(differs) == np.count_nonzero(differs[2::3])
 
 
+def page_numbers(image: Image.Image, limit: int) -> Sequence[int]:
+    """The pages of an open file, less previews of the first. Of more than `limit` pages, none is examined."""
+    count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+    def is_preview(page: int) -> bool:
+        image.seek(page)
+        return bool(_tiff_tag(image, _NEW_SUBFILE_TYPE, 0) & 1)
+
+    if image.format != "TIFF" or count > limit:
+        return range(count)
+    return [page for page in range(count) if page == 0 or not is_preview(page)]
+
+
 def _raster_frames(data: bytes) -> tuple[list[np.ndarray], bool]:
     frames: list[np.ndarray] = []
-    with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "TIFF", "BMP")) as image:
-        # Extra images in a camera's JPEG, and a TIFF's reduced-resolution pages, are previews of the first.
-        count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-        if count > errors.MAX_FRAMES:
-            raise SeveralFrames(count)
-        for index in range(count):
-            image.seek(index)
-            if index == 0 or not _tiff_tag(image, _NEW_SUBFILE_TYPE, 0) & 1:
-                errors.check_size(*image.size, len(frames) + 1)
-                frames.append(
-                    _decode_deep_colour(data, image) if _is_deep_colour(data, image) else _upright_pixels(image)
-                )
+    with Image.open(io.BytesIO(data), formats=RASTER_FORMATS) as image:
+        if len(pages := page_numbers(image, errors.MAX_FRAMES)) > errors.MAX_FRAMES:
+            raise SeveralFrames(len(pages))
+        for page in pages:
+            image.seek(page)
+            errors.check_size(*image.size, len(frames) + 1)
+            frames.append(_decode_deep_colour(data, image) if _is_deep_colour(data, image) else upright_pixels(image))
         segments = {name for name, _ in getattr(image, "applist", [])} | image.info.keys()
         # Pillow reads the text after a PNG's pixels only if it decodes them, which for deep colour it does not.
         may_have_text = image.format == "TIFF" or _is_deep_colour(data, image) or getattr(image, "private_chunks", [])
@@ -184,7 +190,8 @@ def _decode_deep_colour(data: bytes, image: Image.Image) -> np.ndarray:
     return pixels
 
 
-def _upright_pixels(image: Image.Image) -> np.ndarray:
+def upright_pixels(image: Image.Image) -> np.ndarray:
+    """The current page of an open file in eight bits, turned as its orientation tag says."""
     white_is_zero = _tiff_tag(image, _PHOTOMETRIC, 1) == 0
     image.load()
     if image.getexif().get(_ORIENTATION, 1) != 1:  # Otherwise Pillow would only copy it.

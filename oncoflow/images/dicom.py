@@ -1,103 +1,53 @@
 """DICOM files as a viewer would show them (PS3.3 C.7.6.3 and C.11)."""
 
 import io
-import logging
-import warnings
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
 
 import numpy as np
-import pydicom
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut, iter_pixels
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import MPEGTransferSyntaxes
 
 from oncoflow.images.depth import rescale_to_uint8, to_eight_bits
+from oncoflow.images.dicom_tags import functional_group, header_of, pixel_aspect, read_tags
 from oncoflow.images.errors import NotAScan, UnreadableImage, check_size
-from oncoflow.images.header import Header, Region
+from oncoflow.images.header import Header
 
 # Objects that hold pixels but were computed from a scan, by modality and by the end of their SOP class UID.
 _DERIVED_OBJECTS = {"SEG": "segmentation", "RTDOSE": "dose map", "66.4": "segmentation", "66.7": "segmentation",
             "481.2": "dose map", "30": "parametric map"}  # fmt: skip
 _STORAGE_CLASSES = "1.2.840.10008.5.1.4.1.1."
-_CENTIMETRES, _PLANAR_REGION = 3, 1
-_IMAGE_DATA = (1, 2)  # The region data types for tissue and for colour flow.
-_MAX_REGIONS = 16
-
-# pydicom quotes tag values, patient names among them, when it finds them malformed.
-logging.getLogger("pydicom").disabled = True
-warnings.filterwarnings("ignore", module="pydicom")
 
 
 def read_dicom(data: bytes) -> tuple[list[np.ndarray], Header, float]:
     """The frames of a DICOM file in eight bits, its header, and the height of a pixel over its width."""
-    dataset = _read(io.BytesIO(data))
+    dataset = read_tags(io.BytesIO(data), with_pixels=True)
+    header = scan_header(dataset)
+    check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
+    return [_render_frame(frame, dataset) for frame in iter_pixels(dataset)], header, pixel_aspect(dataset)
+
+
+def stream_frames(file: BinaryIO, dataset: Dataset, indices: Sequence[int]) -> Iterator[np.ndarray]:
+    """Some frames of an open file in eight bits, given its tags. Only those frames are read."""
+    for frame in iter_pixels(file, indices=indices, transfer_syntax_uid=dataset.file_meta.TransferSyntaxUID):
+        yield _render_frame(frame, dataset)
+
+
+def scan_header(dataset: Dataset) -> Header:
+    """The header of an object that holds a scan. Any other object raises `UnreadableImage`."""
     if "Rows" not in dataset:
         raise UnreadableImage("The DICOM file holds no image. Send an image, not a report or an index.")
-    header, sop_class = _header(dataset), str(dataset.get("SOPClassUID")).removeprefix(_STORAGE_CLASSES)
-    if kind := _DERIVED_OBJECTS.get(header.modality) or _DERIVED_OBJECTS.get(sop_class):
-        raise NotAScan(f"The DICOM file is a {kind}, not a scan. Send the image that it was made from.")
-    check_size(dataset.Columns, dataset.Rows, int(dataset.get("NumberOfFrames") or 1))
-    return [_render_frame(frame, dataset) for frame in iter_pixels(dataset)], header, _pixel_aspect(dataset)
-
-
-def read_header(path: Path) -> Header:
-    """The header of a DICOM file, without its pixels. That of any other file is empty."""
-    try:
-        with path.open("rb") as file:
-            return _header(_read(file, stop_before_pixels=True))
-    except Exception:  # pydicom raises every kind of error on damaged input.
-        return Header()
-
-
-def _read(file: IO[bytes], *, stop_before_pixels: bool = False) -> Dataset:
-    dataset = pydicom.dcmread(file, force=True, stop_before_pixels=stop_before_pixels)
-    if not dataset.file_meta.get("TransferSyntaxUID"):
-        is_implicit = dataset.original_encoding[0]
-        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if is_implicit else ExplicitVRLittleEndian
-    return dataset
-
-
-def _header(dataset: Dataset) -> Header:
-    anatomy = _functional_group(dataset, "FrameAnatomySequence")
-    laterality = str(
-        dataset.get("ImageLaterality") or anatomy.get("FrameLaterality") or dataset.get("Laterality")
-    ).upper()
-    patient, exam, modality = (str(dataset.get(name) or "") for name in ("PatientID", "StudyInstanceUID", "Modality"))
-    return Header(
-        patient, exam, modality.strip().upper(), laterality if laterality in ("L", "R") else "", _regions(dataset)
-    )
-
-
-def _regions(dataset: Dataset) -> tuple[Region, ...]:
-    """The 2-D ultrasound regions. One inside another is a Doppler box, and one past the edge predates a resize."""
-    height, width, regions = dataset.get("Rows"), dataset.get("Columns"), set()
-    for item in (dataset.get("SequenceOfUltrasoundRegions") or [])[:_MAX_REGIONS]:
-        corners = [item.get(f"RegionLocation{name}") for name in ("MinY0", "MaxY1", "MinX0", "MaxX1")]
-        is_image = item.get("RegionSpatialFormat") == _PLANAR_REGION and item.get("RegionDataType") in _IMAGE_DATA
-        if is_image and all(isinstance(value, int) for value in (height, width, *corners)):
-            top, bottom, left, right = corners
-            if not (0 <= top < bottom <= height and 0 <= left < right <= width):
-                return ()
-            regions.add(Region(top / height, min(1, (bottom + 1) / height), left / width, min(1, (right + 1) / width)))
-    return tuple(
-        region for region in sorted(regions) if not any(_contains(other, region) for other in regions - {region})
-    )
-
-
-def _contains(outer: Region, inner: Region) -> bool:
-    return (
-        outer.top <= inner.top < inner.bottom <= outer.bottom and outer.left <= inner.left < inner.right <= outer.right
-    )
-
-
-def _functional_group(dataset: Dataset, sequence: str) -> Dataset:
-    """The functional group with this name if the file has one, or else the top-level dataset."""
-    for name in ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence"):
-        if dataset.get(name) and dataset[name][0].get(sequence):
-            return dataset[name][0][sequence][0]
-    return dataset
+    header, sop_class = header_of(dataset), str(dataset.get("SOPClassUID")).removeprefix(_STORAGE_CLASSES)
+    kind = _DERIVED_OBJECTS.get(header.modality) or _DERIVED_OBJECTS.get(sop_class)
+    if kind or header.is_own_result:
+        raise NotAScan(
+            f"The DICOM file is a {kind or 'result of oncoflow'}, not a scan. Send the image that it was made from."
+        )
+    if dataset.file_meta.TransferSyntaxUID in MPEGTransferSyntaxes:
+        raise UnreadableImage("The DICOM file is an MPEG video. Export it as JPEG frames or uncompressed.")
+    return header
 
 
 def _render_frame(frame: np.ndarray, dataset: Dataset) -> np.ndarray:
@@ -118,8 +68,8 @@ def _render_frame(frame: np.ndarray, dataset: Dataset) -> np.ndarray:
 def _render_grey(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     """Apply the modality LUT or rescale, then the first VOI LUT or window, then any inversion."""
     rescale, voi = (
-        _functional_group(dataset, "PixelValueTransformationSequence"),
-        _functional_group(dataset, "FrameVOILUTSequence"),
+        functional_group(dataset, "PixelValueTransformationSequence"),
+        functional_group(dataset, "FrameVOILUTSequence"),
     )
     slope, intercept = (
         _first_value(rescale.get("RescaleSlope")) or 1,
@@ -187,21 +137,6 @@ def _padding_mask(frame: np.ndarray, dataset: Dataset) -> np.ndarray | None:
         return None
     bounds = np.array([limit for limit in limits if isinstance(limit, int)]).astype(frame.dtype)
     return (frame >= bounds.min()) & (frame <= bounds.max())
-
-
-def _pixel_aspect(dataset: Dataset) -> float:
-    sizes: list[Any] = [
-        _functional_group(dataset, "PixelMeasuresSequence").get("PixelSpacing"),
-        *map(dataset.get, ("ImagerPixelSpacing", "NominalScannedPixelSpacing", "PixelAspectRatio")),
-        *(
-            (region.get("PhysicalDeltaY"), region.get("PhysicalDeltaX"))
-            for region in dataset.get("SequenceOfUltrasoundRegions") or []
-            if region.get("RegionSpatialFormat") == _PLANAR_REGION
-            and region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CENTIMETRES
-        ),
-    ]
-    pairs = (size for size in sizes if isinstance(size, MultiValue | tuple) and len(size) == 2 and all(size))
-    return next((abs(float(height) / float(width)) for height, width in pairs), 1.0)
 
 
 def _first_value(value: MultiValue | float | None) -> float | None:

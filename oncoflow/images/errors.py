@@ -1,10 +1,17 @@
 """Decoding errors and image size limits. No message quotes the file."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from PIL import Image, UnidentifiedImageError
+
 from oncoflow.errors import OncoflowError
 
 MAX_PIXELS = 50_000_000
 MAX_FILE_BYTES = 512 * 2**20
 MAX_FRAMES = 16
+MAX_LOOP_FRAMES = 20_000
+MAX_LOOP_BYTES = 4 * 2**30
 
 
 class UnreadableImage(OncoflowError):
@@ -30,7 +37,38 @@ class SeveralFrames(UnreadableImage):
     is_bad_file = False
 
     def __init__(self, frames: int) -> None:
-        super().__init__(f"The file holds {frames} frames. Export the frame to assess as a single image.")
+        super().__init__(
+            f"The file holds {frames} frames. Assess it as a loop with `oncoflow exam`. To train on it, name a frame "
+            "in the sheet's `frame` column."
+        )
+
+
+@contextmanager
+def decoding_errors() -> Iterator[None]:
+    """Turn any failure of a codec into `UnreadableImage`."""
+    try:
+        yield
+    except UnreadableImage:
+        raise
+    except UnidentifiedImageError:
+        raise UnreadableImage("The file is not a PNG, JPEG, TIFF, BMP or DICOM image. Export it as one.") from None
+    except Image.DecompressionBombError:
+        raise too_many_pixels() from None
+    except Exception:  # Codecs raise every kind of error on damaged input.
+        raise UnreadableImage("The image file is damaged or cut short. Export or copy it again.") from None
+
+
+def check_file_size(size: int) -> None:
+    """Enforce the limit on the bytes of a file that is read whole."""
+    if size > MAX_FILE_BYTES:
+        raise ImageTooLarge(f"The file is above {MAX_FILE_BYTES >> 20} MiB. Export a smaller one.")
+
+
+def check_loop_size(width: int, height: int, frames: int) -> None:
+    """Enforce the limits on a file that is read one frame at a time."""
+    check_size(width, height, 1)
+    if frames > MAX_LOOP_FRAMES:
+        raise ImageTooLarge(f"The loop has more than {MAX_LOOP_FRAMES:,} frames. Export a shorter one.")
 
 
 def check_size(width: int, height: int, frames: int) -> None:

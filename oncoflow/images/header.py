@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+MANUFACTURER = "oncoflow"
+"""The Manufacturer tag of the DICOM objects that oncoflow writes, by which it recognises them."""
+
+MAX_MM_PER_PIXEL = 10
+
 # A file with no preamble starts with an element of group 0002 or 0008, whose number is small.
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
 
@@ -14,6 +19,25 @@ class Region(NamedTuple):
     bottom: float
     left: float
     right: float
+
+    def holds(self, x: float, y: float) -> bool:
+        """Whether a point, in fractions of the image, lies in this region."""
+        return self.left <= x <= self.right and self.top <= y <= self.bottom
+
+    def contains(self, other: "Region") -> bool:
+        """Whether all of another region lies in this one."""
+        return self.holds(other.left, other.top) and self.holds(other.right, other.bottom)
+
+
+WHOLE_IMAGE = Region(0, 1, 0, 1)
+
+
+class Scale(NamedTuple):
+    """The size of a stored pixel within a region."""
+
+    region: Region
+    height_mm: float
+    width_mm: float
 
 
 @dataclass(frozen=True)
@@ -28,6 +52,8 @@ class Header:
     modality: str = ""
     laterality: str = ""
     regions: tuple[Region, ...] = ()
+    scales: tuple[Scale, ...] = ()
+    is_own_result: bool = False
 
 
 def is_dicom(head: bytes) -> bool:

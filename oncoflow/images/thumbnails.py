@@ -12,9 +12,9 @@ def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(pixels: np.ndarray, side: int = 320) -> str:
+def thumbnail(pixels: np.ndarray, side: int = 320, quality: int = 82) -> str:
     """A small JPEG of an image."""
     image, buffer = Image.fromarray(pixels), io.BytesIO()
     image.thumbnail((side, side))
-    image.save(buffer, "JPEG", quality=82)
+    image.save(buffer, "JPEG", quality=quality)
     return data_uri(buffer.getvalue(), "jpeg")

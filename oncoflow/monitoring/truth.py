@@ -41,7 +41,7 @@ def diagnosed_metrics(sheet: Path, store: Store, manifest: Manifest, digest: str
             raise OncoflowError(f"Row {row_number} of the truth sheet has the id of a case of slides, not of an image.")
         if prediction.model != digest or prediction.probabilities is None:
             counts["of_other_versions" if prediction.model != digest else "refused_answers"] += 1
-        elif by_image.setdefault(prediction.image, (truth, prediction))[0] != truth:
+        elif by_image.setdefault(prediction.image or prediction.id, (truth, prediction))[0] != truth:
             raise OncoflowError(
                 f"Row {row_number} of the truth sheet gives an image another class than an earlier row."
             )

@@ -16,6 +16,11 @@ def _percent(value: float | None) -> str:
     return "–" if value is None else f"{value:.1%}"
 
 
+def _chance(value: float) -> str:
+    """A probability for a clinician, who should never read 0% or 100%."""
+    return "under 1%" if value < 0.01 else "over 99%" if value > 0.99 else f"{value:.0%}"
+
+
 def _decimal(value: float | None) -> str:
     return "–" if value is None else f"{value:.3f}"
 
@@ -41,6 +46,7 @@ _templates = Environment(
 )
 _templates.filters |= {"percent": _percent, "decimal": _decimal, "span": _interval, "number": "{:,}".format}
 _templates.filters |= {
+    "chance": _chance,
     "estimate": _estimate,
     "named": metric_title,
     "p_value": _p_value,

@@ -36,7 +36,8 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
         scored: list[ScoredImage] = []
         for fold in plan.outer_folds:
             model = BundleModel(bundles / fold.name)
-            scored += score_rows(model, [rows[index] for index in fold.held_out], store, explanations, robustness)
+            fold_rows = [rows[index] for index in fold.held_out]
+            scored += score_rows(model, fold_rows, store, explanations, robustness, outlines=True)
             if fold.name == FINAL:  # This model is registered. Probes are predictions that its server must reproduce.
                 write_probes(folder, model, [rows[index] for index in fold.held_out or fold.development], store)
         predictions = labelled_predictions(scored, study.classes, study.cancer)

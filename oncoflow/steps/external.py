@@ -53,7 +53,7 @@ def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
 
     def build(folder: Path) -> None:
         explanations, robustness = explanation_scores(rows, study), RobustnessScores(rows, study)
-        scored = score_rows(model, rows, store, explanations, robustness)
+        scored = score_rows(model, rows, store, explanations, robustness, outlines=True)
         scored = [replace(item, probabilities=item.probabilities @ merge_matrix) for item in scored]
         predictions = labelled_predictions(scored, classes, cancer)
         models = {"external": model.digest}

@@ -42,7 +42,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         inherited = {"gate": Gate(**settings["gate"]), "intended_use": settings["intended_use"]}
         study = study.model_copy(update=inherited)
     unseen = unseen_rows(model, study, store)
-    before = score_rows(model, unseen.rows, store)
+    before = score_rows(model, unseen.rows, store, outlines=True)
     # The model refuses an image that is blank, too small, noise or out of distribution.
     accepted = [item for item in before if item.status != "refused"]
     _check_enough_groups([item.row for item in accepted], manifest)
@@ -202,5 +202,5 @@ def _out_of_fold_predictions(manifest: Manifest, scored: list[ScoredImage], stud
         fold_manifest = fitted[fold_of_group[item.row.group]]
         calibrated = calibrated_probabilities(item.logits, fold_manifest.calibration)
         status = "refused" if item.status == "refused" else decide_status(calibrated, 0, "", fold_manifest)[0]
-        after.append(replace(item, probabilities=calibrated, status=status))
+        after.append(replace(item, probabilities=calibrated, status=status, manifest=fold_manifest))
     return after

@@ -102,6 +102,7 @@ def _select_in_fold(
         modality=study.modality,
         classes=study.classes,
         cancer=study.cancer,
+        normal=study.classes_without_lesion,
         preprocess=study.preprocess,
         tiles=study.bundled_tiles,
         members=[trainings[name].member for name in names],

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from oncoflow.digests import folder_digests
-from oncoflow.files import move_folder, temporary_path_in
+from oncoflow.files import move_folder, sync_to_disk, temporary_path_in
 from oncoflow.store.base import Store
 
 
@@ -28,12 +28,12 @@ class FolderStore(Store):
         _make_folder(target.parent)
         with temporary_path_in(self.local) as partial:
             partial.write_bytes(data)
-            _sync(partial)
+            sync_to_disk(partial)
             try:
                 os.link(partial, target)  # Unlike a rename, a link never replaces.
             except FileExistsError:
                 return False
-        _sync(target.parent)
+        sync_to_disk(target.parent)
         return True
 
     def names(self, prefix: str) -> list[str]:
@@ -59,22 +59,13 @@ class FolderStore(Store):
         _make_folder(target.parent)
         if not key.startswith("work/"):
             for path in (*built.rglob("*"), built):
-                _sync(path)
+                sync_to_disk(path)
         move_folder(built, target)
-        _sync(target.parent)
+        sync_to_disk(target.parent)
 
 
 def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
-
-
-def _sync(path: Path) -> None:
-    """Flush a file's contents, or a folder's entries, to disk so that they survive a power loss."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        sync_to_disk(folder.parent)

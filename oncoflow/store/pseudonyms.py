@@ -1,8 +1,10 @@
 """Maps patient identifiers to keyed pseudonyms."""
 
 import hmac
+import io
 import os
 import secrets
+from typing import BinaryIO
 
 from oncoflow.errors import OncoflowError
 from oncoflow.store import Store
@@ -46,7 +48,15 @@ class Pseudonyms:
 
     def of_file(self, data: bytes) -> str:
         """The keyed hash of a file."""
-        return f"file-{hmac.digest(self._key, data, 'sha256').hex()[:32]}"
+        return self.of_stream(io.BytesIO(data))
+
+    def of_stream(self, file: BinaryIO) -> str:
+        """The keyed hash of all of an open file."""
+        file.seek(0)
+        keyed = hmac.new(self._key, digestmod="sha256")
+        while block := file.read(2**20):
+            keyed.update(block)
+        return f"file-{keyed.hexdigest()[:32]}"
 
 
 def canonical_id(identifier: str) -> str:

@@ -1,6 +1,7 @@
 """What all sections of a study have in common."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -36,6 +37,11 @@ def normalise_text(text: str) -> str:
 def label_key(text: str) -> str:
     """Like `normalise_text`, but `HER2+` and `HER2-`, or `1` and `-1`, stay distinct."""
     return " ".join(re.sub(r"(?<=\w)[-_](?=\w)", " ", text.casefold()).split())
+
+
+def normal_classes(classes: Sequence[str]) -> list[str]:
+    """The classes whose names say that they show no lesion."""
+    return [name for name in classes if normalise_text(name) in ("normal", "healthy", "no finding", "no lesion")]
 
 
 def without_nulls(value: object) -> object:

@@ -23,6 +23,7 @@ class Sheet(Section):
     patient: Column | None = None
     site: Column | None = None
     laterality: Column | None = None
+    frame: Column | None = None
     masks: list[Column] = []
     flags: list[str] = []
     no_flag: str | None = None
@@ -76,7 +77,13 @@ class Tcia(Section):
     collection: str
     sheet: str
     modality: str | None = None
-    api: str = "https://nbia.cancerimagingarchive.net/nbia-api/services/v4"
+
+
+class DicomWebSource(Section):
+    """A DICOMweb server, and the sheet that labels its studies by accession number."""
+
+    url: str
+    sheet: str
 
 
 class SourceSettings(Section):
@@ -90,6 +97,7 @@ class SourceSettings(Section):
     source: str | None = None
     sha256: Sha256 | None = None
     tcia: Tcia | None = None
+    dicomweb: DicomWebSource | None = None
     phantoms: Annotated[int, Field(ge=30, le=100_000)] | None = None
     public: bool = False
     partial: bool = False
@@ -105,7 +113,8 @@ class SourceSettings(Section):
     def with_locations(self, change: Callable[[str], str]) -> Self:
         """These settings with `change` applied to each path or address."""
         tcia = self.tcia and self.tcia.model_copy(update={"sheet": change(self.tcia.sheet)})
-        return self.model_copy(update={"source": self.source and change(self.source), "tcia": tcia})
+        web = self.dicomweb and self.dicomweb.model_copy(update={"sheet": change(self.dicomweb.sheet)})
+        return self.model_copy(update={"source": self.source and change(self.source), "tcia": tcia, "dicomweb": web})
 
 
 class Data(SourceSettings):
@@ -121,12 +130,13 @@ class Data(SourceSettings):
     @property
     def locations(self) -> list[str]:
         """The paths or addresses that the user gave for the data."""
-        given = ((source.source, source.tcia and source.tcia.sheet) for source in self.by_key.values())
-        return [location for pair in given for location in pair if location]
+        sources = self.by_key.values()
+        sheets = [remote.sheet for source in sources for remote in (source.tcia, source.dicomweb) if remote]
+        return [source.source for source in sources if source.source] + sheets
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:
-        if self.sources and (self.source or self.tcia or self.phantoms):
+        if self.sources and (self.source or self.tcia or self.dicomweb or self.phantoms):
             raise ValueError(f"the study has named sources ({', '.join(self.sources)}), so give --data NAME=SRC")
         return self
 

@@ -132,8 +132,7 @@ def _path_fields(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]
     for source in (fields.get("data"), *named_sources(fields).values()):
         if isinstance(source, dict):
             yield source, "source"
-            if isinstance(source.get("tcia"), dict):
-                yield source["tcia"], "sheet"
+            yield from ((source[key], "sheet") for key in ("tcia", "dicomweb") if isinstance(source.get(key), dict))
     for section in (fields, fields.get("compare")):
         if isinstance(section, dict) and isinstance(candidates := section.get("candidates"), dict):
             recipes = [recipe for recipe in candidates.values() if isinstance(recipe, dict)]

@@ -6,7 +6,8 @@ Fields = dict[str, Any]
 
 _NO_LOCATION = {"source": None, "sha256": None, "phantoms": None}
 # These keys of `data` say where one source is, so its named sources do not inherit them.
-_LOCATION_KEYS = {*_NO_LOCATION, "tcia", "sources"}
+_NO_SERVER = {"tcia": None, "dicomweb": None}
+_LOCATION_KEYS = {*_NO_LOCATION, *_NO_SERVER, "sources"}
 
 
 def merged(base: Any, overlay: Any, *, expand_wildcard: bool = True) -> Any:
@@ -38,15 +39,15 @@ def overridden(fields: Fields, overlay: Fields) -> Fields:
             sources[name] = _overridden_source(inherited.get(name) or _shared_keys(base), changes)
         else:
             sources[name] = None
-    return result | {"data": merged(base | _NO_LOCATION | {"tcia": None}, data) | {"sources": sources}}
+    return result | {"data": merged(base | _NO_LOCATION | _NO_SERVER, data) | {"sources": sources}}
 
 
 def _overridden_source(base: Any, overlay: Any) -> Any:
     """One source's settings with an overlay applied. A new location keeps no checksum, credit or `public`."""
-    if isinstance(base, dict) and isinstance(overlay, dict) and (overlay.get("source") or overlay.get("tcia")):
+    if isinstance(base, dict) and isinstance(overlay, dict) and any(map(overlay.get, ("source", *_NO_SERVER))):
         if base.get("source") not in (None, overlay.get("source")):
             base = base | {"licence": "", "citation": ""}
-        base = base | _NO_LOCATION | {"public": False} | ({"tcia": None} if overlay.get("source") else {})
+        base = base | _NO_LOCATION | {"public": False} | {key: None for key in _NO_SERVER if not overlay.get(key)}
     return merged(base, overlay)
 
 

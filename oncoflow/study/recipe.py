@@ -61,7 +61,8 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _check_search_space(self) -> Self:
         settings = sorted(
-            type(self).model_fields.keys() - {"family", "oversample", "search", "close_up", "bfloat16", "licence"}
+            type(self).model_fields.keys()
+            - {"family", "oversample", "search", "close_up", "bfloat16", "licence", "outline_epochs"}
         )
         for setting in self.search:
             if setting not in settings:
@@ -124,12 +125,17 @@ class FrozenHead(GradientRecipe):
 
     `width` is a head's hidden size, and `mask_weight` the weight of its segmentation loss. `tuned_blocks` is the number
     of backbone blocks after the cached ones that train with it. `close_up` is an optional backbone for the ROI crop.
+    `dice_weight` adds a Dice loss on the lesion map. The decoder that outlines lesions trains for `outline_epochs`.
+    `drawn_marks` is the share of augmented views on which calipers are drawn and then removed.
     """
 
     family: Literal["frozen-head"]
     learning_rate: PositiveFloat = 3e-3
     width: PositiveInt = 64
     mask_weight: NonNegativeFloat = 5
+    dice_weight: NonNegativeFloat = 0
+    outline_epochs: NonNegativeInt = 12
+    drawn_marks: Fraction = 0
     tuned_blocks: NonNegativeInt = 0
     tuned_learning_rate: PositiveFloat = 2e-4
     close_up: RoiBackbone | None = None

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from oncoflow.study.analysis import Compare, EvaluationSettings, Perturbation
-from oncoflow.study.base import Fraction, Name, Section, label_key, without_nulls
+from oncoflow.study.base import Fraction, Name, Section, label_key, normal_classes, without_nulls
 from oncoflow.study.cluster import Cluster
 from oncoflow.study.data import Data, SourceSettings, Split
 from oncoflow.study.inputs import Oversample, Preprocess, Tiles
@@ -89,6 +89,7 @@ class Study(Section):
     modality: str = "images"
     classes: Annotated[list[Annotated[str, Field(pattern=r"^\S(.*\S)?$")]], Field(min_length=2, max_length=50)]
     cancer: Annotated[list[str], Field(min_length=1)]
+    normal: list[str] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     data: Data = Data()
     split: Split = Split()
@@ -110,6 +111,12 @@ class Study(Section):
     def recipes(self) -> dict[str, AnyRecipe]:
         """The candidates that need training: all but the ensembles."""
         return {name: candidate for name, candidate in self.candidates.items() if not isinstance(candidate, Ensemble)}
+
+    @property
+    def classes_without_lesion(self) -> list[str]:
+        """The classes in `normal` or, without that key, those that are named so."""
+        named = [name for name in normal_classes(self.classes) if name not in self.cancer]
+        return named if self.normal is None else self.normal
 
     def with_locations(self, change: Callable[[str], str], *, private_only: bool = False) -> Self:
         """This study with `change` applied to each path or address of its data, or only of its private data."""
@@ -167,6 +174,8 @@ class Study(Section):
             raise ValueError("classes: two of the names are the same")
         if not set(self.cancer) < set(self.classes):
             raise ValueError(f"cancer: list some, but not all, of the classes ({classes})")
+        if not set(self.normal or ()) <= set(self.classes) - set(self.cancer):
+            raise ValueError(f"normal: list classes ({classes}) that are not a cancer")
         mappings: dict[str, Mapping[str, str | None]] = {
             **{f"{key}.labels": source.labels for key, source in self.data.by_key.items()},
             "evaluation.model_classes": self.evaluation.model_classes,
@@ -199,6 +208,8 @@ class Study(Section):
                     f"candidates.{name}: {oversample.method} mixes feature vectors, which only the deep-features and "
                     "hand-made families have. Give this candidate another oversample.method"
                 )
+            if any(getattr(extreme, "drawn_marks", 0) for extreme in extremes) and not self.preprocess.grey:
+                raise ValueError(f"candidates.{name}.drawn_marks: it makes images grey, so set it to 0 for colour")
             if oversample.method == "augment" and any(getattr(extreme, "views", 2) < 2 for extreme in extremes):
                 raise ValueError(f"candidates.{name}.views: oversampling by augment needs 2 or more")
         return self

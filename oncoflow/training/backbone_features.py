@@ -15,6 +15,7 @@ from oncoflow.store import Store
 from oncoflow.study.recipe import DeepFeatures, FrozenHead
 from oncoflow.training.augment import view_augmentations
 from oncoflow.training.backbones import backbone_digest, load_backbone
+from oncoflow.training.drawn_marks import with_removed_marks
 from oncoflow.training.feature_cache import Allocate, cached_features
 from oncoflow.training.features import extract_view
 from oncoflow.training.trainer import Trainer
@@ -25,16 +26,22 @@ def backbone_features(
 ) -> FeatureDataset:
     """The feature maps of every view of a dataset. Folds, trials and candidates with the same backbone share them."""
     load = cache(partial(load_backbone, recipe, images.image_size, store))
+    drawn_marks = recipe.drawn_marks if isinstance(recipe, FrozenHead) else 0
 
     def extract(shard: ImageDataset, number: int, allocate: Allocate) -> None:
         channels, height, width = load().feature_shape()
         arrays = allocate((len(shard), recipe.views, height, width, channels), dtype)
         for view, augmentation in enumerate(view_augmentations(recipe.augment, recipe.views, len(shard), number)):
             title = f"Features of {recipe.backbone}, view {view + 1} of {recipe.views}"
-            extract_view(trainer, load(), shard, augmentation, arrays, view, title)
+            source = with_removed_marks(shard, drawn_marks if view else 0, view)
+            extract_view(trainer, load(), source, augmentation, arrays, view, title)
 
     augment = recipe.augment if recipe.views > 1 else None
     backbone = backbone_digest(recipe, images.image_size, store)
     code = code_digest("training/backbone_features.py", "training/features.py", "training/precision.py")
-    settings = digest(backbone, recipe.views, augment, np.dtype(dtype).name, trainer.numerics, code)
-    return cached_features(images, store, settings, extract)
+    marks = drawn_marks and (
+        drawn_marks,
+        code_digest("training/drawn_marks.py", "images/drawing.py", "images/marks.py"),
+    )
+    settings = digest(backbone, recipe.views, augment, marks, np.dtype(dtype).name, trainer.numerics, code)
+    return cached_features(images, store, settings, extract, outlines=isinstance(recipe, FrozenHead))

@@ -9,10 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from oncoflow.data.dataset.datasets import FeatureDataset, ImageDataset
-from oncoflow.data.dataset.shards import INPUTS_FILE, MASKS_FILE, Shard, ShardArrays
+from oncoflow.data.dataset.shards import GREYS_FILE, INPUTS_FILE, MASKS_FILE, Shard, ShardArrays
 from oncoflow.digests import code_digest, digest
 from oncoflow.files import new_array
 from oncoflow.store import Store
+
+OUTLINE_SIDE = 48
+"""The side of the masks from which outlines are learnt. The grey copies have twice that side."""
 
 Allocate = Callable[[tuple[int, ...], DTypeLike], ShardArrays]
 """Makes a feature shard's arrays, given its shape (images, views, height, width, channels) and its type.
@@ -24,21 +27,22 @@ Extract = Callable[[ImageDataset, int, Allocate], None]
 """Allocates and fills the feature shard of some images, given the number of their shard."""
 
 
-def cached_features(images: ImageDataset, store: Store, settings: str, extract: Extract) -> FeatureDataset:
-    """A feature dataset whose shards are kept in the store. `settings` is a digest of all that `extract` depends on."""
+def cached_features(
+    images: ImageDataset, store: Store, settings: str, extract: Extract, *, outlines: bool = False
+) -> FeatureDataset:
+    """A feature dataset whose shards are kept in the store. `settings` is a digest of all that `extract` depends on.
+
+    With `outlines`, the shards also hold what a decoder needs to learn them.
+    """
 
     def build(subset: ImageDataset, number: int, folder: Path) -> None:
-        def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> ShardArrays:
-            inputs = new_array(folder / INPUTS_FILE, dtype, shape)
-            return ShardArrays(inputs, new_array(folder / MASKS_FILE, np.float32, shape[:-1]))
-
-        extract(subset, number, allocate)
+        extract(subset, number, partial(_allocate, lambda name, *layout: new_array(folder / name, *layout), outlines))
 
     code = code_digest("training/augment.py", "training/feature_cache.py")
     shards = []
     for number, (shard, subset) in enumerate(images.by_shard()):
         assert np.array_equal(subset.ids, shard.targets["id"]), "Only whole shards are cached."
-        key = f"work/features/{digest(shard.digest, number, settings, code)[:32]}"
+        key = f"work/features/{digest(shard.digest, number, settings, outlines, code)[:32]}"
         shards.append(
             Shard(shard.targets, key, partial(ShardArrays.open, store.build(key, partial(build, subset, number))))
         )
@@ -49,9 +53,12 @@ def temporary_features(images: ImageDataset, store: Store, extract: Extract) -> 
     """A feature dataset in unnamed files on the store's disk, which are freed with the dataset."""
     allocated: list[ShardArrays] = []
 
-    def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> ShardArrays:
+    def unnamed_array(_: str, dtype: DTypeLike, shape: tuple[int, ...]) -> np.ndarray:
         with tempfile.TemporaryFile(dir=store.local / "work") as file:
-            allocated.append(ShardArrays(np.memmap(file, dtype, "w+", shape=shape), np.zeros(shape[:-1], np.float32)))
+            return np.memmap(file, dtype, "w+", shape=shape)
+
+    def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> ShardArrays:
+        allocated.append(_allocate(unnamed_array, True, shape, dtype))
         return allocated[-1]
 
     shards = []
@@ -59,3 +66,16 @@ def temporary_features(images: ImageDataset, store: Store, extract: Extract) -> 
         extract(subset, number, allocate)
         shards.append(Shard(subset.targets, "", partial(allocated.__getitem__, number)))
     return FeatureDataset(shards, images.classes)
+
+
+def _allocate(
+    new: Callable[[str, DTypeLike, tuple[int, ...]], np.ndarray],
+    outlines: bool,
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+) -> ShardArrays:
+    inputs = new(INPUTS_FILE, dtype, shape)
+    if not outlines:
+        return ShardArrays(inputs, new(MASKS_FILE, np.float32, shape[:-1]))
+    masks = new(MASKS_FILE, np.float16, (*shape[:2], OUTLINE_SIDE, OUTLINE_SIDE))
+    return ShardArrays(inputs, masks, new(GREYS_FILE, np.uint8, (*shape[:2], 2 * OUTLINE_SIDE, 2 * OUTLINE_SIDE)))

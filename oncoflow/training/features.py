@@ -21,7 +21,7 @@ def extract_view(
     view: int,
     title: str,
 ) -> None:
-    """Fill one view of a feature shard with the images' feature maps, and with their masks on the same grid."""
+    """Fill one view of a feature shard with the images' feature maps, and with their masks and grey copies."""
     dtype_max, start = float(np.finfo(destination.inputs.dtype).max), 0
 
     def step(batch: ImageBatch) -> None:
@@ -33,6 +33,14 @@ def extract_view(
         features = backbone(pixels)
         stored = features.to(getattr(torch, destination.inputs.dtype.name)).clamp(-dtype_max, dtype_max)
         destination.inputs[rows, view] = stored.permute(0, 2, 3, 1).cpu().numpy()
-        destination.masks[rows, view] = functional.adaptive_avg_pool2d(masks, features.shape[2:])[:, 0].cpu().numpy()
+        destination.masks[rows, view] = _resized(masks, destination.masks).cpu().numpy()
+        if destination.greys is not None:
+            grey = _resized(pixels.float().mean(3)[:, None], destination.greys)
+            destination.greys[rows, view] = grey.round().byte().cpu().numpy()
 
     trainer.predict(backbone.to(memory_format=torch.channels_last), images, step, title=title)
+
+
+def _resized(planes: torch.Tensor, like: np.ndarray) -> torch.Tensor:
+    """Resize batch × 1 × height × width as Pillow does at inference, to the last two axes of an array."""
+    return functional.interpolate(planes.float(), like.shape[-2:], mode="bilinear", antialias=True)[:, 0].float()

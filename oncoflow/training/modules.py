@@ -32,6 +32,12 @@ class WeightedCrossEntropy(nn.Module):
         return (losses * self.class_weights[labels]).mean()
 
 
+def dice_loss(logits: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
+    """One less the smoothed soft Dice score, for each sample of a batch."""
+    probabilities = logits.sigmoid()
+    return 1 - (2 * (probabilities * masks).sum((1, 2, 3)) + 1) / ((probabilities + masks).sum((1, 2, 3)) + 1)
+
+
 class TrainingModule[B: Batch](nn.Module):
     """What the Trainer fits: `forward` takes a batch, and `loss` scores its outputs."""
 
@@ -76,21 +82,27 @@ class FrozenHeadModule(TrainingModule[FeatureBatch]):
     """An attention head on cached feature maps. Lesion masks, where images have them, are an auxiliary target."""
 
     def __init__(
-        self, layers: TrainableLayers, criterion: nn.Module, mask_weight: float, block_learning_rate: float
+        self,
+        layers: TrainableLayers,
+        criterion: nn.Module,
+        mask_weight: float,
+        block_learning_rate: float,
+        dice_weight: float = 0,
     ) -> None:
         super().__init__()
         self.layers, self.criterion = layers, criterion
-        self.mask_weight, self.block_learning_rate = mask_weight, block_learning_rate
+        self.mask_weight, self.dice_weight, self.block_learning_rate = mask_weight, dice_weight, block_learning_rate
 
     def forward(self, batch: FeatureBatch) -> Outputs:
         return self.layers(batch.features)
 
     def loss(self, outputs: Outputs, batch: FeatureBatch) -> torch.Tensor:
-        assert outputs.lesion_logits is not None
-        masks = batch.mask[:, None].expand_as(outputs.lesion_logits)
-        mask_losses = functional.binary_cross_entropy_with_logits(outputs.lesion_logits, masks, reduction="none")
-        mask_loss = (mask_losses.mean((1, 2, 3)) * batch.has_mask).mean()
-        return self.criterion(outputs.logits, batch.label) + self.mask_weight * mask_loss
+        logits = outputs.lesion_logits
+        assert logits is not None
+        masks = functional.adaptive_avg_pool2d(batch.mask[:, None], logits.shape[2:]).expand_as(logits)
+        entropy = functional.binary_cross_entropy_with_logits(logits, masks, reduction="none").mean((1, 2, 3))
+        mask_losses = self.mask_weight * entropy + self.dice_weight * dice_loss(logits, masks)
+        return self.criterion(outputs.logits, batch.label) + (mask_losses * batch.has_mask).mean()
 
     def parameter_groups(self) -> ParameterGroups:
         groups: ParameterGroups = [{"params": list(self.layers.heads.parameters())}]

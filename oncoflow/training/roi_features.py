@@ -14,11 +14,11 @@ from oncoflow.models.backbone import Backbone
 from oncoflow.store import Store
 from oncoflow.study.recipe import FrozenHead
 from oncoflow.training.augment import view_augmentations
+from oncoflow.training.drawn_marks import with_removed_marks
 from oncoflow.training.feature_cache import Allocate, temporary_features
 from oncoflow.training.features import extract_view
 from oncoflow.training.trainer import Trainer
 
-_MASK_SIDE = 32
 _MAX_VIEWS = 2  # A third view did not lower the validation loss.
 
 
@@ -46,7 +46,9 @@ def roi_features(
         arrays = allocate((len(shard), views, height, width, channels), np.float16)
         for view, augmentation in enumerate(view_augmentations(augment, views, len(shard), seed + number)):
             regions = {key: rois[key].jittered(rng) for key in shard.ids.tolist()} if view else rois
-            crops = roi_crops(shard, regions, backbone.size)
+            crops = roi_crops(
+                with_removed_marks(shard, recipe.drawn_marks if view else 0, view), regions, backbone.size
+            )
             extract_view(
                 trainer, backbone, crops, augmentation, arrays, view, f"ROI features, view {view + 1} of {views}"
             )
@@ -57,4 +59,4 @@ def roi_features(
 def _crop(
     rois: Mapping[int, Roi], size: int, image_id: int, image: np.ndarray, mask: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    return rois[image_id].crop(image, size), rois[image_id].crop(mask, _MASK_SIDE)
+    return rois[image_id].crop(image, size), rois[image_id].crop(mask, size)

@@ -94,7 +94,7 @@ class Trainer:
         config: TrainingConfig,
         train: ShardedDataset[B],
         sampler: TrainingSampler,
-        validation: ShardedDataset[B],
+        validation: ShardedDataset[B] | None,
         *,
         checkpoints: CheckpointStore | None = None,
         on_epoch: Callable[[Epoch], None] = lambda epoch: None,
@@ -120,10 +120,12 @@ class Trainer:
         fabric_module, fabric_optimiser = fabric.setup(module, optimiser, move_to_device=False)
         sampler.set_rank(fabric.global_rank, fabric.world_size)
         train_loader = self._loader(train, sampler)
-        validation_loader = self._loader(validation, validation.batches(config.batch_size))
 
         def validation_logits(*, float32: bool) -> torch.Tensor:
-            return torch.cat(self._run(module, validation_loader, lambda batch: module(batch).logits, float32)).cpu()
+            if validation is None:
+                return torch.empty(0)
+            loader = self._loader(validation, validation.batches(config.batch_size))
+            return torch.cat(self._run(module, loader, lambda batch: module(batch).logits, float32)).cpu()
 
         logits, last_epoch = None, math.ceil(epoch_fraction * config.epochs)
         while len(state.curve) < last_epoch and not state.is_finished:
@@ -143,7 +145,7 @@ class Trainer:
             logits = validation_logits(float32=False)
             # Metrics are averaged over ranks, so that all of them stop early at the same epoch.
             train_loss = float(fabric.strategy.all_reduce(total_loss)) / len(sampler)
-            state.end_epoch(self._epoch_metrics(train_loss, logits, validation.labels))
+            state.end_epoch(self._epoch_metrics(train_loss, logits, validation))
             if checkpoints and fabric.is_global_zero:
                 is_last = state.is_finished or len(state.curve) == last_epoch
                 checkpoints.save_if_due(len(state.curve), state.to_checkpoint, is_last=is_last)
@@ -175,8 +177,12 @@ class Trainer:
         with torch.no_grad(), nullcontext() if float32 else self._fabric.autocast():
             return [step(batch.to(self._fabric.device)) for batch in batches]
 
-    def _epoch_metrics(self, train_loss: float, logits: torch.Tensor, labels: np.ndarray) -> Epoch:
-        targets = torch.tensor(labels.tolist())
+    def _epoch_metrics(self, train_loss: float, logits: torch.Tensor, validation: ShardedDataset | None) -> Epoch:
+        if not math.isfinite(train_loss):
+            raise Diverged
+        if validation is None:
+            return Epoch(train_loss, train_loss, 0)
+        targets = torch.tensor(validation.labels.tolist())
         loss, accuracy = (
             functional.cross_entropy(logits.double(), targets),
             (logits.argmax(1) == targets).double().mean(),
@@ -184,7 +190,7 @@ class Trainer:
         mean_loss, mean_accuracy = self._fabric.strategy.all_reduce(
             torch.stack([loss, accuracy]).to(self._fabric.device)
         )
-        if not (math.isfinite(train_loss) and mean_loss.isfinite()):
+        if not mean_loss.isfinite():
             raise Diverged
         return Epoch(train_loss, float(mean_loss), float(mean_accuracy))
 

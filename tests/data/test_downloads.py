@@ -145,30 +145,6 @@ def test_listed_images_of_one_name_are_all_kept(host):
     assert [path.read_bytes() for path in pathdb_images(f"{host.url}/list", 10**7).values()] == IMAGES
 
 
-@pytest.mark.parametrize(
-    "sheet", ["PatientID,label\nD1,benign\nD2,malignant\n", "SeriesInstanceUID,label\n1.2.1,benign\n1.2.2,malignant\n"]
-)
-def test_a_tcia_collection_with_labels_from_a_sheet(host, store, tmp_path, sheet):
-    series = [
-        {"PatientID": f"D{n}", "SeriesInstanceUID": f"1.2.{n}", "Modality": kind}
-        for n, kind in enumerate(["CT", "MG", "US"])
-    ]
-    host.files["/getSeries?Collection=A+B"] = json.dumps(series).encode()
-    for number in (1, 2):
-        files = {"1-1.dcm": dicom(phantom(number), PatientID=f"D{number}"), "LICENSE": b"CC BY"}
-        host.files[f"/getImage?NewFileNames=Yes&SeriesInstanceUID=1.2.{number}"] = zipped(
-            tmp_path / "s", files
-        ).read_bytes()
-    (tmp_path / "labels.csv").write_text(sheet)
-    study = load_study(
-        "demo", overrides=[f"data.tcia={{collection: A B, sheet: {tmp_path}/labels.csv, api: '{host.url}'}}"]
-    )
-    rows = ingest(study, store).table.rows
-    assert [(row.path, row.label, len(row.patients)) for row in rows] == [
-        ("D1/1.2.1/1-1.dcm", "benign", 1), ("D2/1.2.2/1-1.dcm", "malignant", 1)
-    ]  # fmt: skip
-
-
 def test_a_set_behind_a_login_says_what_to_fetch(store):
     with pytest.raises(OncoflowError, match="Roboflow login"):
         ingest(load_study("bone-xray"), store)

@@ -16,6 +16,7 @@ from oncoflow.study.load import load_study, shipped_studies
 from tests.support import COMMAND, oncoflow, read_csv
 
 QUICK = ["--set", "tuning.trials=0", "--set", "explanations.methods=[]", "--set", "candidates.head.epochs=2"]
+QUICK += ["--set", "candidates.head.outline_epochs=0", "--set", "evaluation.robustness.sample=0"]
 
 
 def test_a_run_writes_every_result(run):

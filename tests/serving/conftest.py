@@ -24,9 +24,9 @@ class Server:
 
 
 @contextmanager
-def serving(model, log, **environment):
+def serving(model, log, port=0, **environment):
     """A real `oncoflow serve`."""
-    command = [*COMMAND, "serve", model, "--port", "0"]
+    command = [*COMMAND, "serve", model, "--port", str(port)]
     with (
         log.open("w") as errors,
         subprocess.Popen(
@@ -51,6 +51,7 @@ def server(run, tmp_path_factory):
 def strict(run, tmp_path_factory):
     """A server with a token and small limits."""
     limits = {"ONCOFLOW_MAX_BODY_BYTES": "200000", "ONCOFLOW_MAX_QUEUE": "2", "ONCOFLOW_MAX_BATCH": "2"}
+    limits["ONCOFLOW_MAX_EXAM_BYTES"] = "500000"
     with serving(run.model, tmp_path_factory.mktemp("strict") / "log", ONCOFLOW_TOKEN=TOKEN, **limits) as running:
         running.client.headers["Authorization"] = f"Bearer {TOKEN}"
         yield running

@@ -56,7 +56,9 @@ def check_cluster_compatible(study: Study, store: str) -> None:
     locations = {"monitor.truth": study.monitor.truth}
     for key, source in study.data.by_key.items():
         option = "--data" + key.removeprefix("data").replace(".sources.", " ")
-        locations |= {option: source.source, f"{key}.tcia.sheet": source.tcia.sheet if source.tcia else None}
+        locations[option] = source.source
+        for name, server in (("tcia", source.tcia), ("dicomweb", source.dicomweb)):
+            locations[f"{key}.{name}.sheet"] = server.sheet if server else None
     locations |= {
         f"candidates.{name}.weights": getattr(recipe, "weights", None) for name, recipe in study.recipes.items()
     }

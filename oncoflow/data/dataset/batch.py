@@ -11,7 +11,7 @@ import torch
 class Batch:
     """The fields that every batch has, with one entry for each sample.
 
-    `mask` is a low-resolution lesion mask with values from 0 to 1, and is all zeros where `has_mask` is false. It is
+    `mask` is a lesion mask with values from 0 to 1, and is all zeros where `has_mask` is false. It is
     only ever a training target. `view` is 0 for an unaltered image, and positive for an augmented one.
     """
 
@@ -43,6 +43,10 @@ class ImageBatch(Batch):
 
 @dataclass(frozen=True)
 class FeatureBatch(Batch):
-    """A frozen backbone's feature maps, as batch × channels × height × width."""
+    """A frozen backbone's feature maps, as batch × channels × height × width.
+
+    `grey` is a small copy of each image, as batch × side × side bytes. It is empty unless outlines are learnt.
+    """
 
     features: torch.Tensor
+    grey: torch.Tensor

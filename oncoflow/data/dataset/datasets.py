@@ -55,13 +55,11 @@ class ShardedDataset[B: Batch](Dataset[B]):
         """The batch of these samples. A torch DataLoader calls this method too."""
         indices = self._indices([key.id for key in keys])
         places = zip(keys, self._shard_numbers[indices], self._offsets[indices], strict=True)
-        inputs, masks = zip(
-            *(self._read(key, self.shards[number], offset) for key, number, offset in places), strict=True
-        )
+        samples = [self._read(key, self.shards[number], offset) for key, number, offset in places]
         targets = self.targets[indices]
         fields = {name: torch.from_numpy(targets[name].copy()) for name in ("label", "has_mask", "id", "site")}
         fields["view"] = torch.tensor([key.view for key in keys])
-        return self._batch(torch.from_numpy(np.stack(inputs)), torch.from_numpy(np.stack(masks)), fields)
+        return self._batch([torch.from_numpy(np.stack(arrays)) for arrays in zip(*samples, strict=True)], fields)
 
     def subset(self, ids: Ids) -> Self:
         """The dataset of only these images, in this order. It shares this one's shards."""
@@ -92,10 +90,10 @@ class ShardedDataset[B: Batch](Dataset[B]):
         for number in np.unique(self._shard_numbers):
             _ = self.shards[number].arrays
 
-    def _read(self, key: SampleKey, shard: Shard, offset: int) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, key: SampleKey, shard: Shard, offset: int) -> tuple[np.ndarray, ...]:
         raise NotImplementedError
 
-    def _batch(self, inputs: torch.Tensor, masks: torch.Tensor, fields: dict[str, torch.Tensor]) -> B:
+    def _batch(self, tensors: list[torch.Tensor], fields: dict[str, torch.Tensor]) -> B:
         raise NotImplementedError
 
     def _select(self, targets: np.ndarray, shard_numbers: np.ndarray, offsets: np.ndarray) -> None:
@@ -114,7 +112,7 @@ class ShardedDataset[B: Batch](Dataset[B]):
 class ImageDataset(ShardedDataset[ImageBatch]):
     """Preprocessed images. Every view loads the same pixels, since augmentation runs later, on the device."""
 
-    _transform: Transform | None = None
+    _transforms: tuple[Transform, ...] = ()
 
     @property
     def image_size(self) -> int:
@@ -124,15 +122,17 @@ class ImageDataset(ShardedDataset[ImageBatch]):
     def transformed(self, transform: Transform) -> "ImageDataset":
         """This dataset with a transform applied to each image and its mask as they are loaded."""
         dataset = copy.copy(self)
-        dataset._transform = transform
+        dataset._transforms = (*self._transforms, transform)
         return dataset
 
-    def _read(self, key: SampleKey, shard: Shard, offset: int) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, key: SampleKey, shard: Shard, offset: int) -> tuple[np.ndarray, ...]:
         image, mask = shard.arrays.inputs[offset], shard.arrays.masks[offset]
-        return self._transform(key.id, image, mask) if self._transform else (image, mask)
+        for transform in self._transforms:
+            image, mask = transform(key.id, image, mask)
+        return image, mask
 
-    def _batch(self, inputs: torch.Tensor, masks: torch.Tensor, fields: dict[str, torch.Tensor]) -> ImageBatch:
-        return ImageBatch(image=inputs, mask=masks / 255, **fields)
+    def _batch(self, tensors: list[torch.Tensor], fields: dict[str, torch.Tensor]) -> ImageBatch:
+        return ImageBatch(image=tensors[0], mask=tensors[1] / 255, **fields)
 
 
 class FeatureDataset(ShardedDataset[FeatureBatch]):
@@ -143,8 +143,15 @@ class FeatureDataset(ShardedDataset[FeatureBatch]):
         """The number of views of each image."""
         return self.shards[self._shard_numbers[0]].arrays.inputs.shape[1]
 
-    def _read(self, key: SampleKey, shard: Shard, offset: int) -> tuple[np.ndarray, np.ndarray]:
-        return shard.arrays.inputs[offset, key.view], shard.arrays.masks[offset, key.view]
+    def _read(self, key: SampleKey, shard: Shard, offset: int) -> tuple[np.ndarray, ...]:
+        return tuple(np.empty(0) if array is None else array[offset, key.view] for array in shard.arrays)
 
-    def _batch(self, inputs: torch.Tensor, masks: torch.Tensor, fields: dict[str, torch.Tensor]) -> FeatureBatch:
-        return FeatureBatch(features=inputs.permute(0, 3, 1, 2), mask=masks, **fields)
+    def _batch(self, tensors: list[torch.Tensor], fields: dict[str, torch.Tensor]) -> FeatureBatch:
+        features, masks, greys = tensors
+        return FeatureBatch(features=features.permute(0, 3, 1, 2), mask=masks.float(), grey=greys, **fields)
+
+    def with_lesions(self, min_area: float) -> Self:
+        """The subset whose unaltered view has a mask over at least this share of its area."""
+        places = zip(self._shard_numbers, self._offsets, strict=True)
+        areas = [self.shards[number].arrays.masks[offset, 0].mean(dtype=np.float32) for number, offset in places]
+        return self.subset(self.ids[np.array(areas) >= min_area])

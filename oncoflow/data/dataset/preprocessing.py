@@ -29,7 +29,6 @@ from oncoflow.study.schema import Study
 if TYPE_CHECKING:
     from oncoflow.data.dataset.datasets import ImageDataset
 
-MASK_SIDE = 64
 _INDEX_FILE, _INTENSITY_FILE = "dataset.json", "intensity.json"
 
 
@@ -110,10 +109,10 @@ def read_intensity(store: Store, key: str) -> dict[int, dict[str, float]]:
 def _write_shard(rows: Sequence[Row], settings: Preprocess, store: Store, folder: Path) -> None:
     def load(row: Row) -> tuple[ModelInput, np.ndarray | None]:
         prepared, mask = prepare(stored_pixels(store, row.stored), settings, row.regions), lesion_mask(store, row)
-        return prepared, None if mask is None else np.rint(255 * prepared.window.mask_to_input(mask, MASK_SIDE))
+        return prepared, None if mask is None else np.rint(255 * prepared.window.mask_to_input(mask, settings.size))
 
     images = new_array(folder / INPUTS_FILE, np.uint8, (len(rows), settings.size, settings.size, 3))
-    masks = np.zeros((len(rows), MASK_SIDE, MASK_SIDE), np.uint8)
+    masks = new_array(folder / MASKS_FILE, np.uint8, images.shape[:-1])
     intensity = []
     for offset, (prepared, mask) in enumerate(track(thread_map(load, rows), "Preprocessing", len(rows))):
         images[offset] = prepared.image
@@ -121,5 +120,5 @@ def _write_shard(rows: Sequence[Row], settings: Preprocess, store: Store, folder
             masks[offset] = mask
         intensity.append(prepared.intensity)
     images.flush()
-    np.save(folder / MASKS_FILE, masks)
+    masks.flush()
     (folder / _INTENSITY_FILE).write_text(json.dumps(intensity))

@@ -9,22 +9,27 @@ from typing import NamedTuple
 import numpy as np
 
 SHARD_IMAGES = 1024
-INPUTS_FILE, MASKS_FILE = "inputs.npy", "masks.npy"
+INPUTS_FILE, MASKS_FILE, GREYS_FILE = "inputs.npy", "masks.npy", "greys.npy"
 
 TARGETS = np.dtype([("id", np.int64), ("label", np.int64), ("site", np.int64), ("has_mask", bool)])
 """What is known of an image without opening its shard. Its id is the index of its row in the table."""
 
 
 class ShardArrays(NamedTuple):
-    """A shard's inputs and lesion masks. The first axis of each is the image."""
+    """A shard's inputs and lesion masks. The first axis of each is the image.
+
+    Feature maps from which outlines are learnt come with `greys`, a small grey copy of each view.
+    """
 
     inputs: np.ndarray
     masks: np.ndarray
+    greys: np.ndarray | None = None
 
     @classmethod
     def open(cls, folder: Path) -> "ShardArrays":
         """Memory-map the arrays in a shard's folder."""
-        return cls(*(np.load(folder / name, mmap_mode="r") for name in (INPUTS_FILE, MASKS_FILE)))
+        names = [INPUTS_FILE, MASKS_FILE, *[GREYS_FILE] * (folder / GREYS_FILE).exists()]
+        return cls(*(np.load(folder / name, mmap_mode="r") for name in names))
 
 
 @dataclass(frozen=True)

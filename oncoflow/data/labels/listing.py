@@ -13,6 +13,7 @@ from oncoflow.data.labels.matching import Matches, match_sheets
 from oncoflow.data.sheets.label_rows import UNKNOWN, LabelRow, class_of
 from oncoflow.data.sheets.laterality import parse_laterality
 from oncoflow.data.sheets.reader import SHEET_SUFFIXES
+from oncoflow.data.sources.frames import split_frame
 from oncoflow.data.sources.source import Source
 from oncoflow.data.sources.tree import is_image
 from oncoflow.errors import OncoflowError
@@ -44,20 +45,24 @@ def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[T
         mask: images for mask, images in pairs.items() if mask not in matches.named and mask not in listed_masks
     }
     masks_by_image = masks_of_images(images_by_mask)
+    # The frames that a sheet chooses become files of the source, in place of their loop.
+    frames = {name: split_frame(name)[0] for name in matches.entries if name not in source.files}
+    source.files.update({name: source.files[loop] for name, loop in frames.items()})
+    loops = set(frames.values())
     rows, patients = [], {}
-    for name in names:
+    for name in sorted({*names, *frames} - loops):
         if name not in images_by_mask and name not in listed_masks:
             entry = _from_folder(name, study) if from_folders else matches.entries.get(name)
             row = _row(name, entry, matches.problems.get(name, ""), study, layout)
             row.source, row.masks = UNNAMED_SOURCE, row.masks or masks_by_image.get(name, [])
-            if original := _captured_text(layout.copy_pattern, name):
+            if original := _captured_text(layout.copy_pattern, name) or frames.get(name):
                 row.original = pseudonyms.of("original", original)
-            patients[name] = (entry and entry.patient) or _captured_text(layout.patient_pattern, name)
+            patients[name] = (entry and entry.patient) or _captured_text(layout.patient_pattern, frames.get(name, name))
             rows.append(row)
     _check_labels(rows, matches, study, from_folders)
     _exclude_second_paths(rows, source)
     _name_sites(rows)
-    used = matches.sheets.union(*({row.path, *row.masks} for row in rows))
+    used = matches.sheets.union(loops, *({row.path, *row.masks} for row in rows))
     masks = listed_masks | images_by_mask.keys()
     unused_files = [
         UnusedInput(path=name, reason=_why_unused(path, name in masks))
@@ -115,10 +120,10 @@ def _row(name: str, entry: LabelRow | None, problem: str, study: Study, layout: 
 
 def _exclude_second_paths(rows: list[Row], source: Source) -> None:
     """Keep one row for a file that appears under several paths through links, unless its labels differ."""
-    first_rows: dict[tuple[str, str], Row] = {}
+    first_rows: dict[tuple[str, int, str], Row] = {}
     for row in sorted(rows, key=lambda row: not row.usable):
         real_path = os.path.realpath(source.files[row.path])
-        if row.usable and first_rows.setdefault((real_path, row.label), row) is not row:
+        if row.usable and first_rows.setdefault((real_path, split_frame(row.path)[1], row.label), row) is not row:
             row.exclude("It is a second path to a file that is in use.")
 
 

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cached_property, partial
 
 from oncoflow.artifacts.table import UnusedInput
 from oncoflow.data.labels.masks import count_mask_words, masks_of_images
 from oncoflow.data.sheets.label_rows import LabelRow, class_of, read_label_rows
 from oncoflow.data.sheets.laterality import BOTH, image_laterality
+from oncoflow.data.sheets.numbers import parse_number
 from oncoflow.data.sheets.reader import SHEET_SUFFIXES
+from oncoflow.data.sources.frames import frame_count, frame_name
 from oncoflow.data.sources.source import Source
 from oncoflow.data.sources.tree import PathFinder, without_suffix
 from oncoflow.errors import OncoflowError
@@ -41,7 +44,9 @@ def match_sheets(
         matching_sheets = [name for name in all_sheets if fnmatchcase(name.rpartition("/")[2].casefold(), pattern)]
         matcher = _Matcher(source, study, *finders, images_by_mask)
         for name in [source.sheet] if source.sheet else matching_sheets:
-            entries = read_label_rows(source.files[name], sheet, study.classes, by_patient=bool(source.sheet))
+            entries = read_label_rows(
+                source.files[name], sheet, study.classes, by_patient=bool(source.sheet), path_role=source.path_role
+            )
             prefer_folders = _rows_name_folders(entries or [], finders[0], name.rpartition("/")[0])
             for entry in entries or []:
                 matcher.add(entry, name, prefer_folders=prefer_folders)
@@ -92,16 +97,28 @@ class _Matcher:
         """Give a row's label to the file that it names, or to those in the folder that it names."""
         matches, sheet_folder = self.matches, sheet.rpartition("/")[0]
         matches.sheets.add(sheet)
-
-        def unused(path: str, reason: str) -> None:
-            matches.unused.append(UnusedInput(path=path, sheet=sheet, row=entry.row, reason=reason))
-
         if not entry.path:
-            return unused("", "The sheet's row names no file.")
+            return self._unused(entry, sheet, "", "The sheet's row names no file.")
         # A patient whose folder is missing must not take another patient's file of that name.
         is_folder = prefer_folders and without_suffix(entry.path) == entry.path
+        if self._source.path_role == "accession":  # These are matched exactly, since 007 and 7 may be two studies.
+            return self._add_files(entry, sheet, [], self._files_by_accession.get(entry.path, []))
         named = [] if is_folder else self._find_file(entry, entry.path, sheet_folder, is_mask=False)
         in_folder = [] if named else self._images.files_under(entry.path)
+        return self._add_files(entry, sheet, named, in_folder)
+
+    @cached_property
+    def _files_by_accession(self) -> dict[str, list[str]]:
+        files: dict[str, list[str]] = {}
+        for name in sorted(self._source.files):
+            files.setdefault(name.rpartition("/")[0], []).append(name)
+        return files
+
+    def _unused(self, entry: LabelRow, sheet: str, path: str, reason: str) -> None:
+        self.matches.unused.append(UnusedInput(path=path, sheet=sheet, row=entry.row, reason=reason))
+
+    def _add_files(self, entry: LabelRow, sheet: str, named: list[str], in_folder: list[str]) -> None:
+        matches, sheet_folder, unused = self.matches, sheet.rpartition("/")[0], partial(self._unused, entry, sheet)
         names = named or self._filter_by_laterality(entry, in_folder)
         matches.named.update(named)
         if not names:
@@ -116,7 +133,13 @@ class _Matcher:
         entry = replace(entry, masks=tuple(name for mask_files in masks.values() for name in mask_files))
         matches.masks.update(entry.masks)
         for name in names:
-            self._assign_label(name, entry)
+            # Stills that were cut from a loop may be listed with their frame too, which then chooses nothing.
+            count = frame_count(self._source.files[name]) if entry.frame else 0
+            frame = parse_number(entry.frame) if count > 1 else 0
+            if count > 1 and not (1 <= frame <= count and frame % 1 == 0):
+                unused(entry.path, "The sheet's row names a frame that its loop lacks. Frames are numbered from 1.")
+            else:
+                self._assign_label(frame_name(name, int(frame)) if frame else name, entry)
         return None
 
     def finished(self) -> Matches:

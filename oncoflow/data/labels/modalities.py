@@ -9,7 +9,7 @@ from oncoflow.errors import OncoflowError
 from oncoflow.images.header import Header
 from oncoflow.study.schema import Study
 
-_UNSPECIFIC_CODES = frozenset({"", "OT", "SC"})
+UNSPECIFIC_CODES = frozenset({"", "OT", "SC"})
 # Patterns for a study's `modality` text, and the DICOM codes that each allows.
 _CODES_BY_PATTERN = {
     r"ultraso|sonogra": {"US"},
@@ -24,7 +24,7 @@ _CODES_BY_PATTERN = {
 def exclude_other_modalities(rows: Sequence[Row], headers: Mapping[str, Header], study: Study) -> None:
     """Exclude each row whose header names another modality. One that names none is kept."""
     usable = [row for row in rows if row.usable]
-    codes = {row.path: code for row in usable if (code := headers[row.path].modality) not in _UNSPECIFIC_CODES}
+    codes = {row.path: code for row in usable if (code := headers[row.path].modality) not in UNSPECIFIC_CODES}
     if codes:
         allowed = {code.upper() for code in study.data.modalities} or _expected_codes(
             Counter(codes.values()), usable, study

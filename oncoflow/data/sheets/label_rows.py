@@ -18,6 +18,8 @@ from oncoflow.study.schema import Study
 HEADINGS = {
     "path": "path filepath imagepath filename imagefilename imagefile file imagename image imageid "
     "seriesinstanceuid seriesuid",
+    "accession": "accession accessionnumber accessionno accessionnr accno acc",
+    "frame": "frame framenumber frameno",
     "label": "label class classification diagnosis pathology category",
     "patient": "patient patientid subject subjectid mrn patientnumber patientno patid pid caseid case patientname id1",
     "site": "site siteid hospital centre center institution",
@@ -49,6 +51,7 @@ class LabelRow:
     masks: tuple[str, ...] = ()
     extra: dict[str, str] = field(default_factory=dict)
     laterality: str = ""
+    frame: str = ""
     guessed_heading: str = ""
     categories: dict[str, int] = field(default_factory=dict)
 
@@ -84,7 +87,7 @@ def first_column(header: Sequence[str], names: Sequence[str]) -> int | None:
 
 
 def read_label_rows(
-    path: Path, sheet: Sheet, classes: Sequence[str], *, by_patient: bool = False
+    path: Path, sheet: Sheet, classes: Sequence[str], *, by_patient: bool = False, path_role: str = "path"
 ) -> list[LabelRow] | None:
     """A sheet's parsed rows, or None if it has no columns for paths and labels.
 
@@ -92,7 +95,7 @@ def read_label_rows(
     """
 
     def columns(header: list[str]) -> _Columns:
-        return _Columns(header, sheet, classes, by_patient)
+        return _Columns(header, sheet, classes, by_patient, path_role)
 
     if isinstance(sheet.path, int) and isinstance(sheet.label, int):
         width = max(sheet.path, sheet.label)
@@ -129,17 +132,18 @@ def _cell(row: list[str], index: int | None) -> str:
 
 
 class _Columns:
-    def __init__(self, header: list[str], sheet: Sheet, classes: Sequence[str], by_patient: bool) -> None:
+    def __init__(self, header: list[str], sheet: Sheet, classes: Sequence[str], by_patient: bool, path_role: str) -> None:
         self._sheet = sheet
         self._patient = find_column(header, sheet.patient, "patient")
         if self._patient is None and sheet.patient is None:
             self._patient = next(iter(patient_columns(header)), None)
-        self._path = find_column(header, sheet.path, "path")
+        self._path = find_column(header, sheet.path, path_role)
         if self._path is None and by_patient:
             self._path = self._patient
         self._label = None if sheet.flags else find_column(header, sheet.label, "label")
         self._site = find_column(header, sheet.site, "site")
         self._laterality = find_column(header, sheet.laterality, "laterality")
+        self._frame = find_column(header, sheet.frame, "frame")
         self._masks = [find_column(header, wanted, "mask") for wanted in sheet.masks or [""]]
         self._extra = {name: find_column(header, wanted) for name, wanted in sheet.extra.items()}
         # Roboflow and BTXRD give each class a column of ones and zeros.
@@ -150,7 +154,7 @@ class _Columns:
     def check(self, header: list[str]) -> None:
         """Raise if a column that the study names is absent, or one that is used appears twice."""
         sheet = self._sheet
-        for wanted in (sheet.patient, sheet.site, sheet.laterality, *sheet.masks, *sheet.extra.values()):
+        for wanted in (sheet.patient, sheet.site, sheet.laterality, sheet.frame, *sheet.masks, *sheet.extra.values()):
             if wanted is not None and find_column(header, wanted) is None:
                 raise OncoflowError(f"The label sheet has no column {wanted!r}. Add it, or correct the study.")
         headings = [normalise_heading(cell) for cell in header]
@@ -165,7 +169,7 @@ class _Columns:
         def column(index: int) -> list[str]:
             return [_cell(row, index) for _, row in table.rows]
 
-        used = {self._path, self._label, self._site, *self._masks, *self._extra.values()}
+        used = {self._path, self._label, self._site, self._frame, *self._masks, *self._extra.values()}
         unused = [index for index in range(len(table.header)) if index not in used]
         patients, guessed_heading = find_patient_ids(
             table.header,
@@ -211,6 +215,7 @@ class _Columns:
             masks=tuple(name.strip() for index in self._masks for name in _cell(row, index).split("&") if name.strip()),
             extra={name: _cell(row, index) for name, index in self._extra.items()},
             laterality=parse_laterality(_cell(row, self._laterality)),
+            frame=_cell(row, self._frame),
         )
 
     def _one_hot_label(self, row_number: int, cells: dict[str, str]) -> str:

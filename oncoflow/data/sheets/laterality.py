@@ -21,7 +21,7 @@ def parse_laterality(text: str) -> str:
 
 def image_laterality(name: str, path: Path) -> str:
     """`L` or `R`, from an image's DICOM header or else its file name, or an empty string."""
-    from oncoflow.images.dicom import read_header
+    from oncoflow.images.dicom_tags import read_header
 
     return read_header(path).laterality or parse_laterality(name.rpartition("/")[2].rpartition(".")[0]).replace(
         BOTH, ""

@@ -11,12 +11,13 @@ from oncoflow.data.sheets.reader import SHEET_SUFFIXES
 from oncoflow.data.sources.archives import LINKS, is_archive, safe_parts, unpack
 from oncoflow.data.sources.download import download
 from oncoflow.data.sources.fetch import download_s3_objects, fetch_file
+from oncoflow.data.sources.idc import collection_series
 from oncoflow.data.sources.phantoms import phantom_folder
-from oncoflow.data.sources.tcia import collection_series, pathdb_images
+from oncoflow.data.sources.tcia import pathdb_images
 from oncoflow.data.sources.tree import FileTree, walk
 from oncoflow.errors import OncoflowError
 from oncoflow.progress import track
-from oncoflow.study.data import Data, KnownDataset, Sheet
+from oncoflow.study.data import Data, DicomWebSource, KnownDataset, Sheet
 from oncoflow.study.schema import Study
 
 
@@ -24,12 +25,14 @@ from oncoflow.study.schema import Study
 class Source:
     """A source's files by relative path, and its label sheet if the user named one.
 
-    `published` says that the files came from their publisher, which makes them public.
+    `published` says that the files came from their publisher, which makes them public. `path_role` is the key in
+    `HEADINGS` of the sheet's column that names the files.
     """
 
     files: FileTree
     sheet: str | None = None
     published: bool = False
+    path_role: str = "path"
 
 
 def open_source(study: Study) -> Source:
@@ -47,9 +50,25 @@ def open_source(study: Study) -> Source:
             files |= walk(folder, "/".join(safe_parts(name)))
         # The labels are the user's own, so only the user can declare this data public.
         return Source(files, sheet.name)
+    if data.dicomweb:
+        return _from_dicomweb(data.dicomweb, study, max_bytes)
     if data.phantoms:
         return Source(walk(phantom_folder(data.phantoms)), published=True)
     return _from_publisher(data, max_bytes)
+
+
+def _from_dicomweb(web: DicomWebSource, study: Study, max_bytes: int) -> Source:
+    from oncoflow.data.sources.dicomweb import accession_files
+
+    sheet, layout = fetch_file(web.sheet, max_bytes), next(iter(study.data.layout.sheets), Sheet())
+    if not (entries := read_label_rows(sheet, layout, study.classes, path_role="accession")):
+        raise OncoflowError("The sheet of data.dicomweb needs a column `accession` and a column `label`.")
+    files = accession_files(web.url, sorted({entry.path for entry in entries if entry.path}), max_bytes)
+    if not files:
+        raise OncoflowError(
+            "The DICOMweb server has none of the sheet's accession numbers. Check that they have kept any leading zeros."
+        )
+    return Source(files | {sheet.name: sheet}, sheet.name, path_role="accession")
 
 
 def _from_publisher(data: Data, max_bytes: int) -> Source:

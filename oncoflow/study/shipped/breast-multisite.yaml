@@ -25,7 +25,9 @@ candidates:
     backbone: vit_small_patch14_dinov2.lvd142m
     size: 224
     blocks: [8]
-    close_up: {backbone: densenet121.ra_in1k, blocks: [3]}
+    close_up: {backbone: vit_small_patch14_dinov2.lvd142m, blocks: [8], size: 168}
+    dice_weight: 1
+    drawn_marks: 0.6
     epochs: 6
     batch_size: 16
     learning_rate: 1e-3

@@ -21,9 +21,9 @@ data:
         The official host is offline at times. With a Kaggle login, fetch
         aryashah2k/breast-ultrasound-images-dataset and pass its zip with --data.
 
-# Scanners differ most in how brightness falls with depth, and in their frames. Stretching a frame to a square would
-# hide whether a lesion is taller than it is wide. The ROI is cropped from an image of this size.
-preprocess: {size: 384, grey: true, harmonise: true, pad: true}
+# Stretching a scan to a square would hide whether a lesion is taller than it is wide. The ROI is cropped from an image
+# of this size.
+preprocess: {size: 384, grey: true, crop: scan, remove_marks: true, pad: true}
 oversample: {method: random, ratio: 0.4}
 
 candidates:
@@ -31,11 +31,11 @@ candidates:
     family: frozen-head
     backbone: vit_small_patch14_dinov2.lvd142m
     size: 224
-    blocks: [5, 8]
-    tuned_blocks: 1
-    # BUSI's cancers are large. An ROI crop gives all lesions the same size, and a different backbone makes different
-    # errors.
-    close_up: {backbone: densenet121.ra_in1k, blocks: [3]}
+    blocks: [8]
+    # BUSI's cancers are large. An ROI crop gives all lesions the same size.
+    close_up: {backbone: vit_small_patch14_dinov2.lvd142m, blocks: [8], size: 168}
+    dice_weight: 1
+    drawn_marks: 0.6
     epochs: 8
     batch_size: 16
     learning_rate: 1e-3
@@ -50,7 +50,7 @@ answers: {sensitivity: 0.95, min_confidence: 0.55}
 
 compare:
   ablations:
-    not-harmonised: [preprocess.harmonise=false]
+    with-marks: [preprocess.remove_marks=false]
 
 gate:
   # The test set holds about 42 cancers, so its sensitivity varies by 0.15 between splits. These minimum metrics lie

@@ -12,7 +12,10 @@ candidates:
     blocks: [7]
     tuned_blocks: 2
     tuned_learning_rate: 5e-5
-    close_up: {backbone: convnext_tiny.fb_in22k_ft_in1k, blocks: [2], size: 224}
+    close_up: {backbone: vit_base_patch14_dinov2.lvd142m, blocks: [8], size: 224}
+    dice_weight: 1
+    drawn_marks: 0.6
+    outline_epochs: 30
     width: 128
     epochs: 12
     batch_size: 32

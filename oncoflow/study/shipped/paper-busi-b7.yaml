@@ -5,9 +5,9 @@ description: EfficientNet-B7 on filtered BUSI images, with the smaller classes a
 # Resizing to 256 and cropping 224 keeps the middle 0.875. The paper does not say how its three filters are
 # combined, so they run in the order in which it names them.
 preprocess:
-  {size: 224, crop: centre, centre_share: 0.875, filters: [gaussian, sobel, equalise], harmonise: false, pad: false}
+  {size: 224, crop: centre, centre_share: 0.875, filters: [gaussian, sobel, equalise], remove_marks: false, pad: false}
 oversample: {method: augment, ratio: 1}
-compare: {ablations: {not-harmonised: null}}
+compare: {ablations: {with-marks: null}}
 
 candidates:
   b7:

@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from oncoflow.bundle.manifest import ROI_FOLDER, Architecture, Member
+from oncoflow.bundle.manifest import OUTLINE_FOLDER, ROI_FOLDER, Architecture, Member
 from oncoflow.bundle.ood import embed
 from oncoflow.bundle.roi import ROI_WEIGHT, Roi
 from oncoflow.data.dataset.datasets import FeatureDataset, Ids, ImageDataset
 from oncoflow.errors import OncoflowError
-from oncoflow.export.graphs import PARITY_IMAGES, export_network
+from oncoflow.export.graphs import PARITY_IMAGES, export_decoder, export_network
 from oncoflow.models.backbone import following_blocks
+from oncoflow.models.decoder import OutlineDecoder
 from oncoflow.models.heads import AttentionHead, HeadEnsemble, Outputs
 from oncoflow.models.network import Network, TrainableLayers
 from oncoflow.models.tuned_blocks import TunedBlocks
@@ -27,7 +28,9 @@ from oncoflow.training.backbone_features import backbone_features
 from oncoflow.training.backbones import load_backbone
 from oncoflow.training.families.base import Fit
 from oncoflow.training.families.gradient import GradientFamily
+from oncoflow.training.feature_cache import OUTLINE_SIDE
 from oncoflow.training.modules import FrozenHeadModule
+from oncoflow.training.outline import fit_decoder
 from oncoflow.training.roi_features import roi_crops, roi_features
 from oncoflow.training.tasks import Task
 from oncoflow.training.trainer import TrainingResult
@@ -40,10 +43,11 @@ _MERGE_TOLERANCE = 0.3
 
 @dataclass(frozen=True)
 class StageLayers:
-    """The trained layers of one fit, for the whole image and for the ROI."""
+    """The trained layers of one fit, for the whole image and for the ROI. All fits share one outline decoder."""
 
     whole_image: TrainableLayers
     roi: TrainableLayers | None = None
+    decoder: OutlineDecoder | None = None
 
 
 class FrozenHeadFamily(GradientFamily[FrozenHead, StageLayers]):
@@ -64,21 +68,31 @@ class FrozenHeadFamily(GradientFamily[FrozenHead, StageLayers]):
         return Fit(StageLayers(layers), result.logits, result.curve, result.paused)
 
     def fit_second_stage(self, tasks: list[Task], fits: list[Fit[StageLayers]]) -> list[Fit[StageLayers]]:
-        """Train the ROI stage. Each image is localised by a head that was not trained on it, as a new image will be."""
-        if self.recipe.close_up is None:
-            return fits
+        """Train the ROI stage, and then the outline decoder on the features of the last stage."""
+        features, decoder = self.features, None
+        if self.recipe.close_up:
+            fits, features = self._fit_roi_stage(self.recipe.close_up, tasks, fits)
+        if epochs := self.recipe.outline_epochs:
+            ids = sorted({image_id for task in tasks for image_id in task.train})
+            decoder = fit_decoder(features, ids, epochs, self.trainer, tasks[0].job_seed)
+        return [replace(fit, model=replace(fit.model, decoder=decoder)) for fit in fits]
+
+    def _fit_roi_stage(
+        self, settings: BackboneSettings, tasks: list[Task], fits: list[Fit[StageLayers]]
+    ) -> tuple[list[Fit[StageLayers]], FeatureDataset]:
+        """Each image is localised by a head that was not trained on it, as a new image will be."""
         rois: dict[int, Roi] = {}
         for task, fit in zip(tasks, fits, strict=True):
             # A refit on all folds comes last, and must not replace the out-of-fold ROIs.
             rois = self._locate(fit.model.whole_image, task.validation) | rois
-        backbone = load_backbone(self.recipe.close_up, self.images.image_size, self.store)
+        backbone = load_backbone(settings, self.images.image_size, self.store)
         features = roi_features(self.recipe, backbone, self.images, rois, self.store, self.trainer, tasks[0].job_seed)
         both_stages = []
         for task, fit in zip(tasks, fits, strict=True):
             layers, result = self._fit_head(replace(task, title=f"{task.title}, ROI stage"), features, TunedBlocks())
             logits = (1 - ROI_WEIGHT) * fit.logits + ROI_WEIGHT * result.logits
             both_stages.append(replace(fit, model=replace(fit.model, roi=layers), logits=logits))
-        return both_stages
+        return both_stages, features
 
     def embeddings(self, fits: list[Fit[StageLayers]], ids: Sequence[int]) -> np.ndarray:
         blocks = TrainableLayers.merged([fit.model.whole_image for fit in fits]).tuned_blocks
@@ -101,6 +115,10 @@ class FrozenHeadFamily(GradientFamily[FrozenHead, StageLayers]):
             member.close_up, member.close_up_licence = self._export_stage(
                 recipe.close_up, layers, crops, folder / ROI_FOLDER
             )
+        if decoder := fits[0].model.decoder:
+            last = load_backbone(recipe.close_up or recipe, self.images.image_size, self.store)
+            export_decoder(decoder, last.feature_shape(), 2 * OUTLINE_SIDE, folder / OUTLINE_FOLDER)
+            member.outlines = True
         return member
 
     def _fit_head(
@@ -113,7 +131,9 @@ class FrozenHeadFamily(GradientFamily[FrozenHead, StageLayers]):
             head = AttentionHead(inputs.shape[1], features.classes, recipe.width, recipe.dropout)
         head.fit_standardisation(inputs)
         layers = TrainableLayers(blocks, HeadEnsemble([head]))
-        module = FrozenHeadModule(layers, self.criterion(task), recipe.mask_weight, recipe.tuned_learning_rate)
+        module = FrozenHeadModule(
+            layers, self.criterion(task), recipe.mask_weight, recipe.tuned_learning_rate, recipe.dice_weight
+        )
         return layers, self.train(module, features, task, range(features.views))
 
     def _predict(

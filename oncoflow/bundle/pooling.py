@@ -1,0 +1,76 @@
+"""Pools the predictions for several images of one breast, or for the frames of one loop, into one.
+
+The pooled odds of cancer are the root mean square of the images' odds. Repeating the images changes nothing, and one
+suspicious image among n keeps 1 / √n of its odds, which allows for n chances of a false alarm. The odds of any other
+lesion against normal tissue are pooled in the same way. Nothing is fitted.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from oncoflow.bundle.manifest import Manifest
+from oncoflow.bundle.prediction import Status, decide_status
+
+_POWER = 2
+_MIN_PROBABILITY = 1e-6
+
+
+class Pooled(NamedTuple):
+    """A pooled result. A refused one has no probabilities."""
+
+    status: Status
+    reason: str
+    probabilities: np.ndarray | None = None
+
+
+def pool_probabilities(probabilities: np.ndarray, manifest: Manifest, weights: np.ndarray | None = None) -> np.ndarray:
+    """The class probabilities of a set of images, given those of each as images × classes."""
+    probabilities = probabilities.clip(min=_MIN_PROBABILITY)
+    weights = np.ones(len(probabilities)) if weights is None else weights
+    is_cancer, is_normal = (np.isin(manifest.classes, names) for names in (manifest.cancer, manifest.normal))
+    pooled, milder = np.zeros(len(is_cancer)), np.ones(len(is_cancer), bool)
+    for tier in (tier for tier in (is_cancer, ~is_cancer & ~is_normal, is_normal) if tier.any()):
+        milder &= ~tier
+        within, share, evidence = probabilities[:, tier].sum(1), 1.0, weights
+        if milder.any():
+            evidence = weights * (within / probabilities[:, milder].sum(1)) ** _POWER
+            odds = (evidence.sum() / weights.sum()) ** (1 / _POWER)
+            share = odds / (1 + odds)
+        pooled[tier] = (1 - pooled.sum()) * share * np.average(probabilities[:, tier] / within[:, None], 0, evidence)
+    return pooled
+
+
+def pool(
+    probabilities: Sequence[np.ndarray],
+    manifest: Manifest,
+    *,
+    assessed: int,
+    missing: int,
+    noun: str = "images",
+    weights: np.ndarray | None = None,
+) -> Pooled:
+    """The result of a set of which `missing` members were refused or unreadable.
+
+    Cancer is ruled out only if most of the set was assessed, and none of it was confidently labelled a cancer.
+    """
+    counts = f"{assessed} of {assessed + missing} {noun} could be assessed"
+    if not probabilities:
+        return Pooled("refused", f"None of the {noun} could be assessed.")
+    pooled = pool_probabilities(np.array(probabilities), manifest, weights)
+    status, reason = decide_status(pooled, 0, "", manifest)
+    label = manifest.classes[int(pooled.argmax())]
+    if status == "ok" and label not in manifest.cancer:
+        if any(_is_confident_cancer(member, manifest) for member in probabilities):
+            status, reason = "uncertain", f"Most {noun} look {label}, but at least one suggests cancer."
+        elif missing >= assessed:
+            return Pooled("refused", f"Only {counts}, which is too few to rule cancer out.")
+    if status == "ok":
+        reason = f"Taken together, the {noun} are most probably {label}."
+    return Pooled(status, f"{reason} {counts.capitalize()}." if missing else reason, pooled)
+
+
+def _is_confident_cancer(probabilities: np.ndarray, manifest: Manifest) -> bool:
+    is_cancer = manifest.classes[int(probabilities.argmax())] in manifest.cancer
+    return is_cancer and probabilities.max() >= manifest.thresholds.confidence

@@ -1,0 +1,115 @@
+"""A DICOMweb server: its client, and the download of the studies that a sheet lists by accession number."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import requests
+from dicomweb_client import DICOMwebClient
+from pydicom import Dataset
+
+from oncoflow.data.sources.tree import FileTree
+from oncoflow.digests import digest
+from oncoflow.errors import Denied, OncoflowError, Unavailable
+from oncoflow.files import cache_folder, temporary_path_in
+from oncoflow.images.dicom_tags import tag_text
+from oncoflow.progress import track
+
+AUTHORIZATION_VARIABLE = "ONCOFLOW_DICOMWEB_AUTHORIZATION"
+
+_TIMEOUT_SECONDS = 120
+_AS_STORED = (("application/dicom", "*"),)
+
+logging.getLogger("dicomweb_client").setLevel(logging.CRITICAL + 1)  # It logs addresses, which hold identifiers.
+
+
+class DicomWeb:
+    """A client that uses no proxy, and whose errors quote no identifier."""
+
+    def __init__(self, url: str, authority: Path | None = None, identity: tuple[Path, Path] | None = None) -> None:
+        parts, session = urlsplit(url), requests.Session()
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+            raise OncoflowError(
+                f"Give the DICOMweb server as https://HOST/PATH, and any password in {AUTHORIZATION_VARIABLE}."
+            )
+        session.trust_env, session.verify = False, str(authority or os.environ.get("REQUESTS_CA_BUNDLE", "")) or True
+        session.cert = identity and (str(identity[0]), str(identity[1]))
+        if authorization := os.environ.get(AUTHORIZATION_VARIABLE, "").strip():
+            session.headers["Authorization"] = authorization
+        self._host = parts.hostname
+        self._client = DICOMwebClient(url.rstrip("/"), session, timeout=_TIMEOUT_SECONDS, permissive_uid=True)
+        self._client.set_http_retry_params(retry=False)
+
+    def studies(self, filters: dict[str, str]) -> list[Dataset]:
+        """The studies that match, from all pages of the reply."""
+        with self._errors():
+            return _datasets(self._client.search_for_studies(search_filters=filters, get_remaining=True))
+
+    def instances(self, study_uid: str, keywords: Iterable[str] = ()) -> list[Dataset]:
+        """A study's instances, with these further tags if the server gives them."""
+        with self._errors():
+            return _datasets(self._client.search_for_instances(study_uid, fields=list(keywords), get_remaining=True))
+
+    def download(self, study_uid: str, instance: Dataset, target: Path) -> None:
+        """Save one of `instances` as a file, in the transfer syntax in which it is stored."""
+        with self._errors():
+            uids = study_uid, instance.SeriesInstanceUID, instance.SOPInstanceUID
+            dataset = self._client.retrieve_instance(*uids, media_types=_AS_STORED)
+        dataset.save_as(target)
+
+    def store(self, dataset: Dataset) -> None:
+        """Store one object."""
+        with self._errors():
+            reply = self._client.store_instances([dataset])
+        if reply.get("FailedSOPSequence"):
+            raise OncoflowError(f"The DICOMweb server at {self._host} did not store an object.")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        server = f"The DICOMweb server at {self._host}"
+        try:
+            yield
+        except requests.HTTPError as error:
+            if (status := getattr(error.response, "status_code", 0)) in (401, 403):
+                raise Denied(f"{server} answered HTTP {status}. Check {AUTHORIZATION_VARIABLE}.") from None
+            raise (Unavailable if status >= 500 else OncoflowError)(f"{server} answered HTTP {status}.") from None
+        except requests.exceptions.SSLError:
+            raise Unavailable(f"{server} has a certificate that is not trusted, or rejects ours.") from None
+        except (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError):
+            raise Unavailable(f"{server} cannot be reached.") from None
+        except Exception:  # The client passes on whatever pydicom raises, which can quote a tag.
+            raise OncoflowError(f"{server} sent a reply that cannot be read. Check its address.") from None
+
+
+def accession_files(url: str, accessions: Iterable[str], max_bytes: int) -> FileTree:
+    """The cached instances of each study, as `<accession>/<instance UID>.dcm`. An unknown number has none."""
+    server, cache = DicomWeb(url), cache_folder() / "dicomweb"
+    files, total_bytes = FileTree(), 0
+    for accession in track(list(accessions), "Downloading studies"):
+        # A search has no way to escape a wildcard or a list, so such a number would match other studies.
+        matches = [] if re.search(r"[*?\\,]", accession) else server.studies({"AccessionNumber": accession})
+        studies = [study for study in matches if tag_text(study, "AccessionNumber").casefold() == accession.casefold()]
+        if len({tag_text(study, "PatientID") for study in studies}) > 1:
+            raise OncoflowError(
+                "An accession number of the sheet belongs to several patients. Remove its row.",
+                private=f"It is {accession}.",
+            )
+        for study_uid in (study.StudyInstanceUID for study in studies):
+            for instance in server.instances(study_uid):
+                path = cache / f"{digest(url, study_uid, instance.SOPInstanceUID)[:32]}.dcm"
+                if not path.is_file():
+                    with temporary_path_in(cache) as partial:
+                        server.download(study_uid, instance, partial)
+                        partial.replace(path)
+                files[f"{accession}/{quote(instance.SOPInstanceUID, safe='')}.dcm"] = path
+                if (total_bytes := total_bytes + path.stat().st_size) > max_bytes:
+                    raise OncoflowError(f"The studies are above {max_bytes / 1e9:g} GB. Raise data.max_gigabytes.")
+    return files
+
+
+def _datasets(reply: list[dict]) -> list[Dataset]:
+    return [Dataset.from_json(item) for item in reply]

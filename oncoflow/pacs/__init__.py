@@ -1,0 +1,1 @@
+"""The PACS gateway, and an exam's results as DICOM objects."""

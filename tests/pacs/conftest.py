@@ -1,0 +1,10 @@
+import pytest
+
+from tests.pacs.support import Orthanc
+from tests.serving.conftest import server  # noqa: F401
+
+
+@pytest.fixture
+def orthanc(tmp_path_factory):
+    with Orthanc(tmp_path_factory.mktemp("orthanc")) as server:
+        yield server
