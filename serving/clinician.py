@@ -7,14 +7,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 
 from oncoflow import NOTICE
+from oncoflow.bundle.findings import Concern
 from oncoflow.bundle.model import BundleModel
 from oncoflow.explain.methods import LEGENDS, TITLES, methods_of
 from oncoflow.serving.limits import Limits
 
+_SCRIPTS = ("page", "card", "files", "server", "viewer", "words")
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
-    "/page.js": ("page.js", "text/javascript"),
+    **{f"/{name}.js": (f"{name}.js", "text/javascript") for name in _SCRIPTS},
 }
 
 PATHS = tuple(_FILES)
@@ -40,11 +42,14 @@ def add_page(app: FastAPI, model: BundleModel, limits: Limits) -> None:
     @app.get("/model", summary="The model that is served")
     async def described() -> dict[str, Any]:
         manifest = model.manifest
-        return manifest.model_dump(include={"name", "modality", "classes", "cancer", "notice"}) | {
+        return manifest.model_dump(include={"name", "modality", "classes", "cancer", "normal", "notice"}) | {
             "model_version": model.version,
             "digest": model.digest,
             "methods": [
                 {"name": name, "title": TITLES[name], "legend": LEGENDS[name]} for name in methods_of(manifest)
             ],
+            "concerns": list(Concern),
+            "track_record": manifest.track_record,
             "max_body_bytes": limits.body_bytes,
+            "max_exam_bytes": limits.exam_bytes,
         }

@@ -22,6 +22,7 @@ from oncoflow.serving import metrics, protocol
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.recording import caller_of, recording_errors
 
+_WORKERS = 2
 _MAX_EARLIER_BYTES = 16 * 2**20
 _EARLIER = TypeAdapter[list[ImageResult]](Annotated[list[ImageResult], Field(max_length=MAX_FILES)])
 _PICTURE_SIDE, _SAMPLE_SIDE, _MAX_SAMPLE_PICTURES = 1600, 640, 600
@@ -45,8 +46,8 @@ class ExamReply(BaseModel):
 
 
 def add_exam_route(app: FastAPI, model: BundleModel, log: PredictionLog, limits: Limits) -> None:
-    """Add the route. It has a thread of its own, so that a long exam does not hold up `:predict`."""
-    worker = ThreadPoolExecutor(1)
+    """Add the route. It has threads of its own, so that a long exam does not hold up `:predict`."""
+    worker = ThreadPoolExecutor(_WORKERS)
     upload = {"type": "array", "items": {"type": "string", "format": "binary"}}
     body = {"multipart/form-data": {"schema": {"type": "object", "properties": {"file": upload}}}}
 

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.store import open_store
+from tests.server import TOKEN, serving
 from tests.support import SMALL_STUDY, MinioServer, oncoflow
 
 settings.register_profile(
@@ -66,7 +67,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_itemcollected(item):
     """Mark as slow each test that needs a pipeline run, a server, a command's own process or real data."""
-    if {"run", "minio", "plane", "real_data"} & set(item.fixturenames) or _starts_commands(item):
+    if {"run", "minio", "plane", "orthanc", "real_data"} & set(item.fixturenames) or _starts_commands(item):
         item.add_marker("slow")
 
 
@@ -112,3 +113,19 @@ def bucket(minio, monkeypatch):
         monkeypatch.setenv(name, value)
     minio.client.make_bucket(name := uuid.uuid4().hex)
     return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def server(run, tmp_path_factory):
+    with serving(run.model, tmp_path_factory.mktemp("server") / "log") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def strict(run, tmp_path_factory):
+    """A server with a token and small limits."""
+    limits = {"ONCOFLOW_MAX_BODY_BYTES": "200000", "ONCOFLOW_MAX_QUEUE": "2", "ONCOFLOW_MAX_BATCH": "2"}
+    limits["ONCOFLOW_MAX_EXAM_BYTES"] = "500000"
+    with serving(run.model, tmp_path_factory.mktemp("strict") / "log", ONCOFLOW_TOKEN=TOKEN, **limits) as running:
+        running.client.headers["Authorization"] = f"Bearer {TOKEN}"
+        yield running

@@ -12,6 +12,7 @@ import time
 import uuid
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pydicom
 import pytest
@@ -168,7 +169,9 @@ class MinioServer:
     def start(self):
         self._process = subprocess.Popen(self._command, env=self._environment, stdout=subprocess.DEVNULL)
         wait_for(lambda: is_listening(self._port))
-        self.client.list_buckets()
+        # A request that comes before MinIO is ready is told to retry after a minute, and its client obeys.
+        health = f"http://127.0.0.1:{self._port}/minio/health/cluster"
+        wait_for(lambda: httpx.get(health, trust_env=False).is_success)
         return self
 
     def stop(self, *_):

@@ -62,7 +62,7 @@ class Eager:
     def explained(self, data):
         """A file's Grad-CAM map, and its overlay as a PNG."""
         values = self.gradcam(pixels := opened(data))
-        return values, png(overlay(pixels, values, signed=False))
+        return values, png(overlay(pixels, values, signed=False, probability=1, is_cancer=True))
 
     def gradcam(self, pixels):
         """The map of the predicted class. captum runs only the last layers again, so one forward pass does."""

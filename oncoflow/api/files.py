@@ -4,15 +4,14 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from oncoflow.artifacts.names import IMAGES, LEFT_OUT, METRICS, PREDICTIONS, REPORT, TRAINING_IMAGES
+from oncoflow.artifacts.names import EVALUATION_FILES, REPORT
 from oncoflow.artifacts.outputs import OutputFolder
 from oncoflow.files import copy_folder
 from oncoflow.registry import Version
 from oncoflow.reports.card import CARD, model_card
+from oncoflow.reports.decision import report_with_decision
 from oncoflow.store import Store
 
-EVALUATION = (REPORT, PREDICTIONS, TRAINING_IMAGES, LEFT_OUT, IMAGES, METRICS)
-"""The files of an evaluation that are copied to the output folder."""
 MODEL = ("model", CARD)
 
 
@@ -27,10 +26,11 @@ def deliver(out: OutputFolder, files: Mapping[str, Path | str]) -> None:
 
 
 def evaluation_files(evaluation: Path) -> dict[str, Path]:
-    """Those of the `EVALUATION` files that an evaluation has."""
-    return {name: evaluation / name for name in EVALUATION if (evaluation / name).exists()}
+    """Those of the `EVALUATION_FILES` that an evaluation has."""
+    return {name: evaluation / name for name in EVALUATION_FILES if (evaluation / name).exists()}
 
 
 def model_files(store: Store, version: Version) -> dict[str, Path | str]:
-    """A version's bundle and model card, by their names in the output folder."""
-    return {"model": store.folder(f"bundles/{version.digest}"), CARD: model_card(store, version)}
+    """A version's bundle, its card, and its report with the decision, by their names in the output folder."""
+    pages = {CARD: model_card(store, version), REPORT: report_with_decision(store, version)}
+    return {"model": store.folder(f"bundles/{version.digest}"), **pages}

@@ -24,7 +24,7 @@ from oncoflow.api.display import show_progress
 from oncoflow.api.results import CrossValidation, Evaluation, Inspection, Run
 from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.artifacts.mode import Mode
-from oncoflow.artifacts.names import IMAGES, LEFT_OUT, REPORT
+from oncoflow.artifacts.names import EVALUATION_FILES, IMAGES, LEFT_OUT, PROBLEMS, REPORT
 from oncoflow.artifacts.outputs import OutputFolder
 from oncoflow.artifacts.plan import Plan
 from oncoflow.errors import OncoflowError, user_errors
@@ -50,13 +50,14 @@ def run(
     from oncoflow.api.execution import execute  # It imports KFP, which `evaluate` does not need.
 
     settings = resolve_study(study, data, overrides)
-    output = _output(out, "run", [*files.EVALUATION, *files.MODEL, _DATA_REPORT, LINEAGE], settings)
+    output = _output(out, "run", [*EVALUATION_FILES, *files.MODEL, _DATA_REPORT, PROBLEMS, LINEAGE], settings)
     opened, outcome = execute(settings, store_address(store), Mode.RUN, host=host)
     assert outcome.plan and outcome.evaluation and outcome.decision
     evaluation, model = opened.folder(outcome.evaluation), f"{settings.name}@{outcome.decision.version}"
     if output:
         pages: dict[str, Path | str] = {
             _DATA_REPORT: opened.folder(outcome.plan) / REPORT,
+            PROBLEMS: opened.folder(outcome.plan) / PROBLEMS,
             LINEAGE: lineage_page(opened, model, outcome.lineage),
         }
         model_files = files.model_files(opened, find_version(model, opened))
@@ -76,7 +77,7 @@ def inspect(
     """Ingest, audit and split a study's data, without training."""
     from oncoflow.api.execution import execute
 
-    settings, names = resolve_study(study, data, overrides), (IMAGES, LEFT_OUT, REPORT)
+    settings, names = resolve_study(study, data, overrides), (IMAGES, LEFT_OUT, PROBLEMS, REPORT)
     output = _output(out, "inspect", names, settings)
     opened, outcome = execute(settings, store_address(store), Mode.INSPECT)
     assert outcome.plan
@@ -116,7 +117,7 @@ def crossval(
         raise OncoflowError("--by site and --folds both define the folds. Give one of them.")
     if sheet and "://" not in sheet:
         sheet = str(Path(sheet).absolute())
-    output = _output(out, "crossval", [*files.EVALUATION, LEAKAGE_REPORT, "leakage.json"], settings, sheet)
+    output = _output(out, "crossval", [*EVALUATION_FILES, LEAKAGE_REPORT, "leakage.json"], settings, sheet)
     grouped, leaky_metrics = run_evaluation(settings, address, mode, sheet, host), None
     if output:
         files.deliver(output, files.evaluation_files(grouped))
@@ -150,7 +151,7 @@ def evaluate(
     from oncoflow.steps.external import evaluate_external
 
     settings, opened = resolve_study(study, data, overrides), open_store(store_address(store))
-    output = _output(out, "evaluate", files.EVALUATION, settings)
+    output = _output(out, "evaluate", EVALUATION_FILES, settings)
     with show_progress():
         bundle = BundleModel(find_bundle(os.fspath(model), opened.address))
         evaluation = opened.folder(evaluate_external(bundle, settings, opened))

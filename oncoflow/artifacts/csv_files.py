@@ -16,7 +16,7 @@ def write_images(folder: Path, table: Table) -> None:
     """Write two tables: one of every image file, and one of every file or sheet row that is not used."""
     _write_rows(folder / IMAGES, ["note"], [(row, [row.note]) for row in table.rows])
     lines = ([unused.path, unused.sheet, str(unused.row or ""), unused.reason] for unused in table.left_out)
-    _write(folder / LEFT_OUT, ["path", "sheet", "row", "reason"], lines)
+    write_table(folder / LEFT_OUT, ["path", "sheet", "row", "reason"], lines)
 
 
 def reasons_left_out(folder: Path) -> Counter[str]:
@@ -55,7 +55,7 @@ def as_path_text(path: str) -> str:
 def _write_rows(path: Path, header: list[str], lines: Sequence[tuple[Row, list[str]]]) -> None:
     """Write each row's path, label, group and split, then its own cells, and last its site if any row has one."""
     has_sites = any(row.site_name for row, _ in lines)
-    _write(
+    write_table(
         path,
         ["path", "label", "group", "split", *header, *["site"] * has_sites],
         (
@@ -65,7 +65,8 @@ def _write_rows(path: Path, header: list[str], lines: Sequence[tuple[Row, list[s
     )
 
 
-def _write(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:
+def write_table(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:
+    """Write a CSV file in which every cell stays text."""
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(header)

@@ -1,7 +1,9 @@
 """The typed content of `metrics.json`. Fields that a release added have defaults, so earlier files still load."""
 
+from collections import Counter
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -72,6 +74,27 @@ class Metrics(MetricSet[float | None]):
     cancer: list[str]
     confusion: list[list[int]]
     intervals: MetricSet[Interval | None]
+
+    @property
+    def cancer_counts(self) -> "CancerCounts":
+        """The errors about cancer, in numbers of images."""
+        cells = Counter[tuple[bool, bool]]()
+        for true_class, line in zip(self.classes, self.confusion, strict=True):
+            for predicted, count in zip(self.classes, line, strict=True):
+                cells[true_class in self.cancer, predicted in self.cancer] += count
+        cancers = cells[True, True] + cells[True, False]
+        ruled_out = round(cancers * (self.cancers_missed_as_ok or 0))
+        return CancerCounts(cancers, cells[True, False], ruled_out, self.images - cancers, cells[False, True])
+
+
+class CancerCounts(NamedTuple):
+    """Of the `missed` cancers, `ruled_out` had the status `ok`. Of the `others`, `false_alarms` were called cancer."""
+
+    cancers: int
+    missed: int
+    ruled_out: int
+    others: int
+    false_alarms: int
 
 
 class Subgroup(_Fields):
@@ -158,6 +181,11 @@ class DataSummary(Credit):
     sources: dict[str, Credit] = {}
     public_site_names: bool = False
 
+    @property
+    def name(self) -> str:
+        """What the data is called."""
+        return ", ".join(credit.title or name for name, credit in self.sources.items()) or self.title or "private data"
+
 
 class EvaluationResult(Metrics):
     """Everything that an evaluation measured. `models` gives the digest of the bundle that scored each outer fold."""
@@ -165,6 +193,8 @@ class EvaluationResult(Metrics):
     scheme: Scheme | Literal["external", "recalibration"]
     models: dict[str, str]
     data: DataSummary
+    study: str = ""
+    time: datetime | None = None
     subgroups: dict[str, dict[str, Subgroup]] = {}
     reader: ReaderComparison | None = None
     explanations: dict[str, ExplanationMetrics] = {}

@@ -5,7 +5,11 @@ IMAGES = "images.csv"
 LEFT_OUT = "left-out.csv"
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.csv"
+PROBLEMS = "problems.csv"
 PROBES = "probes.json"
 REPORT = "report.html"
 SHARED_REPORT = "shared.html"
 TRAINING_IMAGES = "training-images.csv"
+
+EVALUATION_FILES = (REPORT, PREDICTIONS, TRAINING_IMAGES, LEFT_OUT, IMAGES, METRICS)
+"""The files of an evaluation that are copied to an output folder."""

@@ -1,6 +1,7 @@
 """Traces a prediction, a version or a run back to its training data."""
 
 import csv
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,6 +70,13 @@ def trace(store: Store, identifier: str) -> Trace:
         training_outcome = runs.find_outcome(store, versions[-1].run)
         lineage = training_outcome.lineage if training_outcome else versions[-1].lineage
     return Trace(prediction, versions, registry.decisions(), lineage)
+
+
+def logged_parts(store: Store, prediction: LoggedPrediction, depth: int = 0) -> Iterator[tuple[int, LoggedPrediction]]:
+    """An exam's breasts, each followed by its images, with their depth below the prediction."""
+    for found in filter(None, (find_prediction(store, identifier) for identifier in prediction.parts)):
+        yield depth, found[0]
+        yield from logged_parts(store, found[0], depth + 1)
 
 
 def training_images(evaluation: Path) -> list[dict[str, str]]:

@@ -120,7 +120,13 @@ class Manifest(BaseModel):
     @property
     def track_record(self) -> str:
         """How often this model missed a cancer, and where that was measured."""
-        return self.reference.track_record(self.classes, self.cancer)
+        sources = self.provenance.get("sources") or {}
+        names = [source.get("title") or name for name, source in sources.items()]
+        title = ", ".join(names) or (self.provenance.get("data") or {}).get("title")
+        where = f"from its own training data{f' ({title})' if title else ''} that were held out to test it"
+        if "recalibrated" in self.provenance:
+            where = "from the hospital to which it was recalibrated"
+        return self.reference.track_record(self.classes, self.cancer, where)
 
     @property
     def allows_bfloat16(self) -> bool:

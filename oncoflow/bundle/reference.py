@@ -43,21 +43,20 @@ class Reference(BaseModel):
             },
         )
 
-    def track_record(self, classes: Sequence[str], cancer: Sequence[str]) -> str:
+    def track_record(self, classes: Sequence[str], cancer: Sequence[str], where: str) -> str:
         """A sentence or two for a clinician on the cancers that the model missed among these images."""
-        where = "in held-out images from the hospitals that it learnt from"
         if self.cancers:
             return (
-                f"Of {self.cancers.images:,} cancers {where}, this model labelled {self.cancers.missed:,} as something "
-                f"else, and for {self.cancers.ruled_out:,} of those it said that cancer was unlikely. At another "
-                "hospital it may miss more."
+                f"Of {self.cancers.images:,} images of cancer {where}, this model took {self.cancers.missed:,} for "
+                f"something else, and for {self.cancers.ruled_out:,} of those it said that cancer was unlikely. At "
+                "another hospital it may miss more."
             )
         if not self.errors:
             return "How often this model misses a cancer is stated on its model card."
         is_cancer = np.isin(classes, cancer)
         rows = np.array(self.errors)[is_cancer]
         return (
-            f"This model labelled {rows[:, ~is_cancer].sum() / (rows.sum() or 1):.0%} of the cancers {where} as "
+            f"This model took {rows[:, ~is_cancer].sum() / (rows.sum() or 1):.0%} of the images of cancer {where} for "
             "something else. At another hospital it may miss more."
         )
 

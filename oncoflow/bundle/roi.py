@@ -18,6 +18,7 @@ ROI_WEIGHT = 0.5
 
 # A disc's diameter is four standard deviations, so this leaves room for the tissue around a lesion.
 _SIDE_IN_STANDARD_DEVIATIONS, _MARGIN = 5.2, 0.11
+_FADE = 0.25  # The share of an ROI's side over which a map fades out at each edge.
 _RESAMPLING_BORDER = 8  # Pixels that resampling reads beyond an ROI.
 
 
@@ -82,6 +83,10 @@ class Roi:
         """Turn per-cell values in this ROI into a density over the image, independent of the grid and ROI sizes."""
         full, length = Image.new("F", (side, side)), max(1, round(self.side * side))
         inside = resize_map(cells * cells.size / self.side**2, (length, length))
+        if self != Roi():  # The map fades towards the crop's edges, which would otherwise show as a square.
+            distances = np.minimum(np.arange(length) + 0.5, length - np.arange(length) - 0.5) / (_FADE * length)
+            fade = np.sin(np.pi / 2 * distances.clip(max=1), dtype=np.float32) ** 2
+            inside *= np.outer(fade, fade)
         full.paste(Image.fromarray(inside), (round(self.left * side), round(self.top * side)))
         return np.asarray(full)
 

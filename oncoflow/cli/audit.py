@@ -12,7 +12,7 @@ from oncoflow.errors import OncoflowError
 
 def trace(
     identifier: Annotated[str, Argument(metavar="ID", help="A prediction's id, a run's id, NAME or NAME@VERSION.")],
-    out: Annotated[Path | None, Option(metavar="DIR", help="Also write the evidence into this folder.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Also write a dossier into this folder.")] = None,
     image: Annotated[Path | None, Option(metavar="FILE", help="Check that this file is the one that was sent.")] = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
@@ -22,7 +22,11 @@ def trace(
     from oncoflow.cli import tracing
     from oncoflow.store import open_store
 
-    output = out and OutputFolder(out, "trace", tracing.EVIDENCE, [image])
+    output = None
+    if out:
+        from oncoflow.reports import dossier
+
+        output = OutputFolder(out, "trace", dossier.FILES, [image])
     opened_store = open_store(store)
     chain = find_trace(opened_store, identifier)
     tracing.print_trace(opened_store, chain)
@@ -75,10 +79,11 @@ def monitor(
     truth: Annotated[str | None, Option(metavar="SHEET", help="Later diagnoses: columns id and truth.")] = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
-    """Compare a model's recent traffic with its reference and, given diagnoses, report its real accuracy."""
+    """Compare a model's recent images with its reference and, given diagnoses, report its real accuracy."""
     from prometheus_client import generate_latest
 
     from oncoflow.api.display import show_progress
+    from oncoflow.artifacts.evaluation import Metrics
     from oncoflow.artifacts.names import REPORT
     from oncoflow.artifacts.outputs import OutputFolder
     from oncoflow.monitoring.drift import MIN_IMAGES
@@ -96,7 +101,9 @@ def monitor(
             f"{'ALERT' if check.alert else 'ok':<5}  {check.title}: {check.recent}; the reference is {check.reference}"
         )
     if result.truth and result.truth["images"]:
+        counts = Metrics.model_validate(result.truth).cancer_counts
         print(f"On {result.truth['images']:,} images with a diagnosis, accuracy is {result.truth['accuracy']:.3f}.")
+        print(f"It missed {counts.missed:,} of {counts.cancers:,} cancers.")
     elif result.truth:
         print("The truth sheet has no row with both a class and the id of an image that this version answered.")
     if output:

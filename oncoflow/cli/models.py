@@ -19,6 +19,7 @@ def models(
 ) -> None:
     """List model versions, and who decided what about each."""
     from oncoflow.registry import Registry
+    from oncoflow.registry.history import history
     from oncoflow.store import open_store
 
     opened_store = open_store(store)
@@ -30,9 +31,8 @@ def models(
         for version in registry.versions():
             mark = "  champion" if version == champion else ""
             print(f"{version.reference}  {version.digest[:12]}  {version.time:%Y-%m-%d %H:%M} UTC{mark}")
-            for decision in decisions:
-                if decision.version == version.number:
-                    print(f"  {decision.time:%Y-%m-%d %H:%M} {decision.outcome} by {decision.by}: {decision.reason}")
+            for event in history(version, decisions):
+                print(f"  {event.time:%Y-%m-%d %H:%M} {event.outcome} by {event.by}: {event.reason or event.summary}")
 
 
 def promote(
@@ -103,7 +103,7 @@ def recalibrate(
     from oncoflow.api import files
     from oncoflow.api.display import show_progress
     from oncoflow.artifacts.evaluation import read_evaluation
-    from oncoflow.artifacts.names import REPORT
+    from oncoflow.artifacts.names import EVALUATION_FILES, REPORT
     from oncoflow.artifacts.outputs import OutputFolder
     from oncoflow.bundle.model import BundleModel
     from oncoflow.cli import results
@@ -118,7 +118,7 @@ def recalibrate(
         study or external.study_fields_from_manifest(bundle.manifest), data=data, overrides=overrides or ()
     )
     output = out and OutputFolder(
-        out, "recalibrate", [*files.EVALUATION, *files.MODEL], [bundle.folder, *settings.data.locations]
+        out, "recalibrate", [*EVALUATION_FILES, *files.MODEL], [bundle.folder, *settings.data.locations]
     )
     with show_progress():
         version, decision = recalibration.recalibrate(bundle, settings, opened_store)

@@ -1,30 +1,26 @@
 """Prints a trace (the chain from a prediction to its model, run and data), and writes its evidence to a folder."""
 
-import json
-import shutil
 from pathlib import Path
 
-from oncoflow.api.files import EVALUATION, evaluation_files
 from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.artifacts.names import TRAINING_IMAGES
 from oncoflow.artifacts.outputs import OutputFolder
-from oncoflow.audit.predictions import LoggedPrediction, find_prediction, image_key
-from oncoflow.audit.trace import Trace
+from oncoflow.audit.predictions import LoggedPrediction, image_key
+from oncoflow.audit.trace import Trace, logged_parts
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
 from oncoflow.registry import Version
-from oncoflow.reports.card import CARD, model_card
-from oncoflow.reports.lineage import LINEAGE, lineage_page
+from oncoflow.registry.history import history
 from oncoflow.store import Store
-
-EVIDENCE = (*EVALUATION, CARD, LINEAGE, "study.json", "version-[1-9]*")
 
 
 def print_trace(store: Store, trace: Trace) -> None:
     """Print each link of the chain."""
     if trace.prediction:
         _print_prediction(trace.prediction)
-        _print_parts(store, trace.prediction)
+        for depth, part in logged_parts(store, trace.prediction):
+            frames = f", decided by frame {' and '.join(map(str, part.frames))}" if part.frames else ""
+            _print_line("Part", f"{'  ' * depth}{part.id}: {part.verb}, {part.status}, {part.label or '-'}{frames}")
     if trace.prediction and not trace.versions:
         _print_line(
             "Model", f"bundle {trace.prediction.model}, which this store never registered. The chain ends here."
@@ -40,31 +36,21 @@ def print_trace(store: Store, trace: Trace) -> None:
                 if trace.champion_decision
                 else f"not the champion {when}",
             )
-        for decision in (decision for decision in trace.decisions if decision.digest == version.digest):
-            _print_line(
-                "Decision",
-                f"{decision.time:%Y-%m-%d %H:%M:%S} UTC, {decision.outcome} by {decision.by}: {decision.reason}",
-            )
+        for event in history(version, trace.decisions):
+            reason = event.reason or event.summary
+            _print_line("Decision", f"{event.time:%Y-%m-%d %H:%M:%S} UTC, {event.outcome} by {event.by}: {reason}")
         _print_origin(store, version)
 
 
 def write_evidence(store: Store, trace: Trace, out: OutputFolder) -> None:
-    """Write the card, evaluation, settings and list of training images of each version, and the run's lineage."""
+    """Write the dossier."""
+    from oncoflow.reports import dossier
+
     if not trace.versions:
         raise OncoflowError("This store has no evidence on that model. Trace its digest in the store that trained it.")
     with out.writing() as staged:
-        for version in trace.versions:
-            folder = staged if version is trace.versions[0] else staged / f"version-{version.number}"
-            folder.mkdir(exist_ok=True)
-            for name, path in evaluation_files(store.folder(version.evaluation)).items():
-                shutil.copyfile(path, folder / name)
-            (folder / CARD).write_text(model_card(store, version), encoding="utf-8")
-            (folder / "study.json").write_text(json.dumps(version.settings, indent=2), encoding="utf-8")
-        if trace.lineage:
-            (staged / LINEAGE).write_text(
-                lineage_page(store, trace.versions[-1].reference, trace.lineage), encoding="utf-8"
-            )
-    print(f"Evidence: {out.folder}")
+        dossier.write_dossier(staged, store, trace)
+    print(f"Dossier: {out.folder / dossier.INDEX}")
 
 
 def check_image(store: Store, trace: Trace, image: Path) -> None:
@@ -97,18 +83,6 @@ def _print_prediction(prediction: LoggedPrediction) -> None:
     )
 
 
-def _print_parts(store: Store, prediction: LoggedPrediction, indent: str = "") -> None:
-    """Print an exam's breasts, and under each its images."""
-    for identifier in filter(None, prediction.parts):
-        if (found := find_prediction(store, identifier)) is None:
-            _print_line("Part", f"{indent}{identifier}, which is not in this store")
-            continue
-        part = found[0]
-        frames = f", decided by frame {' and '.join(map(str, part.frames))}" if part.frames else ""
-        _print_line("Part", f"{indent}{identifier}: {part.verb}, {part.status}, {part.label or 'no label'}{frames}")
-        _print_parts(store, part, f"{indent}  ")
-
-
 def _print_origin(store: Store, version: Version) -> None:
     metrics, settings = read_evaluation(store.folder(version.evaluation)), version.settings
     data = metrics.data
@@ -117,11 +91,11 @@ def _print_origin(store: Store, version: Version) -> None:
         "Run", f"{version.run or 'a recalibration'}, {version.time:%Y-%m-%d %H:%M:%S} UTC, code {version.code_version}"
     )
     candidates = f", candidates {', '.join(settings['candidates'])}" if settings["candidates"] else ""
-    _print_line(
-        "Settings", f"study {settings['name']}, seed {settings['seed']}{candidates}, digest {digest(settings)[:12]}"
-    )
-    _print_line("Data", f"{data.title or 'own data'}, digest {data.digest}")
-    _print_line("", f"it was trained on the {data.learnt:,} images in {version.evaluation}/{TRAINING_IMAGES}")
+    study = f"{'site data as described by ' if version.parent else ''}study {settings['name']}"
+    _print_line("Settings", f"{study}, seed {settings['seed']}{candidates}, digest {digest(settings)[:12]}")
+    _print_line("Data", f"{data.name}, digest {data.digest}")
+    verb = "recalibrated to" if version.parent else "trained on"
+    _print_line("", f"it was {verb} the {data.learnt:,} images in {version.evaluation}/{TRAINING_IMAGES}")
 
 
 def _print_line(title: str, text: str) -> None:

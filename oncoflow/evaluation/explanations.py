@@ -9,14 +9,14 @@ import numpy as np
 
 from oncoflow.artifacts.evaluation import ExplanationMetrics
 from oncoflow.artifacts.table import Row
+from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import Assessment, BundleModel
 from oncoflow.bundle.stages import ForwardPass
 from oncoflow.evaluation.sampling import sample_paths
 from oncoflow.explain import measures
 from oncoflow.explain.explainable import ExplainableModel
-from oncoflow.explain.explainer import method_function
-from oncoflow.explain.methods import SIGNED, methods_of
-from oncoflow.explain.overlay import overlay
+from oncoflow.explain.explainer import draw_map, method_function
+from oncoflow.explain.methods import methods_of
 from oncoflow.images.resize import resize_map
 from oncoflow.images.thumbnails import thumbnail
 from oncoflow.study.schema import Explanations
@@ -85,7 +85,7 @@ class ExplanationScores:
                 randomised_map = method_function(method)(explainable.randomised(self._seed), assessment, target)
                 scores.correlations.append(measures.rank_correlation(heat_map, randomised_map))
         if sampled:
-            self._add_to_report(row, assessment, model.manifest.classes[target], maps)
+            self._add_to_report(row, assessment, model.manifest, maps)
 
     def summary(self) -> dict[str, ExplanationMetrics]:
         """Each method's mean scores, for `metrics.json`."""
@@ -110,7 +110,8 @@ class ExplanationScores:
             if scores.hits or scores.deletions
         }
 
-    def _add_to_report(self, row: Row, assessment: Assessment, predicted: str, maps: dict[str, np.ndarray]) -> None:
+    def _add_to_report(self, row: Row, assessment: Assessment, manifest: Manifest, maps: dict[str, np.ndarray]) -> None:
+        predicted = manifest.classes[target := int(assessment.probabilities.argmax())]
         if "shap" in maps:
             cells = resize_map(maps["shap"], _SUMMARY_GRID) * (maps["shap"].size / np.prod(_SUMMARY_GRID))
             self.shap_by_class.setdefault(predicted, []).append(cells)
@@ -119,7 +120,7 @@ class ExplanationScores:
             window, shown, overlays = assessment.window, assessment.cropped, {}
             for method, heat_map in maps.items():
                 values = resize_map(heat_map[window.input_slices(len(heat_map))], shown.shape)
-                overlays[method] = thumbnail(overlay(shown, values, signed=method in SIGNED))
+                overlays[method] = thumbnail(draw_map(shown, values, method, manifest, assessment, target))
             self.examples.append(Example(row, predicted, assessment.probabilities.max(), thumbnail(shown), overlays))
 
 

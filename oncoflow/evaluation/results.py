@@ -3,6 +3,7 @@
 import csv
 from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -47,6 +48,8 @@ def build_result(
         **dict(metrics),
         scheme=scheme,
         models=models,
+        study=study.name,
+        time=datetime.now(UTC),
         data=_summarise_data(table, rows, training_images),
         subgroups=by_subgroup(
             rows, predictions, settings.subgroups, every_site=table.has_named_sources or scheme == "sites"

@@ -49,7 +49,7 @@ class ExamFile:
     @classmethod
     def of_stream(cls, stream: BinaryIO, name: str) -> Self:
         """An open file, which stays open."""
-        return cls(name, partial(nullcontext, stream))
+        return cls(name, lambda: nullcontext(stream))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from importlib import import_module
 
 import numpy as np
 
+from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import Assessment, BundleModel
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.explain.explainable import ExplainableModel
@@ -14,6 +15,8 @@ from oncoflow.explain.overlay import overlay
 from oncoflow.images.header import Region
 
 AttributionFunction = Callable[[ExplainableModel, Assessment, int], np.ndarray]
+
+_NORMAL_STRENGTH = 0.3
 
 # Imported on first use: shap alone takes seconds.
 _FUNCTIONS = {
@@ -61,4 +64,14 @@ class Explainer:
         values = method_function(method)(self.explainable, assessment, classes.index(target))
         # The map covers the crop that the model saw. SHAP's values must still sum to a change in probability.
         full_map = assessment.window.map_to_image(values, keep_sum=method == "shap")
-        return Attribution(prediction, target, full_map, overlay(pixels, full_map, signed=method in SIGNED))
+        drawn = draw_map(pixels, full_map, method, self.model.manifest, assessment, classes.index(target))
+        return Attribution(prediction, target, full_map, drawn)
+
+
+def draw_map(
+    pixels: np.ndarray, values: np.ndarray, method: str, manifest: Manifest, assessment: Assessment, target: int
+) -> np.ndarray:
+    """The overlay of a class's map. That of normal tissue is kept faint, since any patch would look like a lesion."""
+    name, probability = manifest.classes[target], float(assessment.probabilities[target])
+    strength = probability * (_NORMAL_STRENGTH if name in manifest.normal else 1)
+    return overlay(pixels, values, signed=method in SIGNED, probability=strength, is_cancer=name in manifest.cancer)

@@ -5,11 +5,13 @@ from oncoflow.errors import OncoflowError
 
 TITLES = {"gradcam": "Grad-CAM", "shap": "SHAP", "lime": "LIME", "attention": "Attention map"}
 
+_COLOURS = "It is yellow to red for a cancer and blue for any other class, and fainter the less likely the class is."
+_SIGNED_LEGEND = f"Colour marks what speaks for the class. {_COLOURS} Purple marks what speaks against it."
 LEGENDS = {
-    "gradcam": "Yellow to red: where the network found evidence for the class.",
-    "shap": "Red regions raise the probability of the class; blue regions lower it.",
-    "lime": "Red regions raise the probability of the class; blue regions lower it.",
-    "attention": "Yellow to red: where the model looked for a lesion, whatever the class.",
+    "gradcam": f"Colour marks what speaks for the class. {_COLOURS}",
+    "shap": _SIGNED_LEGEND,
+    "lime": _SIGNED_LEGEND,
+    "attention": f"Colour marks where the model looked for a lesion. {_COLOURS}",
 }
 
 SIGNED = frozenset({"shap", "lime"})

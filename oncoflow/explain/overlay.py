@@ -1,38 +1,35 @@
-"""Draws an attribution map over its image."""
+"""Draws an attribution map over its image, in a colour and a strength that follow the evidence."""
+
+from functools import cache
 
 import cv2
 import numpy as np
 from PIL import Image
 
-_MAX_OPACITY = 0.6
+_MAX_OPACITY = 0.65
+# Warm colours are kept for evidence of cancer. Each ramp runs from weak to strong evidence.
+_FOR_CANCER, _FOR_OTHER = ((255, 210, 0), (230, 0, 30)), ((90, 220, 255), (0, 110, 255))
+_AGAINST = (150, 70, 220)
 
 
-def _palette(stops: list[tuple[int, int, int, float]]) -> np.ndarray:
-    positions = np.linspace(0, 255, len(stops))
-    return np.stack([np.interp(np.arange(256), positions, channel) for channel in zip(*stops, strict=True)], 1).astype(
-        np.uint8
-    )
+def overlay(pixels: np.ndarray, values: np.ndarray, *, signed: bool, probability: float, is_cancer: bool) -> np.ndarray:
+    """An RGB image that is tinted where the map, of the same size, is not zero.
 
-
-_ALPHA = 255 * _MAX_OPACITY
-_HEAT = _palette([(255, 230, 0, 0), (255, 190, 0, _ALPHA * 0.7), (255, 110, 0, _ALPHA * 0.9), (230, 0, 30, _ALPHA)])
-_BLUE_RED = _palette(
-    [
-        (0, 110, 255, _ALPHA),
-        (0, 110, 255, _ALPHA / 2),
-        (128, 55, 140, 0),
-        (255, 0, 30, _ALPHA / 2),
-        (255, 0, 30, _ALPHA),
-    ]
-)
-
-
-def overlay(pixels: np.ndarray, values: np.ndarray, *, signed: bool) -> np.ndarray:
-    """An RGB image that is tinted only where the map, of the same size, is not zero."""
-    scaled = values / (np.abs(values).max() or 1)
-    levels = np.rint(255 * ((scaled + 1) / 2 if signed else scaled.clip(min=0))).astype(np.uint8)
-    tint = Image.fromarray((_BLUE_RED if signed else _HEAT).take(levels, axis=0))
+    A map has no absolute scale, so its peak is drawn as strongly as its class is probable.
+    """
+    scaled = probability * values / (np.abs(values).max() or 1)
+    levels = np.rint(127 * (1 + (scaled if signed else scaled.clip(min=0)))).astype(np.uint8)
+    tint = Image.fromarray(_palette(is_cancer).take(levels, axis=0))
     return np.asarray(Image.alpha_composite(Image.fromarray(pixels).convert("RGBA"), tint).convert("RGB"))
+
+
+@cache
+def _palette(is_cancer: bool) -> np.ndarray:
+    """The RGBA of 255 levels of evidence, from -1 to 1."""
+    evidence = np.linspace(-1, 1, 255)[:, None]
+    weak, strong = np.array(_FOR_CANCER if is_cancer else _FOR_OTHER)
+    colours = np.where(evidence < 0, _AGAINST, weak + (strong - weak) * evidence)
+    return np.hstack([colours, 255 * _MAX_OPACITY * np.abs(evidence)]).round().astype(np.uint8)
 
 
 def png(pixels: np.ndarray) -> bytes:

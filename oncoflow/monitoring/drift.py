@@ -18,6 +18,7 @@ MIN_IMAGES = 30
 _SIGNIFICANCE_LEVEL = 0.01 / 6
 _MIN_SHIFT, _MIN_MIX_CHANGE = 0.2, 0.15
 _MIN_RISE = {"uncertain": 0.1, "refused": 0.03}
+_STATUS_TITLES = {"uncertain": "The share of uncertain results", "refused": "The share of images not assessed"}
 # `novelty` is the stored name of the out-of-distribution score.
 _SIGNALS = {"novelty": "Distance from the training images", "brightness": "Brightness", "contrast": "Contrast"}
 
@@ -46,7 +47,8 @@ def drift(predictions: Sequence[LoggedPrediction | Prediction], reference: Refer
         ).pvalue
         recent_rate, reference_rate = recent_count / len(predictions), reference_count / reference.images
         checks[status] = _check(
-            f"Share {status}",
+            _STATUS_TITLES[status],
+            "rose" if recent_rate > reference_rate else "fell",
             f"{reference_rate:.1%}",
             f"{recent_rate:.1%}",
             recent_rate - reference_rate,
@@ -65,8 +67,9 @@ def _distribution_shift(
     reference_below, reference_up_to = QUANTILE_LEVELS[np.searchsorted(quantiles, quantiles)], QUANTILE_LEVELS
     change = max((reference_up_to - up_to).max(), 0 if upward_only else (below - reference_below).max())
     p = (1 if upward_only else 2) * np.exp(-2 * change**2 * count * len(values) / (count + len(values)))
-    medians = (f"median {value:.3f}" for value in (np.median(quantiles), np.median(values)))
-    return _check(title, next(medians), next(medians), change, min(p, 1), _MIN_SHIFT)
+    before, after = np.median(quantiles), np.median(values)
+    verb = "rose" if after > before else "fell"
+    return _check(title, verb, f"median {before:.2f}", f"median {after:.2f}", change, min(p, 1), _MIN_SHIFT)
 
 
 def _class_mix(recent_counts: Mapping[str, int], reference_counts: Mapping[str, int]) -> Check:
@@ -78,10 +81,18 @@ def _class_mix(recent_counts: Mapping[str, int], reference_counts: Mapping[str, 
         ", ".join(f"{name} {s:.0%}" for name, s in zip(names, row, strict=True)) for row in proportions
     )
     change = np.abs(proportions[0] - proportions[1]).sum() / 2
-    return _check("Class mix", reference, recent, change, stats.chi2_contingency(table).pvalue, _MIN_MIX_CHANGE)
+    return _check(
+        "The mix of results",
+        "changed",
+        reference,
+        recent,
+        change,
+        stats.chi2_contingency(table).pvalue,
+        _MIN_MIX_CHANGE,
+    )
 
 
-def _check(title: str, reference: str, recent: str, change: float, p: float, min_change: float) -> Check:
+def _check(title: str, verb: str, reference: str, recent: str, change: float, p: float, min_change: float) -> Check:
     return Check(
         title=title,
         reference=reference,
@@ -89,4 +100,5 @@ def _check(title: str, reference: str, recent: str, change: float, p: float, min
         change=change,
         p=p,
         alert=p < _SIGNIFICANCE_LEVEL and change >= min_change,
+        summary=f"{title} {verb} from {reference} to {recent}.",
     )

@@ -19,6 +19,7 @@ class Check(BaseModel):
     change: float
     p: float | None
     alert: bool
+    summary: str = ""
 
 
 class MonitorResult(BaseModel):

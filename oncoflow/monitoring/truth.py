@@ -69,6 +69,7 @@ def performance_drop_checks(observed: dict[str, Any], evaluated: Metrics) -> dic
             recent=f"{observed[name]:.1%}",
             change=observed[name] - evaluated[name],
             p=None,
+            summary=f"Real {name} is {observed[name]:.1%}, where the evaluation gave {evaluated[name]:.1%}.",
             alert=observed["intervals"][name][1] < evaluated.intervals[name][0],
         )
         for name in ("accuracy", "sensitivity")

@@ -4,11 +4,13 @@ import re
 from typing import Any
 
 from oncoflow.artifacts.credit import Credit
-from oncoflow.artifacts.evaluation import DataSummary, read_evaluation
-from oncoflow.artifacts.names import BUNDLE_MANIFEST
+from oncoflow.artifacts.evaluation import DataSummary, EvaluationResult, read_evaluation
+from oncoflow.artifacts.names import BUNDLE_MANIFEST, METRICS
 from oncoflow.bundle.manifest import Manifest
 from oncoflow.explain.methods import TITLES
+from oncoflow.parallel import thread_map
 from oncoflow.registry import Registry, Version
+from oncoflow.registry.history import history, standing
 from oncoflow.reports.pages import render
 from oncoflow.store import Store
 
@@ -34,12 +36,22 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
         manifest=manifest,
         ancestor_credits=ancestor_credits[::-1],
         m=metrics,
-        decisions=[decision for decision in registry.decisions() if decision.version == version.number],
+        events=history(version, decisions := registry.decisions()),
+        standing=standing(version, decisions),
+        validations=external_validations(store, version.digest),
         test_set_uses=test_set_uses,
         titles=TITLES,
         reveal=metrics.data.public or not hide_private,
         text=_escape_markdown,
     )
+
+
+def external_validations(store: Store, digest: str) -> list[EvaluationResult]:
+    """Each evaluation of a bundle on other data, oldest first."""
+    files = thread_map(lambda name: store.read_from(f"evaluations/{name}", METRICS), store.names("evaluations"), 8)
+    results = (EvaluationResult.model_validate_json(file) for file in files if digest.encode() in file)
+    external = [result for result in results if result.scheme == "external" and digest in result.models.values()]
+    return sorted(external, key=lambda result: result.time.timestamp() if result.time else 0)
 
 
 def _escape_markdown(value: object) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from oncoflow.artifacts.names import REPORT
 from oncoflow.bundle.model import BundleModel
 from oncoflow.explain.methods import LEGENDS, TITLES, methods_of
 from oncoflow.explain.overlay import png
-from oncoflow.images.thumbnails import thumbnail
+from oncoflow.images.thumbnails import data_uri, thumbnail
 from oncoflow.reports.pages import render
 from oncoflow.slides import maps
 from oncoflow.slides.case import SlideResult
@@ -29,20 +30,26 @@ def write_case(
 ) -> None:
     """Write `case.json`, `report.html`, and `slide-N.png` and `slide-N.geojson` in the order given."""
     classes, slide_images = model.manifest.classes, {}
+    method = methods_of(model.manifest)[0]
+    examples = _examples(slide_results, model, scale, method)
     for number, result in enumerate(slide_results, 1):
         if result.scan:
-            class_map = maps.class_map(result.scan, classes)
+            listed = (item for items in examples.values() for item in items if item["slide"] == number)
+            marks = [(item["mark"], item["tile"].box) for item in listed]
+            class_map = maps.class_map(result.scan, classes, marks)
             (folder / f"slide-{number}.png").write_bytes(png(class_map))
             (folder / f"slide-{number}.geojson").write_text(json.dumps(maps.geojson(result.scan, classes)))
-            slide_images[number] = [thumbnail(image, 900) for image in (result.scan.thumbnail, class_map)]
+            stained = maps.annotated(result.scan.thumbnail, result.scan, marks)
+            slide_images[number] = [thumbnail(image, 1000, quality=92) for image in (stained, class_map)]
     (folder / CASE).write_text(json.dumps(case, indent=2, allow_nan=False), encoding="utf-8")
-    method = methods_of(model.manifest)[0]
+    swatches = {name: maps.swatch(name, classes) for name in maps.colours(classes)}
     page = render(
         "case.html",
         case=case,
         slide_images=slide_images,
-        colours=maps.colours(classes),
-        examples=_examples(slide_results, model, scale, method),
+        swatches={name: data_uri(png(pixels), "png") for name, pixels in swatches.items()},
+        uncertain_swatch=data_uri(png(maps.swatch(classes[0], classes, is_uncertain=True)), "png"),
+        examples=examples,
         legend=f"{TITLES[method]}. {LEGENDS[method]}",
         good_response=GOOD_RESPONSE,
         table=None,
@@ -69,6 +76,8 @@ def _examples(
     target_class = (manifest.tiles and manifest.tiles.viable) or manifest.cancer[0]
     target_index = manifest.classes.index(target_class)
 
+    marks = iter(ascii_uppercase)
+
     def first_examples(tiles: list[Any], key: Callable[[np.ndarray], float]) -> list[dict[str, Any]]:
         examples = []
         for number, slide, tile, probabilities in sorted(tiles, key=lambda item: key(item[3]))[:_EXAMPLES]:
@@ -76,6 +85,7 @@ def _examples(
             overlay = explainer.explain(scale.pad_to_square(image), method).overlay
             cropped_overlay = [] if overlay is None else [overlay[: image.shape[0], : image.shape[1]]]
             facts = {
+                "mark": next(marks),
                 "slide": number,
                 "tile": tile,
                 "label": manifest.classes[tile.label],

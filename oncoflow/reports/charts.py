@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -20,8 +21,9 @@ from oncoflow.training.results import Importance
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
+_DASHES = ["-", "--", "-.", ":", "-", "--", "-."]  # Lines differ in more than their colour.
 _STYLE: Any = {
-    "axes.prop_cycle": f"cycler(color={_COLOURS})",
+    "axes.prop_cycle": f"cycler(color={_COLOURS}) + cycler(linestyle={_DASHES})",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
@@ -89,8 +91,8 @@ def learning(name: str, curves: Sequence[Sequence[Epoch]]) -> Figure:
     for curve in curves:
         epochs = range(1, len(curve) + 1)
         losses.plot(epochs, [point.train_loss for point in curve], ".-", color=_COLOURS[0], alpha=0.7)
-        losses.plot(epochs, [point.validation_loss for point in curve], ".-", color=_COLOURS[1], alpha=0.7)
-        accuracies.plot(epochs, [point.validation_accuracy for point in curve], ".-", color=_COLOURS[1], alpha=0.7)
+        losses.plot(epochs, [point.validation_loss for point in curve], "x--", color=_COLOURS[1], alpha=0.7)
+        accuracies.plot(epochs, [point.validation_accuracy for point in curve], "x--", color=_COLOURS[1], alpha=0.7)
     losses.legend(["training (with any mask loss)", "validation"])
     losses.set(xlabel="Epoch", title=f"{name}: loss")
     accuracies.set(xlabel="Epoch", title=f"{name}: validation accuracy")
@@ -106,7 +108,7 @@ def search(name: str, result: Search) -> Figure:
     for state, marker in (("finished", "o"), ("stopped", "x")):
         points = [(number, trial.losses[-1]) for number, trial in enumerate(result.trials, 1) if trial.state == state]
         if points:
-            axes.plot(*zip(*points, strict=True), marker, label=state)
+            axes.plot(*zip(*points, strict=True), marker, linestyle="", label=state)
     final_losses = [trial.losses[-1] if trial.state == "finished" else np.nan for trial in result.trials]
     axes.step(
         range(1, len(final_losses) + 1),
@@ -129,7 +131,7 @@ def faithfulness(scores: Mapping[str, ExplanationMetrics]) -> Figure:
     titles = ("Deletion: a steep fall is good", "Insertion: a steep rise is good")
     for axes, curve, title in zip(panels, ("deletion_curve", "insertion_curve"), titles, strict=True):
         for method, score in scores.items():
-            axes.plot(score["shares"], score[curve], ".-", label=TITLES[method])
+            axes.plot(score["shares"], score[curve], marker=".", label=TITLES[method])
         axes.set(xlabel="Share of pixels, most important first", ylabel="Probability of the class", title=title)
     panels[0].legend()
     return figure
@@ -202,10 +204,11 @@ def counts(by_class: Mapping[str, int], missing: Mapping[str, int]) -> Figure:
 def sizes(by_class: Mapping[str, Sequence[tuple[int, int]]]) -> Figure:
     """The width and height of the images of each class."""
     figure, axes = _figure(width=5)
-    for name, class_sizes in by_class.items():
+    for (name, class_sizes), marker in zip(by_class.items(), cycle("o^sxD+v"), strict=False):
         axes.plot(
             *zip(*sorted(set(class_sizes)), strict=True),
-            "o",
+            marker,
+            linestyle="",
             markersize=4,
             alpha=0.5,
             label=name,

@@ -1,12 +1,15 @@
 """The report on a study's images before training: counts, splits, near-duplicates and files that are left out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from oncoflow.artifacts.csv_files import write_images
+from oncoflow.artifacts.csv_files import as_path_text, write_images, write_table
+from oncoflow.artifacts.names import PROBLEMS
 from oncoflow.artifacts.plan import Plan
 from oncoflow.artifacts.table import Row
+from oncoflow.data.checks import problems as findings
+from oncoflow.data.checks.problems import Problem, list_problems
 from oncoflow.data.checks.shortcuts import Shortcut
 from oncoflow.data.checks.summary import DataAudit
 from oncoflow.data.dedup.fingerprint import thumbnail_of
@@ -18,15 +21,15 @@ from oncoflow.reports import charts
 from oncoflow.reports.pages import write_pages
 from oncoflow.study.schema import Study
 
-_DUPLICATE_SETS_SHOWN = 24
+_DUPLICATE_SETS_SHOWN = 12
 _IMAGES_PER_SET = 8
 _EXAMPLES_SHOWN = 12
-_FILES_SHOWN = 100
+_FILES_SHOWN = 40
 _ORIGINS_SHOWN = 15
 
 
 def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, ingested: Ingested) -> None:
-    """Write `images.csv` and the report, in one copy with images and one without patient data."""
+    """Write `images.csv`, `problems.csv` and the report, in one copy with images and one without patient data."""
     table, rows = plan.table, plan.table.rows
     usable = [row for row in rows if row.usable]
 
@@ -41,8 +44,11 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
             images.append({"row": rows[index], "thumbnail": thumbnail(scan)})
         return {"images": images, "is_public": all(table.is_public(rows[index]) for index in indices)}
 
-    def gallery(sets: list[list[int]]) -> list[dict[str, object]]:
-        return [picture_set(indices[:_IMAGES_PER_SET]) for indices in sets[:_DUPLICATE_SETS_SHOWN]]
+    def gallery(sets: list[tuple[int, list[int]]]) -> list[dict[str, object]]:
+        return [
+            picture_set(indices[:_IMAGES_PER_SET]) | {"number": number, "size": len(indices)}
+            for number, indices in sets[:_DUPLICATE_SETS_SHOWN]
+        ]
 
     def examples(shortcut: Shortcut) -> dict[str, object]:
         if shortcut.kind in ("marks", "colour") and (pictures := _marked_pictures(usable, previews, shortcut.kind)):
@@ -56,7 +62,9 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
     splits = sorted(
         {row.split for row in usable}, key=lambda split: (SPLITS.index(split) if split in SPLITS else 0, split)
     )
-    noted = [row for row in rows if row.note]
+    problems, problems_by_kind = list_problems(table, audit), defaultdict(list)
+    for problem in problems:
+        problems_by_kind[problem.action, problem.finding, problem.remedy].append(problem)
     totals = Counter(row.label for row in usable)
     fields = {
         "label": "label",
@@ -67,6 +75,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
     }
     missing = {name: sum(not getattr(row, field) for row in rows) for name, field in fields.items()}
     write_images(folder, table)
+    _write_problems(folder, problems)
     write_pages(
         folder,
         "data.html",
@@ -88,17 +97,36 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
         ),
         distinct_sizes=len({(row.width, row.height) for row in usable}),
         colour=sum(row.colour for row in usable),
-        duplicates=gallery([indices for indices in audit.duplicates if indices not in audit.conflicts]),
-        conflicts=gallery(audit.conflicts),
+        copies={title: (gallery(sets), len(sets)) for title, sets in _sets_by_finding(rows, audit).items()},
+        problems=problems_by_kind,
+        to_fix=len({(entry.path, entry.sheet, entry.row) for entry in problems if entry.action == "fix"}),
+        files_shown=_FILES_SHOWN,
         origins={
             title: class_counts
             for title, field in (("source", "origin"), ("site", "site_name"))
             if len(class_counts := by_class(field)) > 1
         },
-        notes=Counter(row.note for row in noted).most_common(),
-        unused=Counter(unused.reason for unused in table.unused).most_common(),
-        noted=sorted(noted, key=lambda row: bool(row.pixel_digest))[:_FILES_SHOWN],
     )
+
+
+def _write_problems(folder: Path, problems: Sequence[Problem]) -> None:
+    header = ["action", "path", "label", "sheet", "row", "set", "finding", "remedy"]
+    cells = (vars(problem) | {"path": as_path_text(problem.path)} for problem in problems)
+    write_table(folder / PROBLEMS, header, ([str(line[name] or "") for name in header] for line in cells))
+
+
+def _sets_by_finding(rows: Sequence[Row], audit: DataAudit) -> dict[str, list[tuple[int, list[int]]]]:
+    """The numbered sets of near-duplicates, under the title of each finding about them."""
+    titles = {
+        findings.CONFLICT: "Copies with different labels",
+        findings.SHARED_IMAGE: "Images that two patient ids share",
+        findings.DUPLICATE: "Other copies",
+    }
+    sets: dict[str, list[tuple[int, list[int]]]] = {title: [] for title in titles.values()}
+    for number, indices in enumerate(audit.duplicates, 1):
+        for finding in findings.findings_of_copies([rows[index] for index in indices]):
+            sets[titles[finding]].append((number, indices))
+    return sets
 
 
 def _marked_pictures(rows: Sequence[Row], previews: Mapping[str, str], kind: str) -> list[dict[str, object]]:

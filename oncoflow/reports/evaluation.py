@@ -16,6 +16,8 @@ from oncoflow.evaluation.scoring import ScoredImage
 from oncoflow.explain.methods import TITLES
 from oncoflow.reports import charts
 from oncoflow.reports.pages import write_pages
+from oncoflow.reports.wrong_cases import wrong_cases
+from oncoflow.store import Store
 
 if TYPE_CHECKING:
     from oncoflow.evaluation.explanations import ExplanationScores
@@ -40,7 +42,7 @@ class EvaluationReport:
     earlier: Cohort = field(default_factory=Cohort)
 
 
-def write_evaluation(folder: Path, evaluation: EvaluationReport) -> None:
+def write_evaluation(folder: Path, evaluation: EvaluationReport, store: Store) -> None:
     """Write the tables, the full page, and a copy of the page that is safe to share."""
     manifest, table, metrics = evaluation.manifest, evaluation.table, evaluation.metrics
     if evaluation.training_rows:
@@ -66,6 +68,7 @@ def write_evaluation(folder: Path, evaluation: EvaluationReport) -> None:
         roc=charts.roc(evaluation.predictions),
         reliability=charts.reliability(evaluation.predictions),
         titles=TITLES,
+        wrong_cases=wrong_cases(evaluation.scored, evaluation.predictions, table, store),
         unreadable=[row for row in table.rows if not row.pixel_digest][:100],
         public_examples=[example for example in examples if table.is_public(example.row)],
         **_training(evaluation.selection, manifest.classes),

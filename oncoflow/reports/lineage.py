@@ -8,8 +8,6 @@ from oncoflow.store import Store
 
 LINEAGE = "lineage.html"
 
-_WIDTH, _HEIGHT = 250, 58
-
 
 def lineage_page(store: Store, name: str, *last_steps: str) -> str:
     """The graph of `last_steps` and of all steps before them, then each step with its inputs and outputs.
@@ -25,13 +23,4 @@ def lineage_page(store: Store, name: str, *last_steps: str) -> str:
             steps[address] = step
             depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=start_depth)
             levels[depths[address]].append(address)
-    width = _WIDTH * max(3, *map(len, levels.values()))
-    positions = {
-        address: (width / 2 + _WIDTH * (index - (len(level) - 1) / 2), _HEIGHT * (depth + 0.5))
-        for depth, level in levels.items()
-        for index, address in enumerate(level)
-    }
-    size = (width, _HEIGHT * len(levels))
-    return render(
-        "lineage.html", name=name, steps=steps, positions=positions, depths=depths, size=size, table=None, reveal=True
-    )
+    return render("lineage.html", name=name, steps=steps, levels=list(levels.values()), table=None, reveal=True)

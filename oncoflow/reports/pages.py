@@ -1,6 +1,8 @@
 """Renders the templates."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,14 @@ from markupsafe import Markup
 from oncoflow import NOTICE, __version__
 from oncoflow.artifacts.names import REPORT, SHARED_REPORT
 from oncoflow.evaluation.metrics import HEADLINE_METRICS, RELIABILITY_METRICS, metric_title
+
+_PLAIN_NAMES = {
+    "ok": "share given with confidence",
+    "refused": "share not assessed",
+    "accuracy_when_ok": "accuracy when confident",
+    "cancers_missed_as_ok": "share of cancers wrongly ruled out",
+    "brier": "Brier score",
+}
 
 
 def _percent(value: float | None) -> str:
@@ -27,6 +37,10 @@ def _decimal(value: float | None) -> str:
 
 def _interval(interval: Sequence[float] | None, as_percent: bool = True) -> str:
     return "" if interval is None else " to ".join(map(_percent if as_percent else _decimal, interval))
+
+
+def _metric_name(metric: str) -> str:
+    return _PLAIN_NAMES.get(metric) or metric_title(metric)
 
 
 def _p_value(p: float | None) -> str:
@@ -48,7 +62,7 @@ _templates.filters |= {"percent": _percent, "decimal": _decimal, "span": _interv
 _templates.filters |= {
     "chance": _chance,
     "estimate": _estimate,
-    "named": metric_title,
+    "named": _metric_name,
     "p_value": _p_value,
     "moment": "{:%Y-%m-%d %H:%M} UTC".format,
 }
@@ -56,6 +70,7 @@ _templates.globals |= {
     "headlines": HEADLINE_METRICS,
     "reliability_metrics": RELIABILITY_METRICS,
     "notice": NOTICE,
+    "now": partial(datetime.now, UTC),
     "version": __version__,
 }
 

@@ -1,11 +1,14 @@
-"""Renders a slide's tile predictions as an overlay image, and as GeoJSON for QuPath."""
+"""Renders a slide's tile predictions as a map, and as GeoJSON for QuPath."""
 
+import math
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
 
+from oncoflow.slides.reader import Box
 from oncoflow.slides.scan import SlideScan, Tile
 
 Colour = tuple[int, int, int]
@@ -13,7 +16,8 @@ Colour = tuple[int, int, int]
 # Colour-blind readers can tell these apart, and none is the pink or purple of the stain.
 _COLOURS = [(0, 158, 115), (0, 114, 178), (240, 228, 66), (86, 180, 233), (230, 159, 0), (213, 94, 0)]
 _UNCLASSIFIED_COLOURS = {"refused": (110, 110, 110), "damaged": (0, 0, 0)}
-_STRIPE_WIDTH = 5
+_SWATCH_SIDE = 36
+_CELLS_ACROSS = 75  # The number of times that a pattern repeats along a map's longer side.
 
 
 def colours(classes: Sequence[str]) -> dict[str, Colour]:
@@ -21,19 +25,61 @@ def colours(classes: Sequence[str]) -> dict[str, Colour]:
     return dict(zip(classes, cycle(_COLOURS), strict=False)) | _UNCLASSIFIED_COLOURS
 
 
-def class_map(scan: SlideScan, classes: Sequence[str]) -> np.ndarray:
-    """The thumbnail with its tissue tinted by class, in stripes where the model is uncertain."""
-    overlay, palette = scan.thumbnail.copy(), colours(classes)
-    stripes = np.add.outer(*map(np.arange, overlay.shape[:2])) // _STRIPE_WIDTH % 2 == 0
+def swatch(name: str, classes: Sequence[str], *, is_uncertain: bool = False) -> np.ndarray:
+    """A class or a status exactly as the map paints it, for the key."""
+    return _paint(name, classes, is_uncertain, np.ogrid[:_SWATCH_SIDE, :_SWATCH_SIDE], _SWATCH_SIDE // 3)
+
+
+def class_map(scan: SlideScan, classes: Sequence[str], marks: Sequence[tuple[str, Box]] = ()) -> np.ndarray:
+    """The tissue in each class's colour and pattern, with a scale bar, and a labelled frame around each of `marks`."""
+    picture = scan.thumbnail.copy()
+    period = max(8, max(picture.shape[:2]) // _CELLS_ACROSS)
     for tile in scan.tiles:
         region = scan.place(tile.box)
-        tinted = ((scan.tissue[region] > 0) | (tile.status == "damaged")) & (
-            stripes[region] | (tile.status != "uncertain")
-        )
-        overlay[region][tinted] = 0.4 * overlay[region][tinted] + 0.6 * np.array(
-            palette[_class_or_status(tile, classes)]
-        )
-    return overlay
+        painted = (scan.tissue[region] > 0) | (tile.status == "damaged")
+        (top, left), (height, width) = (span.start for span in region), painted.shape
+        grid = np.ogrid[top : top + height, left : left + width]
+        paint = _paint(_class_or_status(tile, classes), classes, tile.status == "uncertain", grid, period)
+        picture[region][painted] = paint[painted]
+    return annotated(picture, scan, marks)
+
+
+def annotated(picture: np.ndarray, scan: SlideScan, marks: Sequence[tuple[str, Box]]) -> np.ndarray:
+    """A picture of the whole slide with a scale bar, and with a frame and a label on each of `marks`."""
+    image = Image.fromarray(picture)
+    draw, size = ImageDraw.Draw(image), max(12, max(image.size) // 32)
+    text: dict[str, Any] = {"font": ImageFont.load_default(size), "stroke_width": size // 6, "stroke_fill": "white"}
+    labels: dict[Box, list[str]] = {}
+    for label, box in marks:
+        labels.setdefault(box, []).append(label)
+    for box, names in labels.items():
+        rows, columns = scan.place(box)
+        for colour, width in (("white", size // 3), ("black", size // 6)):
+            draw.rectangle((columns.start, rows.start, columns.stop, rows.stop), outline=colour, width=width)
+        draw.text((columns.start + size // 2, rows.start + size // 3), ",".join(names), "black", **text)
+    left, _, right, _ = scan.slide.bounds
+    width_mm = (right - left) * scan.slide.mpp[0] / 1000
+    decade = 10.0 ** math.floor(math.log10(width_mm / 4))
+    length_mm = max(step * decade for step in (1, 2, 5) if step == 1 or step * decade <= width_mm / 4)
+    bar = size, image.height - size, size + round(image.width * length_mm / width_mm), image.height - 2 * size // 3
+    draw.rectangle((bar[0] - 2, bar[1] - 2, bar[2] + 2, bar[3] + 2), "white")
+    draw.rectangle(bar, "black")
+    draw.text((size, image.height - 2.4 * size), f"{length_mm:g} mm", "black", **text)
+    return np.asarray(image)
+
+
+def _paint(name: str, classes: Sequence[str], is_uncertain: bool, grid: Any, period: int) -> np.ndarray:
+    """A class's colour under a dark pattern of its own, so that it can be told without colour. Doubt is striped."""
+    y, x = grid
+    across, down = (np.broadcast_to(axis % period < period / 5, (y.size, x.size)) for axis in (y, x))
+    dots = (y % period < period / 3) & (x % period < period / 3)
+    patterns = [np.zeros_like(across), across | down, dots, across, down, (x - y) % period < period / 5]
+    paint = np.full((y.size, x.size, 3), colours(classes)[name], np.uint8)
+    if name in classes:
+        paint[patterns[list(classes).index(name) % len(patterns)]] //= 3
+    if is_uncertain:
+        paint[(x + y) % period < period / 3] = 255
+    return paint
 
 
 def geojson(scan: SlideScan, classes: Sequence[str]) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
         report = EvaluationReport(
             model.manifest, plan.table, scored, predictions, result, explanations, selection, training_rows
         )
-        write_evaluation(folder, report)
+        write_evaluation(folder, report, store)
 
     key = f"evaluations/{digest(selection_key, study.gate, study.explanations, study.evaluation, code_digest())[:32]}"
     metrics = read_evaluation(store.build(key, build))

@@ -69,9 +69,11 @@ def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
         )
         metrics.model_classes = study.evaluation.model_classes
         metrics.explanations = explanations.summary() if explanations else {}
-        write_evaluation(folder, EvaluationReport(model.manifest, table, scored, predictions, metrics, explanations))
+        write_evaluation(
+            folder, EvaluationReport(model.manifest, table, scored, predictions, metrics, explanations), store
+        )
 
-    settings = study.model_dump(include={"classes", "cancer", "explanations", "evaluation", "gate", "seed"})
+    settings = study.model_dump(include={"name", "classes", "cancer", "explanations", "evaluation", "gate", "seed"})
     key = f"evaluations/{digest(model.digest, table, unseen.overlap_warnings, settings, code_digest())[:32]}"
     store.build(key, build)
     return key

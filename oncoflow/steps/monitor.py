@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.evaluation import Metrics, read_evaluation
 from oncoflow.audit.predictions import STAGING, LoggedPrediction, newest_first
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.data.sheets.reader import MAX_BYTES
@@ -53,4 +53,5 @@ def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
 
 def page(result: MonitorResult) -> str:
     """A result as an HTML page. It contains no patient data."""
-    return render("monitor.html", result=result, min_images=MIN_IMAGES, table=None, reveal=True)
+    diagnosed = Metrics.model_validate(result.truth) if result.truth and result.truth["images"] else None
+    return render("monitor.html", result=result, diagnosed=diagnosed, min_images=MIN_IMAGES, table=None, reveal=True)

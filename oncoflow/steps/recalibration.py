@@ -87,7 +87,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
             evaluation = EvaluationReport(
                 refitted, unseen.table, after, predictions, metrics, training_rows=unseen.rows
             )
-            write_evaluation(folder, replace(evaluation, earlier=unseen.cohort))
+            write_evaluation(folder, replace(evaluation, earlier=unseen.cohort), store)
             write_probes(folder, recalibrated, unseen.rows, store)
 
         key_settings = study.model_dump(include={"seed", "evaluation", "gate"})

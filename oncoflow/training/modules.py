@@ -99,7 +99,8 @@ class FrozenHeadModule(TrainingModule[FeatureBatch]):
     def loss(self, outputs: Outputs, batch: FeatureBatch) -> torch.Tensor:
         logits = outputs.lesion_logits
         assert logits is not None
-        masks = functional.adaptive_avg_pool2d(batch.mask[:, None], logits.shape[2:]).expand_as(logits)
+        grid = logits.shape[2], logits.shape[3]
+        masks = functional.adaptive_avg_pool2d(batch.mask[:, None], grid).expand_as(logits)
         entropy = functional.binary_cross_entropy_with_logits(logits, masks, reduction="none").mean((1, 2, 3))
         mask_losses = self.mask_weight * entropy + self.dice_weight * dice_loss(logits, masks)
         return self.criterion(outputs.logits, batch.label) + (mask_losses * batch.has_mask).mean()

@@ -1,189 +1,136 @@
-// Text from files and from the server reaches the page only as textContent, never as markup.
-const byId = (id) => document.getElementById(id);
-const STATUS = { ok: "OK", uncertain: "Uncertain", refused: "Refused", error: "No answer" };
-const BUSY_RETRIES = 10;
+// Signs in, takes files, and keeps the results in order of concern.
+import { Card } from "./card.js";
+import { ofChosenFolder, ofDrop, ofFiles } from "./files.js";
+import { access, asProblem, call, Problem, problemOf, queue } from "./server.js";
 
-let token = "";
+const byId = (id) => document.getElementById(id);
+const assessments = queue();
+const cards = new Set();
 let model;
 
-// Each queue sends one request at a time, so that a slow explanation never holds up a prediction.
-function queue() {
-  let last = Promise.resolve();
-  return (work) => (last = last.then(work, work));
+function addCard(selection) {
+  const card = new Card(selection);
+  card.part(".retry").onclick = () => assess(card);
+  card.part(".remove").onclick = () => {
+    card.life.abort();
+    card.element.remove();
+    cards.delete(card);
+    arrange();
+    byId("files").focus();
+  };
+  cards.add(card);
+  return card;
 }
-const predictions = queue();
-const explanations = queue();
 
-async function call(path, options = {}) {
-  const headers = token ? { "X-Oncoflow-Token": token } : {};
-  for (let attempt = 0; ; attempt++) {
-    const reply = await fetch(path, { ...options, headers }).catch(() => {
-      throw new Error("The server cannot be reached.");
+function add(selections) {
+  for (const selection of selections) assess(addCard(selection), false);
+  arrange();
+}
+
+async function assess(card, isRetry = true) {
+  const { signal } = card.life;
+  card.showWaiting();
+  if (isRetry) arrange();
+  try {
+    const { exams, pictures } = await assessments(signal, () => request(card.selection, signal));
+    const described = await modelOf(exams[0].model_version);
+    signal.throwIfAborted();
+    exams.forEach((exam, index) => {
+      const target = index ? addCard(card.selection) : card;
+      target.showResult(exam, pictures[index], described);
+      if (exams.length > 1) target.part(".file").append(`, patient or study ${index + 1} of ${exams.length}`);
     });
-    const body = await reply.json().catch(() => ({}));
-    if (reply.ok) return body;
-    if (reply.status !== 429 || attempt === BUSY_RETRIES) {
-      throw Object.assign(new Error(body.error ?? `The server answered ${reply.status}.`), { status: reply.status });
-    }
-    await new Promise((resolve) => setTimeout(resolve, 1000));
+  } catch (error) {
+    if (!signal.aborted) card.showProblem(asProblem(error));
   }
+  arrange();
 }
 
-function percent(probability) {
-  if (probability > 0.999) return "> 99.9%";
-  return probability < 0.001 ? "< 0.1%" : `${(100 * probability).toFixed(1)}%`;
+function request({ entries }, signal) {
+  const files = entries.map(({ file }) => file);
+  if (!files.length) throw new Problem("The folder is empty, or cannot be opened.", { isOfFile: true });
+  if (files.reduce((sum, file) => sum + file.size, 0) > model.max_exam_bytes) throw problemOf(413);
+  const body = new FormData();
+  for (const { path, file } of entries) body.append("file", file, path);
+  return call(`v1/models/${model.name}:exam?pictures=true`, { body, files, signal });
 }
 
-class Card {
-  constructor(file) {
-    this.file = file;
-    this.element = byId("card").content.firstElementChild.cloneNode(true);
-    this.overlays = new Map();
-    this.part(".file").textContent = file.name;
-    this.part(".method").append(...model.methods.map(({ name, title }) => new Option(title, name)));
-    this.part(".target").append(...model.classes.map((name) => new Option(name, name)));
-    this.part(".method").onchange = this.part(".target").onchange = () => this.explain();
-    this.part(".opacity").oninput = () => this.fade();
-    this.part(".retry").onclick = () => (this.answer ? this.explain() : this.predict());
-    this.part(".print").onclick = () => this.print();
-    this.part(".remove").onclick = () => {
-      this.element.remove();
-      byId("files").focus();
-    };
-    this.fade();
-  }
-
-  part(selector) {
-    return this.element.querySelector(selector);
-  }
-
-  send(verb, query = {}) {
-    if (this.file.size > model.max_body_bytes) throw new Error("The file is larger than this server accepts.");
-    return call(`v1/models/${model.name}:${verb}?${new URLSearchParams(query)}`, { method: "POST", body: this.file });
-  }
-
-  async predict() {
-    this.part(".retry").hidden = true;
-    try {
-      [this.answer] = (await predictions(() => this.send("predict"))).predictions;
-    } catch (error) {
-      this.showStatus("error", error.message);
-      this.part(".retry").hidden = false;
-      return;
-    }
-    const { status, reason, label, probabilities, id, model_version } = this.answer;
-    this.showStatus(status, reason);
-    this.part(".id").textContent = id;
-    this.part(".version").textContent = model_version;
-    this.part(".time").textContent = new Date().toLocaleString();
-    this.part("dl").hidden = this.part(".print").hidden = false;
-    if (status === "refused") return this.showOwnFile();
-    this.part(".label").textContent = status === "ok" ? label : `leans to ${label}`;
-    for (const [name, probability] of Object.entries(probabilities)) {
-      const row = this.part("tbody").insertRow();
-      row.append(Object.assign(document.createElement("th"), { textContent: name, scope: "row" }));
-      row.insertCell().append(Object.assign(document.createElement("progress"), { value: probability, ariaHidden: "true" }));
-      row.insertCell().textContent = percent(probability);
-    }
-    this.part(".target").value = label;
-    this.part(".probabilities").hidden = this.part("fieldset").hidden = false;
-    this.explain();
-  }
-
-  showStatus(status, reason) {
-    this.element.dataset.status = status;
-    this.part(".status").textContent = STATUS[status];
-    this.part(".reason").textContent = reason;
-  }
-
-  // A refused image gets no explanation, so it is shown only if the browser can read it.
-  showOwnFile() {
-    const image = this.part(".image");
-    image.onload = () => {
-      image.hidden = false;
-      URL.revokeObjectURL(image.src);
-    };
-    image.src = URL.createObjectURL(this.file);
-  }
-
-  async explain() {
-    const method = model.methods[this.part(".method").selectedIndex];
-    const target = this.part(".target").value;
-    const choice = (this.choice = `${method.name} ${target}`);
-    const wanted = () => this.choice === choice && this.element.isConnected;
-    const [caption, overlay] = [this.part("figcaption"), this.part(".overlay")];
-    overlay.hidden = this.part(".retry").hidden = true;
-    caption.textContent = `Working out ${method.title} for ${target}…`;
-    try {
-      if (!this.overlays.has(choice)) await explanations(() => wanted() && this.fetchOverlay(choice, method.name, target));
-      if (!wanted()) return;
-      overlay.src = this.overlays.get(choice);
-      overlay.alt = `${method.title} overlay for ${target}`;
-      overlay.hidden = false;
-      caption.textContent = `${method.title} for ${target}. ${method.legend}`;
-    } catch (error) {
-      if (!wanted()) return;
-      caption.textContent = `No explanation. ${error.message}`;
-      this.part(".retry").hidden = false;
-    }
-  }
-
-  async fetchOverlay(choice, method, target) {
-    const image = this.part(".image");
-    const query = { method, class: target, map: false, image_png: image.hidden };
-    const [found] = (await this.send("explain", query)).explanations;
-    if (found.model_version !== this.answer.model_version) throw new Error("The model has changed. Reload the page.");
-    if (found.image_png) Object.assign(image, { src: `data:image/png;base64,${found.image_png}`, hidden: false });
-    this.overlays.set(choice, `data:image/png;base64,${found.overlay_png}`);
-  }
-
-  fade() {
-    this.part(".overlay").style.opacity = this.part(".opacity").value / 100;
-  }
-
-  print() {
-    this.element.classList.add("printing");
-    addEventListener("afterprint", () => this.element.classList.remove("printing"), { once: true });
-    window.print();
-  }
+// A result is described by the model that made it, which may have changed since the page was opened.
+async function modelOf(version) {
+  if (version !== model.model_version) await describeModel().catch(() => {});
+  return version === model.model_version ? model : { ...model, track_record: "" };
 }
 
-function add(files) {
-  const cards = [...files].map((file) => new Card(file));
-  byId("results").prepend(...cards.map((card) => card.element));
-  for (const card of cards) card.predict();
+function arrange() {
+  const order = [...model.concerns, "waiting"];
+  order.splice(order.indexOf("not-assessed"), 0, "failed");
+  const sorted = [...cards].sort(
+    (a, b) => order.indexOf(a.concern) - order.indexOf(b.concern) || b.cancerProbability - a.cancerProbability,
+  );
+  const [results, focused] = [byId("results"), document.activeElement];
+  sorted.forEach(({ element }, index) => {
+    if (results.children[index] !== element) results.insertBefore(element, results.children[index] ?? null);
+  });
+  if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
+  const groups = Map.groupBy(sorted, (card) => card.part(".headline").textContent);
+  const counts = [...groups].map(([headline, members]) => `${headline} (${members.length})`);
+  byId("summary").textContent = sorted.length > 1 ? `Most concerning first: ${counts.join(" · ")}` : "";
+}
+
+async function describeModel() {
+  model = await call("model");
+  byId("name").textContent = model.model_version;
+  byId("modality").textContent = model.modality;
 }
 
 async function connect() {
+  byId("reconnect").hidden = true;
   try {
-    model = await call("model");
+    await describeModel();
   } catch (error) {
-    byId("sign-in").hidden = error.status !== 401;
-    byId("problem").textContent = error.status !== 401 ? error.message : token && "That token is not right.";
+    const problem = asProblem(error);
+    byId("reconnect").hidden = problem.needsToken;
+    if (!problem.needsToken) byId("problem").textContent = problem.message;
+    else if (access.token) byId("problem").textContent = "That token is not right.";
     return;
   }
-  byId("problem").textContent = "";
+  byId("problem").textContent = byId("token").value = "";
   byId("sign-in").hidden = true;
   byId("drop").hidden = false;
-  byId("name").textContent = model.model_version;
-  byId("modality").textContent = model.modality;
-  if (token) byId("files").focus();
+  if (access.token) byId("files").focus();
+  for (const card of cards) if (card.concern === "failed" && card.problem.needsToken) assess(card);
 }
 
+access.onDenied = () => {
+  byId("sign-in").hidden = false;
+  byId("problem").textContent = model
+    ? "The access token has changed. Enter the new one. Your results stay on the page."
+    : "This service needs its access token.";
+};
+byId("reconnect").onclick = connect;
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();
-  token = byId("token").value.trim();
-  connect();
+  const token = byId("token").value.trim();
+  if (/^[ -~]+$/.test(token)) {
+    access.token = token;
+    connect();
+  } else {
+    byId("problem").textContent = "That token is not right. A token has only Latin letters, digits and punctuation.";
+  }
 };
-byId("files").onchange = ({ target }) => {
-  add(target.files);
-  target.value = "";
-};
+for (const [id, selections] of [["files", ofFiles], ["folder", ofChosenFolder]]) {
+  byId(id).onchange = ({ target }) => {
+    add(selections(target.files));
+    target.value = "";
+  };
+}
 for (const name of ["dragover", "dragleave", "drop"]) {
-  addEventListener(name, (event) => {
+  addEventListener(name, async (event) => {
     event.preventDefault();
     byId("drop").classList.toggle("over", name === "dragover");
-    if (name === "drop" && model) add(event.dataTransfer.files);
+    if (name === "drop" && model) add(await ofDrop(event.dataTransfer));
   });
 }
+addEventListener("beforeunload", (event) => cards.size && event.preventDefault());
+addEventListener("focus", () => model && describeModel().catch(() => {}));
 connect();

@@ -10,7 +10,7 @@ import yaml
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.bundle.reference import Reference
 from oncoflow.monitoring.drift import drift
-from tests.serving.conftest import TOKEN, serving
+from tests.server import TOKEN, serving
 from tests.support import encoded, free_port, is_listening, oncoflow, phantom, program, wait_for, write_files
 
 LABELS = ["benign", "malignant", "normal", "benign"] * 10

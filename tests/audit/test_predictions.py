@@ -9,7 +9,7 @@ from oncoflow.audit.predictions import Caller, PredictionLog, find_prediction, n
 from oncoflow.audit.verify import Verification
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.store import open_store
-from tests.serving.conftest import serving
+from tests.server import serving
 from tests.support import dicom, encoded, oncoflow, phantom
 
 

@@ -13,7 +13,7 @@ from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.registry import Decision, Registry
 from oncoflow.registry import registry as registry_module
 from oncoflow.store import open_store
-from tests.serving.conftest import serving
+from tests.server import serving
 from tests.support import encoded, oncoflow, read_csv, wait_for, write_files
 
 QUICK = ["--set", "explanations.methods=[]"]

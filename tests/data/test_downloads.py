@@ -18,7 +18,7 @@ from oncoflow.errors import OncoflowError
 from oncoflow.store import open_store
 from oncoflow.study.load import load_study
 from tests.data.test_archives import zipped
-from tests.support import dicom, encoded, phantom, study_for
+from tests.support import encoded, phantom, study_for
 
 IMAGES = [encoded(phantom(seed), "TIFF") for seed in range(3)]
 

@@ -52,7 +52,9 @@ def test_a_given_scale_serves_only_images_without_one(model):
     plain, scaled = (
         model.predict(image, outlines=True, mm_per_pixel=0.1).lesions[0] for image in (CANCER, ultrasound(CANCER))
     )
-    assert (plain.longest_mm, scaled.longest_mm) == pytest.approx((0.1 * plain.longest_px, 0.2 * plain.longest_px), 0.01)
+    assert (plain.longest_mm, scaled.longest_mm) == pytest.approx(
+        (0.1 * plain.longest_px, 0.2 * plain.longest_px), 0.01
+    )
     assert model.predict(CANCER).lesions is None
     with pytest.raises(api.OncoflowError, match="above 0"):
         model.predict(CANCER, outlines=True, mm_per_pixel=float("nan"))
@@ -99,13 +101,20 @@ def test_files_of_different_patients_are_never_pooled(model, tmp_path):
 )
 def test_an_exam_with_too_little_left_is_not_normal(model, others, status):
     exam = model.exam([ultrasound(NORMALS[0]), *others])
-    assert (exam.status, exam.label, len(exam.images)) == (status, "normal" if status == "ok" else None, 1 + len(others))
+    assert (exam.status, exam.label, len(exam.images)) == (
+        status,
+        "normal" if status == "ok" else None,
+        1 + len(others),
+    )
 
 
 def test_sides_come_from_names_where_there_is_no_header(model, tmp_path):
     write_files(tmp_path, {"Left/1.png": encoded(NORMALS[0]), "RT breast.png": encoded(CANCER), "notes.txt": "Seen."})
     exam = model.exam(tmp_path)
-    assert [(breast.laterality, breast.label) for breast in exam.breasts] == [("right", "malignant"), ("left", "normal")]
+    assert [(breast.laterality, breast.label) for breast in exam.breasts] == [
+        ("right", "malignant"),
+        ("left", "normal"),
+    ]
 
 
 def test_an_exam_is_answered_in_valid_dicom_and_can_be_traced(run, tmp_path):
@@ -142,4 +151,7 @@ def test_an_exam_is_answered_in_valid_dicom_and_can_be_traced(run, tmp_path):
 
     trace = oncoflow("trace", exam["id"], "--store", run.store).stdout
     assert all(image["id"] in trace for image in exam["images"])
-    assert "That is the file" in oncoflow("trace", key["id"], "--image", "in/loop", "--store", run.store, cwd=tmp_path).stdout
+    assert (
+        "That is the file"
+        in oncoflow("trace", key["id"], "--image", "in/loop", "--store", run.store, cwd=tmp_path).stdout
+    )

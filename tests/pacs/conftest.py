@@ -1,7 +1,6 @@
 import pytest
 
 from tests.pacs.support import Orthanc
-from tests.serving.conftest import server  # noqa: F401
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from oncoflow.errors import OncoflowError
 from oncoflow.pacs.settings import AllowedCaller, Destination, GatewaySettings, Selection
 from tests.exams.support import loop, scan, ultrasound
 from tests.pacs.support import Gateway, Orthanc, storescu
-from tests.serving.conftest import serving
+from tests.server import serving
 from tests.support import free_port, program, wait_for, write_files
 
 NORMAL, CANCER = scan(0, "normal"), scan(1, "malignant")
@@ -23,7 +23,8 @@ def saved(folder, *files):
 
 
 def impression(report):
-    return next(element.value for element in report.iterall() if element.keyword == "TextValue" and "Exam:" in element.value)  # fmt: skip
+    texts = (element.value for element in report.iterall() if element.keyword == "TextValue")
+    return next(text for text in texts if text.startswith("Exam:"))
 
 
 @pytest.mark.parametrize("protocol", ["c-store", "dicomweb"])

@@ -54,6 +54,7 @@ def test_a_model_trained_on_shuffled_labels_is_rejected_even_with_no_minimum_met
 def test_too_little_data_is_left_to_a_person_and_a_rollback_holds(run, store, tmp_path):
     before = answer(run, store)
     assert "small@2 is registered. There is too little data to tell" in again(run, store, tmp_path, "seed=1")
+    assert "small@2 is NOT in use" in (tmp_path / "report.html").read_text()
     assert "used 2 time(s)" in (tmp_path / "model-card.md").read_text()
     assert answer(run, store) == before
     assert "small@2 is the champion. It is not worse than small@1" in again(
@@ -63,7 +64,10 @@ def test_too_little_data_is_left_to_a_person_and_a_rollback_holds(run, store, tm
     oncoflow("rollback", "small", "--reason", "It <b>misses</b> | cysts", "--by", "tester", "--store", store)
     assert answer(run, store) == before
     assert "only a person can bring it back" in again(run, store, tmp_path, "seed=1", "gate.margin=0.7")
-    assert r"restored by tester. It \<b\>misses\</b\> \| cysts" in oncoflow("card", "small", "--store", store).stdout
+    good, withdrawn = (oncoflow("card", model, "--store", store).stdout for model in ("small", "small@2"))
+    assert ("restored by tester" in good, "this version is in use" in good, "cysts" in good) == (True, True, False)
+    assert "this version is NOT in use.** It was rolled back" in withdrawn
+    assert r"rolled back by tester. It \<b\>misses\</b\> \| cysts" in withdrawn
     oncoflow("verify", "--store", store)
 
 

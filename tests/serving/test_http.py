@@ -15,7 +15,7 @@ from oncoflow.bundle.model import BundleModel
 from oncoflow.explain.explainer import Explainer
 from oncoflow.serving.guard import Guard
 from oncoflow.serving.limits import Limits
-from tests.serving.conftest import TOKEN
+from tests.server import TOKEN
 from tests.support import dicom, encoded, oncoflow, phantom, wait_for
 
 PICTURE = phantom(1, "malignant")

@@ -9,7 +9,7 @@ from oncoflow.serving.limits import Limits
 from oncoflow.serving.protocol import QUERY_HEADER, RequestError
 from oncoflow.serving.recording import IDENTITY_HEADER
 from oncoflow.serving.sidecar import Sidecar
-from tests.serving.conftest import serving
+from tests.server import serving
 from tests.support import encoded, free_port, phantom, wait_for
 
 PNG = encoded(phantom())

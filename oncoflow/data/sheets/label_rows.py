@@ -132,7 +132,9 @@ def _cell(row: list[str], index: int | None) -> str:
 
 
 class _Columns:
-    def __init__(self, header: list[str], sheet: Sheet, classes: Sequence[str], by_patient: bool, path_role: str) -> None:
+    def __init__(
+        self, header: list[str], sheet: Sheet, classes: Sequence[str], by_patient: bool, path_role: str
+    ) -> None:
         self._sheet = sheet
         self._patient = find_column(header, sheet.patient, "patient")
         if self._patient is None and sheet.patient is None:

@@ -66,7 +66,7 @@ def _from_dicomweb(web: DicomWebSource, study: Study, max_bytes: int) -> Source:
     files = accession_files(web.url, sorted({entry.path for entry in entries if entry.path}), max_bytes)
     if not files:
         raise OncoflowError(
-            "The DICOMweb server has none of the sheet's accession numbers. Check that they have kept any leading zeros."
+            "The DICOMweb server has none of the sheet's accession numbers. Check that they have their leading zeros."
         )
     return Source(files | {sheet.name: sheet}, sheet.name, path_role="accession")
 

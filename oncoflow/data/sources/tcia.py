@@ -1,16 +1,12 @@
 """The Cancer Imaging Archive: PathDB's paged listings of slides."""
 
-import zipfile
 from pathlib import Path
-from urllib.parse import urlencode
 
-from oncoflow.data.sources.archives import unpack
 from oncoflow.data.sources.download import download, download_list, file_name, is_secure
 from oncoflow.errors import OncoflowError
 from oncoflow.images.decode import decode, read_file
 from oncoflow.images.errors import UnreadableImage
 from oncoflow.progress import track
-from oncoflow.study.data import Tcia
 
 MAX_PAGES = 10_000
 

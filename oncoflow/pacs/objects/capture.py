@@ -36,7 +36,7 @@ def secondary_capture(context: ResultContext, pictures: Sequence[tuple[ImageResu
         patient_orientation=("L", "P"),
         **context.arguments("overlay"),
     )
-    dataset.PatientOrientation = dataset.Laterality = ""
+    dataset.PatientOrientation, dataset.Laterality = [], ""
     dataset.BurnedInAnnotation, dataset.ImageComments = "YES", context.provenance
     dataset.SourceImageSequence = [_source(image) for image, _ in pictures]
     if not pictures:

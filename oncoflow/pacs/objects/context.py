@@ -74,9 +74,10 @@ class ResultContext:
     def reference(self, sop_class: str, series: str, uid: str) -> Dataset:
         """A stand-in for an object of the study. It has no patient, whose tags highdicom might reject as invalid."""
         dataset = Dataset()
-        dataset.update(dict.fromkeys(_REQUIRED_TAGS, ""))
-        dataset.update({"StudyInstanceUID": self.study_uid, "SeriesInstanceUID": series, "Modality": "US"})
-        dataset.update({"SOPClassUID": sop_class, "SOPInstanceUID": uid})
+        for keyword in _REQUIRED_TAGS:
+            setattr(dataset, keyword, "")
+        dataset.StudyInstanceUID, dataset.SeriesInstanceUID, dataset.Modality = self.study_uid, series, "US"
+        dataset.SOPClassUID, dataset.SOPInstanceUID = sop_class, uid
         return dataset
 
     def image_reference(self, image: ImageResult) -> Dataset:

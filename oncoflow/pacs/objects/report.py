@@ -1,6 +1,7 @@
 """An exam's result as a TID 1500 measurement report."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from highdicom import sr
@@ -31,7 +32,7 @@ def structured_report(context: ResultContext, *, is_breast: bool, previous_uid: 
         breast.laterality: [sr.FindingSite(_BREAST, _SIDES.get(breast.laterality))] if is_breast else None
         for breast in result.breasts
     }
-    groups = [_result_group(context, "Exam", result, None, [])]
+    groups: list[Any] = [_result_group(context, "Exam", result, None, [])]
     for breast in result.breasts:
         images = [image for index in breast.images if (image := result.images[index]).dicom and image.label]
         groups.append(
@@ -42,7 +43,8 @@ def structured_report(context: ResultContext, *, is_breast: bool, previous_uid: 
     device = sr.DeviceObserverIdentifyingAttributes(
         derived_uid(result.model_version), MANUFACTURER, model_name=result.model_version
     )
-    content = sr.MeasurementReport(sr.ObservationContext(None, sr.ObserverContext(_DEVICE, device)), _PROCEDURE, groups)
+    observer = sr.ObserverContext(sr.CodedConcept.from_code(_DEVICE), device)
+    content = sr.MeasurementReport(sr.ObservationContext(None, observer), _PROCEDURE, groups)
     previous = context.reference(ComprehensiveSRStorage, arguments["series_instance_uid"], previous_uid)
     report = sr.ComprehensiveSR(
         [context.image_reference(image) for image in result.images if image.dicom],

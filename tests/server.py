@@ -1,3 +1,5 @@
+"""`oncoflow serve` as a process."""
+
 import os
 import subprocess
 from contextlib import contextmanager
@@ -5,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-import pytest
 
 from tests.support import COMMAND
 
@@ -39,19 +40,3 @@ def serving(model, log, port=0, **environment):
                 yield Server(process, url, log, client)
         finally:
             process.terminate()
-
-
-@pytest.fixture(scope="session")
-def server(run, tmp_path_factory):
-    with serving(run.model, tmp_path_factory.mktemp("server") / "log") as running:
-        yield running
-
-
-@pytest.fixture(scope="session")
-def strict(run, tmp_path_factory):
-    """A server with a token and small limits."""
-    limits = {"ONCOFLOW_MAX_BODY_BYTES": "200000", "ONCOFLOW_MAX_QUEUE": "2", "ONCOFLOW_MAX_BATCH": "2"}
-    limits["ONCOFLOW_MAX_EXAM_BYTES"] = "500000"
-    with serving(run.model, tmp_path_factory.mktemp("strict") / "log", ONCOFLOW_TOKEN=TOKEN, **limits) as running:
-        running.client.headers["Authorization"] = f"Bearer {TOKEN}"
-        yield running

@@ -1,0 +1,94 @@
+"""The dossier of a trace: one folder of linked pages, with all the evidence from a prediction back to its data."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.names import BUNDLE_MANIFEST, EVALUATION_FILES, REPORT
+from oncoflow.audit.predictions import LoggedPrediction
+from oncoflow.audit.trace import Trace, logged_parts
+from oncoflow.bundle.findings import concern_of, headline
+from oncoflow.bundle.manifest import Manifest
+from oncoflow.bundle.prediction import Prediction
+from oncoflow.registry import Version
+from oncoflow.registry.history import history, standing
+from oncoflow.reports.card import CARD, model_card
+from oncoflow.reports.decision import report_with_decision
+from oncoflow.reports.lineage import LINEAGE, lineage_page
+from oncoflow.reports.pages import render
+from oncoflow.store import Store
+
+INDEX = "index.html"
+_CARD_PAGE, _PREDICTION, _STUDY, _SITE = "model-card.html", "prediction.json", "study.json", "recalibration.json"
+FILES = (INDEX, _PREDICTION, *EVALUATION_FILES, CARD, _CARD_PAGE, LINEAGE, _STUDY, _SITE, "version-[1-9]*")
+
+
+def write_dossier(root: Path, store: Store, trace: Trace) -> None:
+    """Write the traced version's evidence, and in a subfolder each that of the versions it was recalibrated from."""
+    first, versions = trace.versions[0], []
+    for version in trace.versions:
+        folder = root if version is first else root / f"version-{version.number}"
+        _write_version(folder, store, trace, version)
+        versions.append(
+            {
+                "v": version,
+                "prefix": "" if version is first else f"{folder.name}/",
+                "files": {path.name for path in folder.iterdir()},
+                "events": history(version, trace.decisions),
+                "m": read_evaluation(store.folder(version.evaluation)),
+            }
+        )
+    manifest = Manifest.model_validate_json(store.read_from(f"bundles/{first.digest}", BUNDLE_MANIFEST))
+    parts = list(logged_parts(store, trace.prediction)) if trace.prediction else []
+    if trace.prediction:
+        record = trace.prediction.model_dump(mode="json")
+        record |= {"records_of_parts": [part.model_dump(mode="json") for _, part in parts]} if parts else {}
+        _write_json(root / _PREDICTION, record)
+
+    def meaning(line: LoggedPrediction) -> str:
+        if line.verb == "slide":
+            return line.reason
+        prediction = Prediction(
+            **line.model_dump(include={"status", "label", "probabilities", "reason"}), model_version=""
+        )
+        return headline(concern_of(prediction, manifest), line.label)
+
+    values = {"trace": trace, "versions": versions, "parts": parts, "meaning": meaning, "v": first}
+    page = render("dossier.html", **values, standing=standing(first, trace.decisions), table=None, reveal=True)
+    (root / INDEX).write_text(page, encoding="utf-8")
+
+
+def _write_version(folder: Path, store: Store, trace: Trace, version: Version) -> None:
+    """`study.json` is always the study that trained the weights, and only a trained version has a run's lineage."""
+    folder.mkdir(exist_ok=True)
+    evaluation, card, trained = store.folder(version.evaluation), model_card(store, version), trace.versions[-1]
+    for name in (name for name in EVALUATION_FILES if (evaluation / name).exists()):
+        shutil.copyfile(evaluation / name, folder / name)
+    pages = {REPORT: report_with_decision(store, version), CARD: card, _CARD_PAGE: _card_page(card, version)}
+    if version is trained and trace.lineage:
+        pages[LINEAGE] = lineage_page(store, version.reference, trace.lineage)
+    for name, text in pages.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    if not trained.parent:
+        _write_json(folder / _STUDY, trained.settings)
+    if version.parent:
+        _write_json(folder / _SITE, _only(version.settings, ("name", "data", "answers", "gate", "seed")))
+
+
+def _card_page(card: str, version: Version) -> str:
+    body = MarkdownIt("commonmark", {"html": False}).enable("table").render(card.partition("\n")[2])
+    return render("card.html", v=version, body=Markup(body), table=None, reveal=True)
+
+
+def _only(settings: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    return {key: settings[key] for key in keys if key in settings}
+
+
+def _write_json(path: Path, value: object) -> None:
+    path.write_text(json.dumps(value, indent=2), encoding="utf-8")
