@@ -111,8 +111,8 @@ export class Viewer {
     this.part(".method").append(...methods.map(({ name, title }) => new Option(title, name)));
     this.part(".target").onchange = this.part(".method").onchange = this.part(".retry-map").onclick = () => this.explain();
     this.part(".map-choice").hidden = false;
-    // A model that draws no outline shows its heat map at once, unless it sees nothing.
-    if (!this.image.lesions && this.image.concern !== "no-finding") {
+    // Where there is no outline to show a finding or a doubt, the heat map is shown at once.
+    if (!this.image.lesions?.length && this.image.concern !== "no-finding") {
       this.part(".target").value = this.image.concern === "other-finding" ? this.image.label : this.model.cancer[0];
       this.explain();
     }

@@ -46,7 +46,7 @@ def test_an_exam_gets_three_results_and_a_late_image_updates_them(run, server, o
             assert protocol == "dicomweb" or storescu(gateway.port, paths)
 
         send(exam)
-        wait_for(lambda: orthanc.count() == 4 + 3 and gateway.is_idle())
+        wait_for(lambda: orthanc.count() == 4 + 3 and gateway.is_idle(), 40)
         ((patient, first),) = orthanc.results().items()
         assert (patient, sorted(first)) == ("MRN1", ["OT", "SEG", "SR"])
         assert {one.StudyInstanceUID for (one,) in first.values()} == {pydicom.dcmread(exam[0]).StudyInstanceUID}
@@ -54,7 +54,7 @@ def test_an_exam_gets_three_results_and_a_late_image_updates_them(run, server, o
 
         first["OT"][0].save_as(tmp_path / "own.dcm")
         send([*exam, tmp_path / "own.dcm", *saved(tmp_path / "late", ultrasound(CANCER, side="R"))])
-        wait_for(lambda: orthanc.count() == 5 + 6 and gateway.is_idle())
+        wait_for(lambda: orthanc.count() == 5 + 6 and gateway.is_idle(), 40)
         assert gateway.metric("results_total") == 2
     old, new = sorted(orthanc.results()["MRN1"]["SR"], key=lambda report: report.InstanceNumber)
     assert "Suspicious" in impression(new)

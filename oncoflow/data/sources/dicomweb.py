@@ -3,8 +3,9 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -21,7 +22,7 @@ from oncoflow.progress import track
 
 AUTHORIZATION_VARIABLE = "ONCOFLOW_DICOMWEB_AUTHORIZATION"
 
-_TIMEOUT_SECONDS = 120
+_TIMEOUT_SECONDS, _PAGE_SIZE = 120, 1000
 _AS_STORED = (("application/dicom", "*"),)
 
 logging.getLogger("dicomweb_client").setLevel(logging.CRITICAL + 1)  # It logs addresses, which hold identifiers.
@@ -46,13 +47,12 @@ class DicomWeb:
 
     def studies(self, filters: dict[str, str]) -> list[Dataset]:
         """The studies that match, from all pages of the reply."""
-        with self._errors():
-            return _datasets(self._client.search_for_studies(search_filters=filters, get_remaining=True))
+        return self._search(partial(self._client.search_for_studies, search_filters=filters), "StudyInstanceUID")
 
     def instances(self, study_uid: str, keywords: Iterable[str] = ()) -> list[Dataset]:
         """A study's instances, with these further tags if the server gives them."""
-        with self._errors():
-            return _datasets(self._client.search_for_instances(study_uid, fields=list(keywords), get_remaining=True))
+        search = partial(self._client.search_for_instances, study_uid, fields=list(keywords))
+        return self._search(search, "SOPInstanceUID")
 
     def download(self, study_uid: str, instance: Dataset, target: Path) -> None:
         """Save one of `instances` as a file, in the transfer syntax in which it is stored."""
@@ -67,6 +67,17 @@ class DicomWeb:
             reply = self._client.store_instances([dataset])
         if reply.get("FailedSOPSequence"):
             raise OncoflowError(f"The DICOMweb server at {self._host} did not store an object.")
+
+    def _search(self, search: Callable[..., list[dict]], keyword: str) -> list[Dataset]:
+        """Ask for pages until one holds no new UID. The client's own paging never ends if a server ignores offsets."""
+        found: dict[str, Dataset] = {}
+        while True:
+            with self._errors():
+                page = [Dataset.from_json(item) for item in search(limit=_PAGE_SIZE, offset=len(found))]
+            count = len(found)
+            found |= {tag_text(item, keyword): item for item in page}
+            if len(found) == count:
+                return list(found.values())
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -102,14 +113,10 @@ def accession_files(url: str, accessions: Iterable[str], max_bytes: int) -> File
             for instance in server.instances(study_uid):
                 path = cache / f"{digest(url, study_uid, instance.SOPInstanceUID)[:32]}.dcm"
                 if not path.is_file():
-                    with temporary_path_in(cache) as partial:
-                        server.download(study_uid, instance, partial)
-                        partial.replace(path)
+                    with temporary_path_in(cache) as incomplete:
+                        server.download(study_uid, instance, incomplete)
+                        incomplete.replace(path)
                 files[f"{accession}/{quote(instance.SOPInstanceUID, safe='')}.dcm"] = path
                 if (total_bytes := total_bytes + path.stat().st_size) > max_bytes:
                     raise OncoflowError(f"The studies are above {max_bytes / 1e9:g} GB. Raise data.max_gigabytes.")
     return files
-
-
-def _datasets(reply: list[dict]) -> list[Dataset]:
-    return [Dataset.from_json(item) for item in reply]

@@ -92,7 +92,7 @@ def _lesion_groups(
             finding_type=LESION,
             algorithm_id=sr.AlgorithmIdentification(MANUFACTURER, image.model_version),
             finding_sites=sites,
-            measurements=_diameters(lesion, source),
+            measurements=_diameters(lesion),
             text_evaluations=[sr.TextEvaluation(_IMPRESSION, f"This image: {image.headline}.")],
         )
 
@@ -102,24 +102,12 @@ def lesion_tracking(image: ImageResult, number: int) -> tuple[str, str]:
     return derived_uid(image.id, str(number)), f"Lesion {number} of {image.id}"
 
 
-def _diameters(lesion: Lesion, source: sr.SourceImageForRegion) -> list[sr.Measurement]:
-    axes = [
-        (_LONG_AXIS, lesion.longest_mm, lesion.longest_ends),
-        (_SHORT_AXIS, lesion.perpendicular_mm, lesion.perpendicular_ends),
-    ]
-    return [
-        sr.Measurement(
-            name,
-            round(length, 1),
-            _MILLIMETRE,
-            referenced_coordinates=[sr.CoordinatesForMeasurement("POLYLINE", _coordinates(list(ends)), source)],
-        )
-        for name, length, ends in axes
-        if length is not None
-    ]
+def _diameters(lesion: Lesion) -> list[sr.Measurement]:
+    axes = (_LONG_AXIS, lesion.longest_mm), (_SHORT_AXIS, lesion.perpendicular_mm)
+    return [sr.Measurement(name, round(length, 1), _MILLIMETRE) for name, length in axes if length is not None]
 
 
-def _coordinates(points: list) -> np.ndarray:
+def _coordinates(points: list[tuple[int, int]]) -> np.ndarray:
     """DICOM puts 0, 0 at the corner of the first pixel, and not at its centre."""
     return np.array(points, float) + 0.5
 

@@ -56,5 +56,5 @@ def segmentation(context: ResultContext, image: ImageResult) -> Dataset:
                 item.ReferencedSOPClassUID = image.dicom.sop_class
                 if image.frames and element.keyword == "SourceImageSequence":
                     item.ReferencedFrameNumber = image.frame
-    dataset.ImageComments = context.provenance
+    dataset.ImageComments, dataset.PatientOrientation = context.provenance, []
     return context.in_study(dataset)
