@@ -41,7 +41,9 @@ def main():
         "any view is labelled malignant": np.array([(view.argmax(1) == 1).any() for view in views]),
         "the pooled label is malignant": pooled.argmax(1) == 1,
         "the highest view, at the others' threshold": flagged_at_sensitivity(highest, has_cancer, arguments.missed),
-        "the pooled views, at the others' threshold": flagged_at_sensitivity(pooled[:, 1], has_cancer, arguments.missed),
+        "the pooled views, at the others' threshold": flagged_at_sensitivity(
+            pooled[:, 1], has_cancer, arguments.missed
+        ),
     }
     for rule, flagged in rules.items():
         found, alarms = flagged[has_cancer], flagged[~has_cancer]

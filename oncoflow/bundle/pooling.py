@@ -50,10 +50,12 @@ def pool(
     missing: int,
     noun: str = "images",
     weights: np.ndarray | None = None,
+    doubt: str = "",
 ) -> Pooled:
     """The result of a set of which `missing` members were refused or unreadable.
 
-    Cancer is ruled out only if most of the set was assessed, and none of it was confidently labelled a cancer.
+    Cancer is ruled out only if most of the set was assessed, none of it was labelled a cancer, and there is no `doubt`,
+    which is a reason that the probabilities do not show.
     """
     counts = f"{assessed} of {assessed + missing} {noun} could be assessed"
     if not probabilities:
@@ -62,15 +64,12 @@ def pool(
     status, reason = decide_status(pooled, 0, "", manifest)
     label = manifest.classes[int(pooled.argmax())]
     if status == "ok" and label not in manifest.cancer:
-        if any(_is_confident_cancer(member, manifest) for member in probabilities):
-            status, reason = "uncertain", f"Most {noun} look {label}, but at least one suggests cancer."
+        if any(manifest.classes[int(member.argmax())] in manifest.cancer for member in probabilities):
+            doubt = "at least one suggests cancer"
+        if doubt:
+            status, reason = "uncertain", f"Most {noun} look {label}, but {doubt}."
         elif missing >= assessed:
             return Pooled("refused", f"Only {counts}, which is too few to rule cancer out.")
     if status == "ok":
         reason = f"Taken together, the {noun} are most probably {label}."
     return Pooled(status, f"{reason} {counts.capitalize()}." if missing else reason, pooled)
-
-
-def _is_confident_cancer(probabilities: np.ndarray, manifest: Manifest) -> bool:
-    is_cancer = manifest.classes[int(probabilities.argmax())] in manifest.cancer
-    return is_cancer and probabilities.max() >= manifest.thresholds.confidence

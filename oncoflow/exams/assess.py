@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from oncoflow.audit.predictions import Caller, PredictionLog, Verb
-from oncoflow.bundle.findings import by_concern, concern_of, headline
+from oncoflow.bundle.findings import Concern, by_concern, concern_of, headline
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.pooling import Pooled, pool
 from oncoflow.bundle.prediction import Prediction
@@ -91,7 +91,8 @@ class ExamAssessor:
         fields |= {"size": shown.stored_shape[::-1], "frame_count": reader.count}
         if loop:
             fields |= self._fields(loop.pooled) | {"frames": loop.frames, "samples": loop.samples, "views": []}
-            if fields["lesions"] and fields["label"] in (None, *model.manifest.normal):
+            is_normal = fields["status"] == "ok" and fields["label"] in model.manifest.normal
+            if fields["lesions"] and (is_normal or fields["status"] == "refused"):
                 fields["lesions"] = []
         return fields
 
@@ -106,7 +107,9 @@ class ExamAssessor:
         classes = self.model.manifest.classes
         assessed = [images[index] for index in indices if images[index].probabilities]
         probabilities = [np.array([(image.probabilities or {})[name] for name in classes]) for image in assessed]
-        pooled = pool(probabilities, self.model.manifest, assessed=len(assessed), missing=len(indices) - len(assessed))
+        doubt = next(filter(None, (_doubt(images[index]) for index in indices)), "")
+        missing = len(indices) - len(assessed)
+        pooled = pool(probabilities, self.model.manifest, assessed=len(assessed), missing=missing, doubt=doubt)
         fields = self._fields(pooled)
         if len(indices) == 1:  # A single image keeps its own reason, and the status that its halves or frames gave it.
             fields = {name: getattr(images[indices[0]], name) for name in fields}
@@ -138,7 +141,17 @@ class ExamAssessor:
         if is_genuine and set(image.probabilities or self.model.manifest.classes) == set(self.model.manifest.classes):
             return image
         refusal = self.model.refuse("Its earlier result is from another study, store or kind of model. Send it again.")
-        return self._worded(ImageResult(**dict(refusal), file=image.file, laterality=image.laterality))
+        kept = {name: getattr(image, name) for name in ("file", "laterality", "relevant")}
+        return self._worded(ImageResult(**dict(refusal), **kept))
+
+
+def _doubt(image: ImageResult) -> str:
+    """Why an image keeps its breast from being cleared, whatever the other images show."""
+    if not image.receipt:
+        return "an earlier image's result could not be used, and that image has to be sent again"
+    if image.concern == Concern.NOT_RULED_OUT and (image.frame_count > 1 or image.views):
+        return "cancer could not be ruled out in a loop or a dual view"
+    return ""
 
 
 def _counts_as_side(image: ImageResult) -> bool:

@@ -24,8 +24,9 @@ if TYPE_CHECKING:
 
 MAX_FILES = 1000
 BREAST_PARTS = r"|.*(BREAST|MAMM|AXILLA).*"
-"""The values of Body Part Examined that a breast exam may have. The tag is often empty."""
+"""The values of Body Part Examined that name a breast exam. The tag is often empty."""
 
+_POSSIBLE_PARTS = BREAST_PARTS + "|CHEST|THORAX"  # Some scanners have no entry for the breast.
 _LATERALITIES: dict[str, Laterality] = {"L": "left", "R": "right"}
 
 
@@ -80,16 +81,21 @@ def group_files(files: Sequence[ExamFile], manifest: Manifest) -> dict[str, list
             continue
         problem = entry.problem or "It names no patient or study, so it is not pooled with the DICOM images."
         for key in keys:
-            exams[key].append(replace(entry, problem=problem))
+            exams[key].append(replace(entry, problem=problem, dicom=None))
     return exams
 
 
 def exam_key(dataset: "Dataset") -> str:
-    """A digest of the patient's id and name and of the study's UID, or an empty string if all are absent."""
+    """A digest of the patient's id and the study's UID, or an empty string if the file names nobody.
+
+    The name counts only if one of those is absent, since a PACS can correct it between two images of a study.
+    """
     from oncoflow.images.dicom_tags import tag_text
 
     name = re.sub(r"[\W_]", "", tag_text(dataset, "PatientName")).casefold()
-    identity = [tag_text(dataset, "PatientID"), name, tag_text(dataset, "StudyInstanceUID")]
+    identity = [tag_text(dataset, "PatientID"), tag_text(dataset, "StudyInstanceUID")]
+    if not all(identity):
+        identity.append(name)
     return digest(identity)[:32] if any(identity) else ""
 
 
@@ -142,11 +148,22 @@ def _list_dicom(entry: Listed, stream: BinaryIO, manifest: Manifest) -> Listed:
         return replace(entry, problem=str(error), relevant=is_image and error.is_bad_file)
     if codes and header.modality not in codes | UNSPECIFIC_CODES:
         return replace(entry, problem=f"It is of another modality than {manifest.modality}.", relevant=False)
-    if "breast" in manifest.modality.casefold() and not re.fullmatch(BREAST_PARTS, part, re.IGNORECASE):
+    if "breast" in manifest.modality.casefold() and not re.fullmatch(_POSSIBLE_PARTS, part, re.IGNORECASE):
         return replace(entry, problem="Its header names another part of the body than the breast.", relevant=False)
     return entry
 
 
 def _named_laterality(*texts: str) -> Laterality:
     """The side of the body that the first of these texts to name one gives."""
-    return _LATERALITIES.get(next(filter(None, map(parse_laterality, texts)), ""), "unknown")
+    sides = (parse_laterality(_without_stray_letters(text)) for text in texts)
+    return _LATERALITIES.get(next(filter(None, sides), ""), "unknown")
+
+
+def _without_stray_letters(text: str) -> str:
+    """A single letter is a side only alone or beside "breast". Elsewhere it may be an initial or an abbreviation."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"\br/o\b", "", text.casefold()))
+    return " ".join(
+        word
+        for index, word in enumerate(words)
+        if len(word) > 1 or len(words) == 1 or "breast" in words[max(0, index - 1) : index + 2]
+    )

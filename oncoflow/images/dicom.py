@@ -8,7 +8,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut, iter_pixels
-from pydicom.uid import MPEGTransferSyntaxes
+from pydicom.uid import DeflatedExplicitVRLittleEndian, MPEGTransferSyntaxes
 
 from oncoflow.images.depth import rescale_to_uint8, to_eight_bits
 from oncoflow.images.dicom_tags import functional_group, header_of, pixel_aspect, read_tags
@@ -31,6 +31,8 @@ def read_dicom(data: bytes) -> tuple[list[np.ndarray], Header, float]:
 
 def stream_frames(file: BinaryIO, dataset: Dataset, indices: Sequence[int]) -> Iterator[np.ndarray]:
     """Some frames of an open file in eight bits, given its tags. Only those frames are read."""
+    if dataset.file_meta.TransferSyntaxUID == DeflatedExplicitVRLittleEndian:
+        raise UnreadableImage("A deflated loop cannot be read frame by frame. Export it as JPEG or uncompressed.")
     for frame in iter_pixels(file, indices=indices, transfer_syntax_uid=dataset.file_meta.TransferSyntaxUID):
         yield _render_frame(frame, dataset)
 

@@ -137,6 +137,8 @@ def _scales(dataset: Dataset) -> tuple[Scale, ...]:
         if region and (spacing := _positive_pair(_region_spacing(item)))
     ]
     spacing = _positive_pair(functional_group(dataset, "PixelMeasuresSequence").get("PixelSpacing"))
+    if spacing == (1, 1) and tag_text(dataset, "Modality").upper() not in ("CT", "MR"):
+        spacing = None  # Converters write this when they know no scale.
     return tuple(scales or ([Scale(WHOLE_IMAGE, *spacing)] if spacing else []))
 
 

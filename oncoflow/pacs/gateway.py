@@ -8,13 +8,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from pathlib import Path
 
 from pydicom import Dataset, dcmread
 
 from oncoflow.data.sources.dicomweb import DicomWeb
 from oncoflow.errors import OncoflowError, Unavailable
 from oncoflow.exams.assess import Exam
-from oncoflow.exams.files import ExamFile
+from oncoflow.exams.files import MAX_FILES, ExamFile
 from oncoflow.pacs import dimse, metrics
 from oncoflow.pacs.client import ExamModel
 from oncoflow.pacs.objects.build import file_bytes, result_objects
@@ -25,6 +26,7 @@ from oncoflow.pacs.spool import Spool, WaitingStudy
 REMEMBERED_DAYS = 90
 """How long after its last image a study is remembered, beyond the days that are searched."""
 
+_BATCH_BYTES = 1 << 30
 _IDLE_SECONDS = 0.2
 _HOUSEKEEPING_SECONDS = 3600
 
@@ -82,9 +84,14 @@ class Gateway:
         return False
 
     def _assess(self, study: WaitingStudy) -> None:
-        files = [ExamFile.of_path(path, f"{uid}.dcm") for uid, path in study.files.items()]
-        result = self._model.assess(files, study.earlier)
-        if not any(image.relevant for image in result.images[len(study.earlier) :]):
+        files: list[ExamFile] = []
+        images = study.earlier
+        for batch in _batches(study.files):
+            result = self._model.assess(batch, images)
+            files, images = files + batch, result.images
+        if not any(image.relevant for image in images[len(study.earlier) :]):
+            metrics.FAILURES.labels("select").inc()
+            log.warning("A selected study gets no result. %s", images[-1].reason)
             self._spool.answer(study, study.earlier, study.report_uid, [])
             return
         exam = Exam(result, [*[None] * len(study.earlier), *files])
@@ -120,6 +127,19 @@ def run_gateway(settings: GatewaySettings, model: ExamModel, stop: threading.Eve
         if settings.dicomweb:
             log.info("Searching the last %d days of studies by DICOMweb.", settings.search_days)
         gateway.run(stop)
+
+
+def _batches(paths: dict[str, Path]) -> Iterator[list[ExamFile]]:
+    """A study's files, named by their UIDs, in groups that are within the limits of one request."""
+    batch: list[ExamFile] = []
+    size = 0
+    for uid, path in paths.items():
+        size += path.stat().st_size
+        if batch and (len(batch) == MAX_FILES or size > _BATCH_BYTES):
+            yield batch
+            batch, size = [], path.stat().st_size
+        batch.append(ExamFile.of_path(path, uid))
+    yield batch
 
 
 @contextmanager

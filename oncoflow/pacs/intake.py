@@ -5,6 +5,7 @@ from typing import Literal
 
 from oncoflow.exams.files import exam_key
 from oncoflow.images.dicom_tags import read_tags, tag_text
+from oncoflow.images.errors import MAX_LOOP_BYTES
 from oncoflow.images.header import MANUFACTURER
 from oncoflow.pacs import metrics
 from oncoflow.pacs.settings import GatewaySettings
@@ -29,7 +30,7 @@ def _take(file: Path, spool: Spool, settings: GatewaySettings) -> Outcome:
         is_selected, is_own = settings.selection.selects(dataset), tag_text(dataset, "Manufacturer") == MANUFACTURER
     except Exception:  # pydicom raises every kind of error on damaged input.
         return "invalid"
-    if not all(uids):
+    if not all(uids) or (is_selected and file.stat().st_size > MAX_LOOP_BYTES):
         return "invalid"
     if is_own:
         return "own_result"

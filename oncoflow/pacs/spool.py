@@ -123,11 +123,15 @@ class Spool:
         ):
             files = self._query("SELECT uid, file FROM instances WHERE study = ? AND file IS NOT NULL", key)
             paths = {uid: self._images / name for uid, name in sorted(files)}
-            return WaitingStudy(key, paths, _IMAGE_RESULTS.validate_json(images), results, report)
+            earlier = [image for image in _IMAGE_RESULTS.validate_json(images) if image.file not in paths]
+            return WaitingStudy(key, paths, earlier, results, report)
         return None
 
     def answer(self, study: WaitingStudy, images: list[ImageResult], report_uid: str, objects: Sequence[bytes]) -> None:
-        """Queue a result's objects, if there are any, and delete the images that it answers."""
+        """Queue a result's objects, if there are any, and delete the images that it answers.
+
+        An image whose result has no receipt is forgotten, so that it can be sent again.
+        """
         with self._transaction() as database:
             database.executemany(
                 "INSERT INTO outbox (created, data) VALUES (?, ?)", [(time.time(), data) for data in objects]
@@ -135,6 +139,10 @@ class Spool:
             database.executemany(
                 "UPDATE instances SET file = NULL WHERE study = ? AND uid = ?",
                 [(study.key, uid) for uid in study.files],
+            )
+            database.executemany(
+                "DELETE FROM instances WHERE study = ? AND uid = ? AND file IS NULL",
+                [(study.key, image.file) for image in images if not image.receipt],
             )
             database.execute(
                 "UPDATE studies SET images = ?, results = ?, report = ?, failures = 0 WHERE key = ?",

@@ -1,5 +1,6 @@
 """Outlines and exams with a trained model, from Python and from the command line."""
 
+import io
 import json
 import re
 import subprocess
@@ -115,6 +116,27 @@ def test_sides_come_from_names_where_there_is_no_header(model, tmp_path):
         ("right", "malignant"),
         ("left", "normal"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("comment", "side"),
+    [("r/o mass", "unknown"), ("r/o breast mass", "unknown"), ("Smith Mary L", "unknown"), ("L breast 2:00", "left"),
+     ("R 10:00", "right"), ("RT axilla", "right")],
+)  # fmt: skip
+def test_a_stray_letter_is_not_a_side(model, comment, side):
+    assert model.exam(ultrasound(CANCER, side="", ImageComments=comment)).images[0].laterality == side
+
+
+def test_results_are_filed_under_their_own_patient(model, tmp_path):
+    other = ultrasound(NORMALS[0], "2", Modality="MG")
+    model.exams([other, ultrasound(CANCER), ultrasound(NORMALS[0], PatientName="Roe^Jane^M")], out=tmp_path)
+    objects = list((tmp_path / "dicom").iterdir())
+    assert [pydicom.dcmread(path).PatientID for path in objects] == ["MRN1"] * 3
+    assert not any(pydicom.dcmread(io.BytesIO(other)).SOPInstanceUID.encode() in path.read_bytes() for path in objects)
+
+
+def test_a_placeholder_spacing_gives_no_millimetres(model):
+    assert model.predict(dicom(CANCER, Modality="US", PixelSpacing=[1, 1]), outlines=True).lesions[0].longest_mm is None
 
 
 def test_an_exam_is_answered_in_valid_dicom_and_can_be_traced(run, tmp_path):

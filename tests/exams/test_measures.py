@@ -113,6 +113,7 @@ def test_pooling_ignores_order_and_repeats_and_stays_within_its_images(probabili
         ([MALIGNANT] + [NORMAL] * 11, 0, ("ok", "malignant")),
         ([BENIGN] + [NORMAL] * 11, 0, ("ok", "benign")),
         ([np.array([0.01, 0.6, 0.39])] + [NORMAL] * 30, 0, ("uncertain", "normal")),
+        ([np.array([0.3, 0.45, 0.25])] + [NORMAL] * 200, 0, ("uncertain", "normal")),
         ([NORMAL] * 3, 2, ("ok", "normal")),
         ([NORMAL] * 3, 3, ("refused", None)),
         ([MALIGNANT], 9, ("ok", "malignant")),

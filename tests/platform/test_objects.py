@@ -1,6 +1,8 @@
 """A real API server judges every object that we create, as our service account."""
 
 import copy
+import json
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,7 @@ from oncoflow.study.load import shipped_studies
 from tests.platform import katib_rules
 from tests.platform.conftest import on_cluster
 from tests.platform.control_plane import PROFILE, STORE
+
 
 GPU = ["cluster.steps.train.gpus=1", "cluster.pull_secret=registry"]
 POD_FIELDS = ("containers", "volumes", "serviceAccountName", "automountServiceAccountToken", "imagePullSecrets")
@@ -110,3 +113,12 @@ def test_a_change_of_mode_and_a_strangers_service_are_refused_before_any_work(pl
 def test_the_account_has_no_other_rights(account, kind, namespace):
     with pytest.raises(ApiError, match="make deploy"):
         account.get(kind, namespace, "oncoflow")
+
+
+def test_the_pacs_gateway_is_admitted(plane):
+    folder = Path(__file__).parents[2] / "manifests/pacs"
+    accepted = json.loads(plane.kubectl("apply", "-k", folder, "--dry-run=server", "--output=json"))["items"]
+    (deployment,) = (item for item in accepted if item["kind"] == "Deployment")
+    pod, namespace = as_pod(deployment["spec"]["template"]["spec"]), deployment["metadata"]["namespace"]
+    plane.kubectl("create", "serviceaccount", "default", "-n", namespace, check=False)  # A controller's job.
+    assert dry_run(plane.admin, PODS, namespace, pod)["status"]["phase"] == "Pending"

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import quote, urlsplit
 
 import requests
 from dicomweb_client import DICOMwebClient
 from pydicom import Dataset
+from python_multipart.multipart import MultipartParser, parse_options_header
 
 from oncoflow.data.sources.tree import FileTree
 from oncoflow.digests import digest
@@ -23,7 +25,7 @@ from oncoflow.progress import track
 AUTHORIZATION_VARIABLE = "ONCOFLOW_DICOMWEB_AUTHORIZATION"
 
 _TIMEOUT_SECONDS, _PAGE_SIZE = 120, 1000
-_AS_STORED = (("application/dicom", "*"),)
+_AS_STORED = {"Accept": 'multipart/related; type="application/dicom"; transfer-syntax=*'}
 
 logging.getLogger("dicomweb_client").setLevel(logging.CRITICAL + 1)  # It logs addresses, which hold identifiers.
 
@@ -41,7 +43,7 @@ class DicomWeb:
         session.cert = identity and (str(identity[0]), str(identity[1]))
         if authorization := os.environ.get(AUTHORIZATION_VARIABLE, "").strip():
             session.headers["Authorization"] = authorization
-        self._host = parts.hostname
+        self._host, self._session = parts.hostname, session
         self._client = DICOMwebClient(url.rstrip("/"), session, timeout=_TIMEOUT_SECONDS, permissive_uid=True)
         self._client.set_http_retry_params(retry=False)
 
@@ -55,11 +57,13 @@ class DicomWeb:
         return self._search(search, "SOPInstanceUID")
 
     def download(self, study_uid: str, instance: Dataset, target: Path) -> None:
-        """Save one of `instances` as a file, in the transfer syntax in which it is stored."""
-        with self._errors():
-            uids = study_uid, instance.SeriesInstanceUID, instance.SOPInstanceUID
-            dataset = self._client.retrieve_instance(*uids, media_types=_AS_STORED)
-        dataset.save_as(target)
+        """Save one of `instances` as it is stored. It is streamed, since the client would hold a loop in memory."""
+        with target.open("wb") as file, self._errors():
+            uids = (quote(uid, safe="") for uid in (study_uid, instance.SeriesInstanceUID, instance.SOPInstanceUID))
+            url = "{}/studies/{}/series/{}/instances/{}".format(self._client.base_url, *uids)
+            with self._session.get(url, headers=_AS_STORED, stream=True, timeout=_TIMEOUT_SECONDS) as reply:
+                reply.raise_for_status()
+                _write_part(reply, file)
 
     def store(self, dataset: Dataset) -> None:
         """Store one object."""
@@ -94,6 +98,21 @@ class DicomWeb:
             raise Unavailable(f"{server} cannot be reached.") from None
         except Exception:  # The client passes on whatever pydicom raises, which can quote a tag.
             raise OncoflowError(f"{server} sent a reply that cannot be read. Check its address.") from None
+
+
+def _write_part(reply: requests.Response, file: BinaryIO) -> None:
+    """Copy the body of a multipart reply's only part."""
+    sizes: list[int] = []
+
+    def write(data: bytes, start: int, end: int) -> None:
+        file.write(data[start:end])
+
+    boundary = parse_options_header(reply.headers["Content-Type"])[1][b"boundary"]
+    parser = MultipartParser(boundary, {"on_part_data": write, "on_part_end": lambda: sizes.append(file.tell())})
+    for chunk in reply.iter_content(1 << 20):
+        parser.write(chunk)
+    if len(sizes) != 1:
+        raise ValueError("The reply does not hold exactly one whole part.")
 
 
 def accession_files(url: str, accessions: Iterable[str], max_bytes: int) -> FileTree:

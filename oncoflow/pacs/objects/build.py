@@ -22,7 +22,8 @@ def result_objects(exam: Exam, modality: str, number: int = 1, previous_report: 
     There is no segmentation if no image was assessed, or if the model cannot outline. `modality` is the model's.
     """
     result = exam.result
-    source = next((file for image in result.images if image.dicom and (file := exam.file_of(image))), None)
+    own = (image for image in (*result.ranked_images, *result.images) if image.dicom and image.relevant)
+    source = next(filter(None, map(exam.file_of, own)), None)
     if source is None:
         return {}
     with source.open() as stream:

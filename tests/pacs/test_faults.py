@@ -1,0 +1,50 @@
+"""Studies of which a part is lost, on the way from the PACS or between two results."""
+
+import io
+
+import pydicom
+import pytest
+
+from oncoflow.api.gateway_model import LocalModel
+from oncoflow.pacs import gateway as gateway_module
+from oncoflow.pacs.intake import take
+from oncoflow.pacs.settings import GatewaySettings
+from oncoflow.pacs.spool import Spool
+from tests.exams.support import ultrasound
+from tests.pacs.support import Gateway, storescu
+from tests.pacs.test_gateway import CANCER, NORMAL, impression, saved
+from tests.support import wait_for
+
+
+def test_an_image_that_the_pacs_cannot_deliver_counts_as_missing(run, orthanc, tmp_path):
+    assert storescu(orthanc.port, saved(tmp_path / "exam", ultrasound(CANCER), ultrasound(NORMAL)), called="PACS")
+    (stored,) = (path for path in orthanc.folder.rglob("*-*") if CANCER.tobytes() in path.read_bytes())
+    stored.write_bytes(b"damaged")
+    options = ["--dicomweb", f"{orthanc.url}/dicom-web", "--poll-seconds", 0.1]
+    with Gateway(tmp_path, run.model, *options) as gateway:
+        wait_for(lambda: gateway.metric("results_total") and gateway.is_idle(), 60)
+    assert "Not assessed" in impression(orthanc.results()["MRN1"]["SR"][0])
+
+
+@pytest.mark.parametrize("batch", [1, 1000])
+def test_a_cancer_whose_result_is_lost_is_not_overruled_and_can_be_sent_again(run, tmp_path, monkeypatch, batch):
+    monkeypatch.setattr(gateway_module, "MAX_FILES", batch)
+    settings = GatewaySettings(tmp_path / "state", dicomweb="http://127.0.0.1:1")
+    spool, cancer = Spool(settings.state), ultrasound(CANCER)
+
+    def answer(store, *files):
+        for number, file in enumerate(files):
+            (path := spool.incoming / str(number)).write_bytes(file)
+            assert take(path, spool, settings) == "kept"
+            path.unlink()
+        model = LocalModel(str(run.model), str(tmp_path / store))
+        gateway_module.Gateway(settings, model, spool)._assess(spool.next_study(float("inf")))
+        while waiting := spool.next_object():
+            spool.delivered(waiting[0])
+            report = pydicom.dcmread(io.BytesIO(waiting[1]))
+        return impression(report)
+
+    assert "Suspicious" in answer("first", cancer)
+    assert "cannot be ruled out" in answer("second", ultrasound(NORMAL), ultrasound(NORMAL))
+    assert "Suspicious" in answer("second", cancer)
+    spool.close()
