@@ -109,7 +109,12 @@ def build_reference(
     )
     is_cancer = np.isin(manifest.classes, manifest.cancer)
     missed = is_cancer[labels] & ~is_cancer[predicted]
-    reference.cancers = CancerCounts(
-        images=is_cancer[labels].sum(), missed=missed.sum(), ruled_out=(missed & (np.array(statuses) == "ok")).sum()
-    )
+    scores, groups = probabilities[:, is_cancer].sum(1), np.array([row.group for row in rows])
+    is_confident = (probabilities.max(1) >= manifest.thresholds.confidence) & (np.array(statuses) != "refused")
+    ruled_out = 0
+    for index in np.flatnonzero(missed & is_confident):
+        # The model's own threshold was set on these cancers. Each is judged by the one that the other groups give.
+        others = is_cancer[labels] & (groups != groups[index])
+        ruled_out += scores[index] < rule_out_threshold(scores[others], groups[others], manifest.thresholds.sensitivity)
+    reference.cancers = CancerCounts(images=is_cancer[labels].sum(), missed=missed.sum(), ruled_out=ruled_out)
     return reference

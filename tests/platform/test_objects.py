@@ -17,7 +17,6 @@ from tests.platform import katib_rules
 from tests.platform.conftest import on_cluster
 from tests.platform.control_plane import PROFILE, STORE
 
-
 GPU = ["cluster.steps.train.gpus=1", "cluster.pull_secret=registry"]
 POD_FIELDS = ("containers", "volumes", "serviceAccountName", "automountServiceAccountToken", "imagePullSecrets")
 
