@@ -123,7 +123,7 @@ class Manifest(BaseModel):
         sources = self.provenance.get("sources") or {}
         names = [source.get("title") or name for name, source in sources.items()]
         title = ", ".join(names) or (self.provenance.get("data") or {}).get("title")
-        where = f"from its own training data{f' ({title})' if title else ''} that were held out to test it"
+        where = f"from the data that it was built on{f' ({title})' if title else ''}, set aside to test it"
         if "recalibrated" in self.provenance:
             where = "from the hospital to which it was recalibrated"
         return self.reference.track_record(self.classes, self.cancer, where)

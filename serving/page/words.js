@@ -2,7 +2,7 @@
 export const MEANINGS = {
   suspicious: "The model finds signs of cancer. This is not a diagnosis, and needs a radiologist's review.",
   possible: "Cancer is the model's most likely answer, but it is not sure. This needs a radiologist's review.",
-  "not-ruled-out": "The chance of cancer is too high to dismiss. Do not treat this as a negative result.",
+  "not-ruled-out": "The chance of cancer is too high to dismiss. This is not a negative result, and needs a radiologist's review.",
   unclear: "The model cannot tell what this shows. Do not treat this as a normal result.",
   "not-assessed": "The model gave no answer. This does not mean normal: cancer has not been ruled out.",
   failed: "This is a fault of the service, not a finding. Nothing has been assessed, so cancer has not been ruled out.",
