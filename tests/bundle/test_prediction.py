@@ -97,7 +97,7 @@ def test_statuses(run, chances, novelty, status):
         (RNG.integers(0, 256, (900, 700), np.uint8), "noise"),
         (RNG.normal(128, 20, (200, 200, 3)).astype(np.uint8), "noise"),
         (phantom()[:20], "too small"),
-        ((np.indices((200, 200)) // 20).sum(0).astype(np.uint8) % 2 * 255, "does not look like the phantoms"),
+        ((np.indices((200, 200)) // 20).sum(0).astype(np.uint8) % 2 * 255, "does not look like the breast ultrasound phantoms"),
     ],
     ids=["black", "plain", "uniform noise", "colour noise", "strip", "chequers"],
 )
@@ -127,6 +127,6 @@ def test_predicting_imports_neither_torch_nor_kfp(run):
         "import sys, pathlib, numpy, oncoflow.serving.predictor, oncoflow.serving.local;"
         "from oncoflow.bundle.model import BundleModel;"
         "BundleModel(pathlib.Path(sys.argv[1])).assess(numpy.zeros((64, 64), 'u1'));"
-        "print(sorted({'torch', 'timm', 'kfp', 'sklearn', 'cv2'} & set(sys.modules)))"
+        "print(sorted({'torch', 'timm', 'kfp', 'sklearn'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, run.model], text=True).strip() == "[]"

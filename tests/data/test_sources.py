@@ -86,7 +86,7 @@ def test_a_private_source_keeps_its_pictures_out_of_the_shared_report(two, tmp_p
     changes = "data.sources.north.public=true", "data.sources.south.licence=Internal use"
     _, folder = planned(store, two, *changes)
     full, shared = (
-        (folder / name).read_text().partition("<h2>Duplicates")[2] for name in ("report.html", "shared.html")
+        (folder / name).read_text().partition("<h2>Other copies")[2] for name in ("report.html", "shared.html")
     )
     assert (full.count("<img"), shared.count("<img")) == (4, 2)
     assert "Licence: Internal use" in shared

@@ -19,7 +19,9 @@ from tests.support import wait_for
 def test_an_image_that_the_pacs_cannot_deliver_counts_as_missing(run, orthanc, tmp_path):
     assert storescu(orthanc.port, saved(tmp_path / "exam", ultrasound(CANCER), ultrasound(NORMAL)), called="PACS")
     (stored,) = (path for path in orthanc.folder.rglob("*-*") if CANCER.tobytes() in path.read_bytes())
+    orthanc.stop()  # It keeps recent files in memory.
     stored.write_bytes(b"damaged")
+    orthanc.start()
     options = ["--dicomweb", f"{orthanc.url}/dicom-web", "--poll-seconds", 0.1]
     with Gateway(tmp_path, run.model, *options) as gateway:
         wait_for(lambda: gateway.metric("results_total") and gateway.is_idle(), 60)

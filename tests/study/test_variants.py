@@ -45,7 +45,7 @@ def test_the_papers_variants():
     assert len(variants_of(load_study("paper-vgg16-xgboost"))) == 9
     both = variants_of(load_study("breast-usg"))[-1].studies[0]
     assert (both.winner, list(both.candidates)) == ("both", ["dino", "convnext", "both"])
-    assert [variant.studies[0].preprocess.harmonise for variant in variants_of(load_study("busi"))] == [True, False]
+    assert [variant.studies[0].preprocess.remove_marks for variant in variants_of(load_study("busi"))] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_the_papers_variants():
         ("compare.ablations.a=[split.seed=3]", "Variants must share them"),
         ("compare.ablations.a=[tuning.trails=3]", "variant a: .*\n.*Did you mean trials"),
         ("compare.ablations.dino=[seed=3]", "two variants named dino"),
-        ("compare.ablations.not-harmonised=null", "nothing to compare"),
+        ("compare.ablations.with-marks=null", "nothing to compare"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_work(change, message):
