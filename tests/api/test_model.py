@@ -127,7 +127,7 @@ def test_evaluate_returns_what_it_writes(bench, model, tmp_path):
 
 def test_the_audit_commands_read_what_the_api_wrote(model, command, tmp_path):
     assert len(list(model.predict_many(phantom(seed) for seed in range(31)))) == 31
-    assert "Class mix" in command("monitor", "api", "--out", tmp_path)
+    assert "The mix of results" in command("monitor", "api", "--out", tmp_path)
     assert "champion" in command("models", "api")
     assert "# Model card: api@1" in command("card", "api")
     assert "All is as it was written" in command("verify")

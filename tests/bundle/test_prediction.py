@@ -97,7 +97,10 @@ def test_statuses(run, chances, novelty, status):
         (RNG.integers(0, 256, (900, 700), np.uint8), "noise"),
         (RNG.normal(128, 20, (200, 200, 3)).astype(np.uint8), "noise"),
         (phantom()[:20], "too small"),
-        ((np.indices((200, 200)) // 20).sum(0).astype(np.uint8) % 2 * 255, "does not look like the breast ultrasound phantoms"),
+        (
+            (np.indices((200, 200)) // 20).sum(0).astype(np.uint8) % 2 * 255,
+            "does not look like the breast ultrasound phantoms",
+        ),
     ],
     ids=["black", "plain", "uniform noise", "colour noise", "strip", "chequers"],
 )

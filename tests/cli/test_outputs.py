@@ -30,6 +30,7 @@ COMMANDS = {
     "recalibrate": (["MODEL", "demo"], [*EVALUATION, *MODEL]),
     "trace": (["demo"], [*EVALUATION, "model-card.md", "study.json", "lineage.html", "version-1/x"]),
     "predict": (["MODEL", "scan.png"], ["results.csv"]),
+    "exam": (["MODEL", __file__], ["exam.json", "report.html", "dicom/mine.dcm"]),
     "monitor": (["MODEL"], ["report.html", "metrics.json", "metrics.prom"]),
 }
 

@@ -16,7 +16,6 @@ class Orthanc:
     """Orthanc with its DICOMweb plug-in, which can be stopped and started again."""
 
     def __init__(self, folder, **settings):
-        self.folder = folder
         self.port, self._http_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self._http_port}"
         self.client = httpx.Client(base_url=self.url, trust_env=False, timeout=60)

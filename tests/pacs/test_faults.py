@@ -1,30 +1,40 @@
 """Studies of which a part is lost, on the way from the PACS or between two results."""
 
 import io
+import threading
 
 import pydicom
 import pytest
 
 from oncoflow.api.gateway_model import LocalModel
+from oncoflow.data.sources.dicomweb import DicomWeb
 from oncoflow.pacs import gateway as gateway_module
 from oncoflow.pacs.intake import take
 from oncoflow.pacs.settings import GatewaySettings
 from oncoflow.pacs.spool import Spool
 from tests.exams.support import ultrasound
-from tests.pacs.support import Gateway, storescu
-from tests.pacs.test_gateway import CANCER, NORMAL, impression, saved
+from tests.pacs.test_gateway import CANCER, NORMAL, impression
 from tests.support import wait_for
 
 
-def test_an_image_that_the_pacs_cannot_deliver_counts_as_missing(run, orthanc, tmp_path):
-    assert storescu(orthanc.port, saved(tmp_path / "exam", ultrasound(CANCER), ultrasound(NORMAL)), called="PACS")
-    (stored,) = (path for path in orthanc.folder.rglob("*-*") if CANCER.tobytes() in path.read_bytes())
-    orthanc.stop()  # It keeps recent files in memory.
-    stored.write_bytes(b"damaged")
-    orthanc.start()
-    options = ["--dicomweb", f"{orthanc.url}/dicom-web", "--poll-seconds", 0.1]
-    with Gateway(tmp_path, run.model, *options) as gateway:
-        wait_for(lambda: gateway.metric("results_total") and gateway.is_idle(), 60)
+def test_an_image_that_the_pacs_cannot_deliver_counts_as_missing(run, orthanc, tmp_path, monkeypatch):
+    cancer, download = ultrasound(CANCER), DicomWeb.download
+    for file in (cancer, ultrasound(NORMAL)):
+        orthanc.client.post("/instances", content=file).raise_for_status()
+
+    def misdirected(server, study_uid, instance, target):
+        is_lost = instance.SOPInstanceUID.encode() in cancer
+        download(server, "1.2.3" if is_lost else study_uid, instance, target)
+
+    monkeypatch.setattr(DicomWeb, "download", misdirected)
+    settings = GatewaySettings(tmp_path / "state", dicomweb=f"{orthanc.url}/dicom-web", quiet_seconds=1, poll_seconds=0)
+    stop, model = threading.Event(), LocalModel(str(run.model), str(tmp_path / "store"))
+    (thread := threading.Thread(target=gateway_module.run_gateway, args=(settings, model, stop))).start()
+    try:
+        wait_for(lambda: orthanc.count() == 2 + 3, 30)
+    finally:
+        stop.set()
+        thread.join()
     assert "Not assessed" in impression(orthanc.results()["MRN1"]["SR"][0])
 
 

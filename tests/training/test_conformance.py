@@ -99,7 +99,7 @@ def test_the_export_gives_the_outputs_of_the_fit(bench, name, tmp_path):
     passes = [run_stages(stages, image) for image in bench.images.subset(task.validation).as_batch().image.numpy()]
     np.testing.assert_allclose([forward.logits for forward in passes], fit.logits, atol=0.01)
     embeddings = [embed(forward.stages[0].features) for forward in passes]
-    np.testing.assert_allclose(embeddings, family.embeddings([fit], task.validation), atol=0.01)
+    np.testing.assert_allclose(embeddings, family.embeddings([fit], task.validation), atol=0.02)  # float16 weights
 
 
 def test_a_fit_never_looks_at_other_images(bench, name):
