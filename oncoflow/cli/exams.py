@@ -20,9 +20,12 @@ def exam(
     """Assess a whole exam, and write exam.json, report.html and, for DICOM input, the results as DICOM."""
     from oncoflow import NOTICE
     from oncoflow.api.display import show_progress
+    from oncoflow.api.exams import EXAM_RESULTS
     from oncoflow.artifacts.names import REPORT
+    from oncoflow.artifacts.outputs import OutputFolder
     from oncoflow.cli.predictions import open_model, print_exam
 
+    OutputFolder(out, "exam", EXAM_RESULTS, paths)  # An unusable folder is refused before the model is loaded.
     with open_model(model, store) as loaded, show_progress():
         results = loaded.exams(paths, out=out, mm_per_pixel=mm_per_pixel)
     if results[1:]:
