@@ -32,12 +32,12 @@ def test_a_form_and_json_give_the_same_exam(server):
 def test_earlier_results_count_only_if_they_are_genuine_and_of_the_same_study(server):
     def late(file, earlier):
         (exam,) = server.post("exam", **form(file, earlier=earlier)).json()["exams"]
-        return exam["label"]
+        return exam["concern"]
 
     earlier = server.post("exam", **form(CANCER)).json()["exams"][0]["images"]
-    assert late(NORMAL, earlier) == "malignant"
-    assert late(ultrasound(scan(0, "normal"), "2"), earlier) is None
-    assert late(NORMAL, [earlier[0] | {"probabilities": {"benign": 0, "malignant": 0, "normal": 1}}]) is None
+    assert late(NORMAL, earlier) == "suspicious"
+    assert late(ultrasound(scan(0, "normal"), "2"), earlier) == "not-ruled-out"
+    assert late(NORMAL, [earlier[0] | {"probabilities": {"benign": 0, "malignant": 0, "normal": 1}}]) == "not-ruled-out"
 
 
 @pytest.mark.parametrize(
