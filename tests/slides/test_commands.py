@@ -95,7 +95,7 @@ def test_a_model_without_the_classes_gives_areas_and_no_label_image_leaves(run, 
         Image.open(tmp_path / "slide-1.png")
     ]
     for private in (openslide.OpenSlide(source).associated_images[name] for name in ("label", "macro")):
-        for shown_image in shown:
+        for shown_image in (image for image in shown if np.ptp(image.convert("L"))):  # The key's swatches are plain.
             small = [np.asarray(image.convert("L").resize((32, 32))).ravel() for image in (private, shown_image)]
             assert np.corrcoef(small)[0, 1] < 0.7
 
