@@ -68,9 +68,9 @@ def test_the_bone_report_exposes_leaks_and_shortcuts(real_data, store):
     plan, folder = inspected(study_for(real_data / "bone-xray", "data.partial=true", name="bone-xray"), store)
     assert Counter(row.label for row in plan.table.rows) == {"cancer": 178, "normal": 222}
     page = (folder / "report.html").read_text()
-    assert "own train and test folders leak" in page
+    assert "own train and test folders overlap" in page
     assert "<b>Shortcut:</b> source alone" in page
-    assert "patients may cross the split" in page
+    assert "one patient may be both trained and tested on" in page
 
 
 @pytest.mark.parametrize(
