@@ -21,7 +21,7 @@ CPU_TORCH = ($(BIN)/pip install --quiet --constraint constraints.txt uv && UV_HT
 # Each worker runs whole test files. Tests run in a random order, which the seed fixes.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --randomly-seed $(SEED)
 
-.PHONY: install install-light demo test test-quick test-gpu fuzz bench soak lint tools package wheels images policies deploy test-live clean
+.PHONY: bytecode install install-light demo test test-quick test-gpu fuzz bench soak lint tools package wheels images policies deploy test-live clean
 
 install: $(VENV)/installed
 
@@ -41,10 +41,14 @@ demo: install
 	$(BIN)/oncoflow run demo --out out/demo
 	@echo "To have the oncoflow command in this shell: source $(BIN)/activate"
 
-test: install tools
+# Tests start hundreds of processes, each of which would compile the source again where Python may not cache it.
+bytecode: install
+	@$(BIN)/python -m compileall -q oncoflow components pipelines serving
+
+test: bytecode tools
 	$(TOOLS) $(PYTEST) $(PYTEST_ARGS)
 
-test-quick: install
+test-quick: bytecode
 	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
 
 # It installs nothing, and needs only torch, timm, Lightning and pytest: in the virtual environment, or else in python3.
@@ -55,6 +59,7 @@ test-gpu:
 
 fuzz: install
 	$(BIN)/pytest tests/fuzz tests/serving/test_fuzz.py --hypothesis-profile long $(PYTEST_ARGS)
+	ONCOFLOW_TEST_KILLS=100 $(BIN)/pytest tests/upkeep -k killed $(PYTEST_ARGS)
 
 # These two need GNU time and the real datasets. SUITES names some of the suites in benchmarks/.
 bench: install

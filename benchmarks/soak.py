@@ -12,12 +12,11 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from functools import partial
 
 from benchmarks.harness import timed
 from benchmarks.servers import request_for, served
-from oncoflow.audit.predictions import newest_first
+from oncoflow.audit.predictions import prediction_reader
 from oncoflow.bundle.model import BundleModel
 from oncoflow.images.decode import decode
 from oncoflow.store import open_store
@@ -123,4 +122,4 @@ def offer(server, requests, rate, rng):
 
 
 def logged_ids(store):
-    return {line.id for line in newest_first(open_store(store), "busi", datetime.fromtimestamp(0, UTC))}
+    return {line.id for line in prediction_reader(open_store(store), "busi").newest_first()}

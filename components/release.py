@@ -33,6 +33,16 @@ def evaluate(
 
 
 @component
+def review(store: str, split: Input[Dataset], winner: Input[Model], ranking: Output[Artifact]) -> None:
+    """Rank the training images by how likely their labels are to be wrong."""
+    from oncoflow.components.runtime import step_context, store_key, write_result
+    from oncoflow.steps.review import review
+
+    with step_context("Review labels", locals()) as step:
+        write_result(ranking, review(step.study, step.store, store_key(split), store_key(winner)))
+
+
+@component
 def roc_of_class(store: str, index: int, evaluation: Input[Artifact], roc: Output[ClassificationMetrics]) -> None:
     """Draw one class's one-versus-rest ROC curve. An artifact can hold only one curve."""
     from oncoflow.components.runtime import step_context, store_key
@@ -43,17 +53,15 @@ def roc_of_class(store: str, index: int, evaluation: Input[Artifact], roc: Outpu
 
 
 @component
-def record_results(store: str, split: Input[Dataset], evaluation: Input[Artifact]) -> None:
-    """Record the results' store keys, for a run that ends with its evaluation."""
+def record_results(store: str, mode: str, split: Input[Dataset], result: Input[Artifact]) -> None:
+    """Record the results' store keys, for a run that ends with its evaluation or its review."""
     from oncoflow.audit import runs
     from oncoflow.components.lineage import step_of
     from oncoflow.components.runtime import step_context, store_key
 
     with step_context("Record results", locals()) as step:
-        outcome = runs.RunOutcome(
-            study=step.study.name, lineage=step_of(evaluation), plan=store_key(split), evaluation=store_key(evaluation)
-        )
-        runs.record_outcome(step.store, outcome)
+        keys = {"plan": store_key(split), "review" if mode == "review" else "evaluation": store_key(result)}
+        runs.record_outcome(step.store, runs.RunOutcome.of(step.study, mode, lineage=step_of(result), **keys))
 
 
 @component
@@ -158,6 +166,5 @@ def promote(
     Path(lineage.path).write_text(
         lineage_page(step.store, version.reference, *filter(None, last_steps)), encoding="utf-8"
     )
-    runs.record_outcome(
-        step.store, runs.RunOutcome(study=step.study.name, lineage=step_of(deployment), decision=decision, **keys)
-    )
+    outcome = runs.RunOutcome.of(step.study, "run", lineage=step_of(deployment), decision=decision, **keys)
+    runs.record_outcome(step.store, outcome)

@@ -57,7 +57,8 @@ class StepContext:
             return next(
                 artifact.metadata[STUDY] for _, artifact in artifacts(self.arguments) if STUDY in artifact.metadata
             )
-        self.store.create(key := f"work/studies/{digest(study_json)[:32]}", study_json.encode())
+        self.store.pins.add(key := f"work/studies/{digest(study_json)[:32]}")
+        self.store.create(key, study_json.encode())
         return key
 
     @cached_property

@@ -5,8 +5,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from oncoflow.api.history import runs
     from oncoflow.api.model import Explanation, Model, load_model
-    from oncoflow.api.studies import crossval, evaluate, inspect, run
+    from oncoflow.api.studies import crossval, evaluate, inspect, review, run
     from oncoflow.bundle.prediction import Prediction
     from oncoflow.errors import OncoflowError
     from oncoflow.exams.results import ExamResult
@@ -21,10 +22,13 @@ __all__ = [
     "evaluate",
     "inspect",
     "load_model",
+    "review",
     "run",
+    "runs",
 ]
 _API = {
-    **dict.fromkeys(["crossval", "evaluate", "inspect", "run"], "api.studies"),
+    **dict.fromkeys(["crossval", "evaluate", "inspect", "review", "run"], "api.studies"),
+    "runs": "api.history",
     **dict.fromkeys(["Explanation", "Model", "load_model"], "api.model"),
     "ExamResult": "exams.results",
     "Prediction": "bundle.prediction",

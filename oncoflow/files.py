@@ -44,6 +44,12 @@ def remove_partials(parent: Path) -> None:
         pass
 
 
+def remove_atomically(path: Path, scratch: Path) -> None:
+    """Remove a file or a folder, if it exists, by way of a temporary name in another folder on the same disk."""
+    with temporary_path_in(scratch) as doomed, suppress(FileNotFoundError):
+        path.rename(doomed)
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)

@@ -10,6 +10,9 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 def thread_map[T, R](function: Callable[[T], R], items: Iterable[T], workers: int = min(CORES, 16)) -> Iterator[R]:
     """`map` on several threads, in order. Unlike `Executor.map`, it holds only a few results at a time."""
+    if workers == 1:
+        yield from map(function, items)
+        return
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[R]] = deque()
         for item in items:

@@ -3,6 +3,8 @@
 A study is the configuration of a run. It lists the candidate models, and a job trains one of them on one outer fold.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,12 +27,18 @@ class Evaluated(NamedTuple):
     evaluation: dsl.Artifact
 
 
+class Reviewed(NamedTuple):
+    split: dsl.Dataset
+    review: dsl.Artifact
+
+
 class Released(NamedTuple):
     split: dsl.Dataset
     evaluation: dsl.Artifact
     deployment: dsl.Artifact
 
 
+_RESULTS = {Mode.RUN: Released, Mode.INSPECT: Inspected, Mode.REVIEW: Reviewed}
 _MAX_ROC_CURVES = 10
 
 
@@ -62,11 +70,17 @@ def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RU
             search = configure(training.tune(store=store, job=job)).outputs["search"]
             member = configure(training.train_and_export(store=store, job=job, search=search)).output
         winner = configure(training.select(store=store, split=split, members=dsl.Collected(member))).output
+
+        def record(result: Any) -> Any:
+            if study_config.cluster:  # The client cannot read a cluster run's outputs, and the last step may be cached.
+                configure(release.record_results(store=store, mode=mode.value, split=split, result=result))
+            return result
+
+        if mode is Mode.REVIEW:
+            return Reviewed(split, record(configure(release.review(store=store, split=split, winner=winner)).output))
         evaluation = configure(release.evaluate(store=store, split=split, winner=winner)).outputs["evaluation"]
         if not mode.releases:
-            if study_config.cluster:  # The client cannot read a cluster run's outputs, and evaluate may be cached.
-                configure(release.record_results(store=store, split=split, evaluation=evaluation))
-            return Evaluated(split, evaluation)
+            return Evaluated(split, record(evaluation))
         # These ROC curves are only for the Kubeflow UI: the report has the same curves.
         for index, name in enumerate(study_config.classes if study_config.cluster else ()):
             if 2 < len(study_config.classes) <= _MAX_ROC_CURVES and [name] != study_config.cancer:
@@ -76,9 +90,9 @@ def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RU
         verdict = configure(release.gate(store=store, split=split, version=version, evaluation=evaluation)).output
         return Released(split, evaluation, _stage_and_promote(configure, store, verdict))
 
-    pipeline.__annotations__["return"] = Released if mode.releases else Evaluated if mode.trains else Inspected
+    pipeline.__annotations__["return"] = _RESULTS.get(mode, Evaluated)
     name = f"oncoflow-{study_config.name}" + ("" if mode.releases or not study_config.cluster else f"-{mode}")
-    return dsl.pipeline(pipeline, name=name, description=study_config.description or None)
+    return _define(pipeline, name=name, description=study_config.description or None)
 
 
 def build_promotion(study_config: Study, store_address: str) -> Any:
@@ -91,7 +105,7 @@ def build_promotion(study_config: Study, store_address: str) -> Any:
         )
 
     description = "Verifies the version that a person has promoted or restored, and makes it live."
-    return dsl.pipeline(pipeline, name=f"oncoflow-{study_config.name}-promotion", description=description)
+    return _define(pipeline, name=f"oncoflow-{study_config.name}-promotion", description=description)
 
 
 def build_monitor(study_config: Study, store_address: str) -> Any:
@@ -102,7 +116,7 @@ def build_monitor(study_config: Study, store_address: str) -> Any:
         configure(monitoring.monitor(study=study, store=store))
 
     description = "Compares the champion's recent traffic with its reference."
-    return dsl.pipeline(pipeline, name=f"oncoflow-{study_config.name}-monitor", description=description)
+    return _define(pipeline, name=f"oncoflow-{study_config.name}-monitor", description=description)
 
 
 def build_cases(study_config: Study, store_address: str, model: str, sheet: str, tile_microns: float | None) -> Any:
@@ -118,7 +132,13 @@ def build_cases(study_config: Study, store_address: str, model: str, sheet: str,
         configure(slides.tabulate_cases(**common)).after(assessed)
 
     description = "Assesses the slides of each case in a sheet, and writes one table."
-    return dsl.pipeline(pipeline, name=f"oncoflow-{study_config.name}-cases", description=description)
+    return _define(pipeline, name=f"oncoflow-{study_config.name}-cases", description=description)
+
+
+def _define(function: Callable[..., Any], name: str, description: str | None) -> Any:
+    # KFP inspects the whole call stack for each setting of each task, which takes seconds. A new thread's is short.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(dsl.pipeline, function, name=name, description=description).result()
 
 
 def _stage_and_promote(configure: TaskConfigurer, store: str, verdict: Any) -> Any:

@@ -7,23 +7,20 @@ import json
 import logging
 import os
 import re
-import secrets
 import shutil
 import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
 from kfp import local
 
 from oncoflow.artifacts.mode import Mode
-from oncoflow.audit.runs import RUN_VARIABLE, RunOutcome
-from oncoflow.components.lineage import step_of
-from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, read_decision, store_key
+from oncoflow.audit.runs import RunOutcome, new_run, outcome, record_outcome, recording_failure
+from oncoflow.components.runtime import EVENTS_VARIABLE, MARKER, store_key
 from oncoflow.data.sources.locations import encrypt_address, with_encrypted_locations
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
@@ -32,6 +29,7 @@ from oncoflow.pipelines.definition import build_pipeline
 from oncoflow.pipelines.workers import steps_in_workers
 from oncoflow.progress import Event
 from oncoflow.store import Store
+from oncoflow.store.pins import RUN_VARIABLE
 from oncoflow.study.schema import Study
 
 STEP_ENVIRONMENT = {
@@ -60,18 +58,11 @@ def run_locally(study: Study, store: Store, watcher: RunListener, mode: Mode = M
     """Run a study. Steps that an earlier run finished on the same data, settings and code are reused."""
     study = with_encrypted_locations(study, store).model_copy(update={"cluster": None})
     pipeline = build_pipeline(study, safe_path(store.address), mode, encrypt_address(folds, store))
-    outputs = run_pipeline(pipeline, new_run(study.name), store, watcher)
-    return RunOutcome(
-        plan=store_key(outputs["split"]),
-        evaluation=store_key(outputs["evaluation"]) if "evaluation" in outputs else None,
-        lineage=step_of(outputs["deployment"]) if "deployment" in outputs else "",
-        decision=read_decision(outputs["deployment"]) if "deployment" in outputs else None,
-    )
-
-
-def new_run(name: str) -> str:
-    """An id for a local run."""
-    return f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
+    with recording_failure(store, study, mode, run := new_run(study.name)):
+        outputs = run_pipeline(pipeline, run, store, watcher)
+    keys = {name: store_key(outputs[name]) for name in ("evaluation", "review") if name in outputs}
+    record_outcome(store, RunOutcome.of(study, mode, plan=store_key(outputs["split"]), **keys), run)
+    return outcome(store, run)  # In a run that releases its model, the last step has recorded it with the decision.
 
 
 def run_pipeline(pipeline: Any, run: str, store: Store, watcher: RunListener) -> dict[str, Any]:

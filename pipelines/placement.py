@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from kfp import dsl, kubernetes
 
-from oncoflow.audit.runs import RUN_VARIABLE
 from oncoflow.backends.kubeflow import model_registry, pods
 from oncoflow.backends.kubeflow.environment import ENDPOINT, NAMESPACE_VARIABLE, PREFIX, PRIVATE_CA, WORKFLOW_VARIABLE
 from oncoflow.components.runtime import RETRIES_VARIABLE, RETRY_SECONDS
+from oncoflow.store.pins import RUN_VARIABLE
 from oncoflow.store.pseudonyms import KEY_VARIABLE
 from oncoflow.study.cluster import Cluster
 
@@ -29,6 +29,7 @@ POLICIES = {
     "train-and-export": StepPolicy("train", cached=True),
     "select": StepPolicy("select", cached=True),
     "evaluate": StepPolicy("evaluate", cached=True),
+    "review": StepPolicy("evaluate", cached=True),
     "roc-of-class": StepPolicy("oversample", cached=True),
     "record-results": StepPolicy("monitor", cached=False),
     "register": StepPolicy("release", cached=False),

@@ -12,7 +12,7 @@ from oncoflow.bundle.model import BundleModel
 from oncoflow.explain.methods import LEGENDS, TITLES, methods_of
 from oncoflow.serving.limits import Limits
 
-_SCRIPTS = ("page", "card", "files", "server", "viewer", "words")
+_SCRIPTS = ("page", "card", "diagnosis", "files", "server", "viewer", "words")
 _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),

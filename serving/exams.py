@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
@@ -21,6 +22,7 @@ from oncoflow.images.thumbnails import thumbnail
 from oncoflow.serving import metrics, protocol
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.recording import caller_of, recording_errors
+from oncoflow.serving.shadow import Shadow
 
 _WORKERS = 2
 _MAX_EARLIER_BYTES = 16 * 2**20
@@ -45,7 +47,7 @@ class ExamReply(BaseModel):
     pictures: list[list[dict[int, str]]] | None = Field(default=None, exclude_if=lambda pictures: pictures is None)
 
 
-def add_exam_route(app: FastAPI, model: BundleModel, log: PredictionLog, limits: Limits) -> None:
+def add_exam_route(app: FastAPI, model: BundleModel, log: PredictionLog, shadow: Shadow, limits: Limits) -> None:
     """Add the route. It has threads of its own, so that a long exam does not hold up `:predict`."""
     worker = ThreadPoolExecutor(_WORKERS)
     upload = {"type": "array", "items": {"type": "string", "format": "binary"}}
@@ -64,8 +66,11 @@ def add_exam_route(app: FastAPI, model: BundleModel, log: PredictionLog, limits:
         def assess(files: Sequence[ExamFile], earlier: Sequence[ImageResult]) -> str:
             with recording_errors():
                 exams = assessor.assess(files, earlier)
-            for result in (exam.result for exam in exams):
-                metrics.EXAMS.labels(result.concern).inc()
+            for exam in exams:
+                metrics.EXAMS.labels(exam.result.concern).inc()
+                for file, image in zip(exam.files, exam.result.images, strict=True):
+                    if file and image.id and image.frame_count == 1:
+                        shadow.offer(image.id, partial(_content, file, limits.body_bytes), assessor.caller)
             pictures = _pictures(exams) if options.pictures else None
             return ExamReply(exams=[exam.result for exam in exams], pictures=pictures).model_dump_json()
 
@@ -102,6 +107,12 @@ async def _earlier(part: Any) -> list[ImageResult]:
         return _EARLIER.validate_json(part or "[]")
     except ValidationError:
         raise protocol.RequestError(400, "The field earlier must hold the images of an earlier reply.") from None
+
+
+def _content(file: ExamFile, max_bytes: int) -> bytes | None:
+    with file.open() as stream:
+        stream.seek(0)
+        return data if len(data := stream.read(max_bytes + 1)) <= max_bytes else None
 
 
 def _pictures(exams: Sequence[Exam]) -> list[list[dict[int, str]]]:

@@ -19,7 +19,7 @@ from oncoflow.serving.listen import is_loopback
 from oncoflow.serving.protocol import JSON_LENGTH_HEADER, QUERY_HEADER, RequestError, check_json_size
 from oncoflow.serving.recording import IDENTITY_HEADER, identity
 
-_VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain", ":exam": "exam"}
+_VERBS = {":predict": "predict", "/infer": "predict", ":explain": "explain", ":exam": "exam", ":diagnosis": "diagnosis"}
 _SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
@@ -47,6 +47,7 @@ class Guard:
         self._client_facing = client_facing
         self._app, self._limits, self._token, self._open_paths = app, limits, token, open_paths
         self._capacity = {"predict": limits.queue, "explain": limits.explain_queue, "exam": limits.exam_queue}
+        self._capacity["diagnosis"] = limits.queue
         self._in_flight: Counter[str] = Counter()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -17,11 +17,13 @@ from oncoflow.bundle.prediction import Prediction
 from oncoflow.serving import clinician, metrics, protocol
 from oncoflow.serving.batches import process_each
 from oncoflow.serving.collector import ModelCollector
+from oncoflow.serving.diagnoses import add_diagnosis_route
 from oncoflow.serving.exams import add_exam_route
 from oncoflow.serving.limits import Limits
 from oncoflow.serving.openapi import add_v1_schemas
-from oncoflow.serving.recording import record
+from oncoflow.serving.recording import caller_of, record
 from oncoflow.serving.server import create_app
+from oncoflow.serving.shadow import Shadow
 from oncoflow.serving.sidecar import Sidecar
 from oncoflow.store import Store
 
@@ -32,9 +34,12 @@ _WORKERS = 2
 class Predictor(kserve.Model):
     """A bundle as a KServe model. Work runs on other threads, so that health checks never wait for it."""
 
-    def __init__(self, model: BundleModel, log: PredictionLog, sidecar: Sidecar, limits: Limits) -> None:
+    def __init__(
+        self, model: BundleModel, log: PredictionLog, sidecar: Sidecar, shadow: Shadow, limits: Limits
+    ) -> None:
         super().__init__(model.manifest.name)
         self._model, self._log, self._sidecar, self._limits = model, log, sidecar, limits
+        self._shadow = shadow
         self._workers = ThreadPoolExecutor(_WORKERS)
         self._recorders = ThreadPoolExecutor(limits.queue)  # These only block; concurrent calls share one write.
         self.ready = True
@@ -43,8 +48,9 @@ class Predictor(kserve.Model):
         loop = asyncio.get_running_loop()
         predictions, files = await loop.run_in_executor(self._workers, self._predict_batch, payload, headers)
         await loop.run_in_executor(self._recorders, record, self._log, predictions, files, headers, "predict")
-        for prediction in predictions:
+        for prediction, file in zip(predictions, files, strict=True):
             metrics.PREDICTIONS.labels(prediction.status, prediction.label or "").inc()
+            self._shadow.offer(prediction.id, partial(bytes, file or b""), caller_of(headers))
         if isinstance(payload, kserve.InferRequest):
             return protocol.reply_v2(payload, self.name, predictions)
         return {"predictions": [prediction.model_dump() for prediction in predictions]}
@@ -80,23 +86,27 @@ def predictor_app(
 ) -> Iterator[FastAPI]:
     """A model's application, given the explainer's port and token. Its prediction log is open inside the block."""
     name = model.manifest.name
-    with PredictionLog(store, name, model.digest) as log:
+    with PredictionLog(store, name, model.digest) as log, Shadow(store, name, model.digest) as shadow:
         ModelCollector(store, name, model.digest).start()
-        yield _app(model, log, token, limits, *sidecar)
+        yield _app(model, store, log, shadow, token, limits, *sidecar)
 
 
 def _app(
     model: BundleModel,
+    store: Store,
     log: PredictionLog,
+    shadow: Shadow,
     token: str | None,
     limits: Limits,
     explainer_port: int,
     explainer_token: str | None,
 ) -> FastAPI:
     sidecar = Sidecar(explainer_port, model.manifest.name, model.digest, explainer_token, limits)
-    app = create_app(Predictor(model, log, sidecar, limits), limits, token, (*clinician.PATHS, "/health/explainer"))
+    predictor = Predictor(model, log, sidecar, shadow, limits)
+    app = create_app(predictor, limits, token, (*clinician.PATHS, "/health/explainer"))
     clinician.add_page(app, model, limits)
-    add_exam_route(app, model, log, limits)
+    add_exam_route(app, model, log, shadow, limits)
+    add_diagnosis_route(app, model.manifest, store)
     add_v1_schemas(app)
 
     @app.get("/health/explainer", summary="Whether the explainer is up, with the predictor's bundle")

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from starlette.datastructures import Headers
 from starlette.types import Scope
 
-from oncoflow.audit.predictions import CALLER_HEADER, Caller, NotRecorded, PredictionLog, Verb
+from oncoflow.audit.predictions import CALLER_HEADER, Caller, PredictionLog, Verb
+from oncoflow.audit.streams import NotRecorded
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.serving.protocol import RequestError
 

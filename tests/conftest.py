@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.store import open_store
 from tests.server import TOKEN, serving
-from tests.support import SMALL_STUDY, MinioServer, oncoflow
+from tests.support import SMALL_STUDY, MinioServer, oncoflow, program
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
@@ -29,6 +29,7 @@ def _isolated(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("ONCOFLOW_STORE", str(home / "store"))
         patch.setenv("ONCOFLOW_CACHE", str(home / "cache"))
+        patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("KUBECONFIG", str(home / "no-cluster"))
         yield
 
@@ -38,6 +39,12 @@ def real_data():
     if not os.environ.get("ONCOFLOW_TEST_DATA"):
         pytest.skip("ONCOFLOW_TEST_DATA is not set")
     return Path(os.environ["ONCOFLOW_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def kills():
+    """How often a test kills an erasure or a collection. `make fuzz` sets it higher."""
+    return int(os.environ.get("ONCOFLOW_TEST_KILLS", 4))
 
 
 @pytest.fixture
@@ -67,7 +74,7 @@ def pytest_collection_modifyitems(items):
 
 def pytest_itemcollected(item):
     """Mark as slow each test that needs a pipeline run, a server, a command's own process or real data."""
-    if {"run", "minio", "plane", "orthanc", "real_data"} & set(item.fixturenames) or _starts_commands(item):
+    if {"run", "ward", "minio", "plane", "orthanc", "real_data"} & set(item.fixturenames) or _starts_commands(item):
         item.add_marker("slow")
 
 
@@ -129,3 +136,21 @@ def strict(run, tmp_path_factory):
     with serving(run.model, tmp_path_factory.mktemp("strict") / "log", ONCOFLOW_TOKEN=TOKEN, **limits) as running:
         running.client.headers["Authorization"] = f"Bearer {TOKEN}"
         yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 768, "height": 1024}, has_touch=True, timezone_id="Asia/Tokyo") as tabs:
+        page, errors = tabs.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
+        yield page
+        assert errors == []

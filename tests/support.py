@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import multiprocessing
 import os
 import shutil
 import socket
@@ -25,6 +26,18 @@ from oncoflow.data.sources.phantoms import draw_phantom
 from oncoflow.study.load import load_study
 
 COMMAND = [sys.executable, "-m", "oncoflow"]
+
+# Forked from a process that has everything imported, a worker starts in milliseconds.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
+    [
+        "tests.audit.workers",
+        "tests.upkeep.test_erasure",
+        "oncoflow.upkeep.erasing",
+        "oncoflow.upkeep.erasure",
+        "tests.upkeep.test_gc",
+    ]
+)
 
 SMALL_STUDY = """
 name: small

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from oncoflow.errors import OncoflowError
+
 if TYPE_CHECKING:
     from oncoflow.audit.predictions import Caller
     from oncoflow.study.data_option import DataLocations
@@ -51,6 +53,16 @@ def resolve_study(study: StudyLike, data: DataLike | None, overrides: Overrides)
         data=locations,
         overrides=[overrides] if isinstance(overrides, str) else overrides,
     )
+
+
+def person(reason: str, by: str | None, action: str) -> tuple[str, str]:
+    """The reason for an action and who takes it, each on one line. Without `by`, that is this user."""
+    from oncoflow.registry.records import PIPELINE
+
+    reason, by = " ".join(reason.split()), " ".join((this_user().name if by is None else by).split())
+    if not reason or by in ("", PIPELINE):
+        raise OncoflowError(f"{action} needs a --reason, and a person's name in --by.")
+    return reason, by
 
 
 def this_user() -> "Caller":

@@ -5,11 +5,11 @@ from pathlib import Path
 from oncoflow.api.cluster import connect, follow, run_to_end
 from oncoflow.api.display import show_progress
 from oncoflow.artifacts.mode import Mode
-from oncoflow.audit.runs import RunOutcome
+from oncoflow.audit.runs import RunOutcome, new_run
 from oncoflow.data.sources.locations import encrypt_address
 from oncoflow.errors import OncoflowError
 from oncoflow.pipelines.definition import build_cases, build_pipeline
-from oncoflow.pipelines.local import new_run, run_locally, run_pipeline, safe_path
+from oncoflow.pipelines.local import run_locally, run_pipeline, safe_path
 from oncoflow.store import Store, open_store
 from oncoflow.study.schema import Study
 

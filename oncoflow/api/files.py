@@ -20,7 +20,7 @@ def deliver(out: OutputFolder, files: Mapping[str, Path | str]) -> None:
     with out.writing() as staged:
         for name, source in files.items():
             if isinstance(source, str):
-                (staged / name).write_text(source, encoding="utf-8")
+                (staged / name).write_text(source, encoding="utf-8", newline="")
             else:
                 (copy_folder if source.is_dir() else shutil.copyfile)(source, staged / name)
 
@@ -32,5 +32,5 @@ def evaluation_files(evaluation: Path) -> dict[str, Path]:
 
 def model_files(store: Store, version: Version) -> dict[str, Path | str]:
     """A version's bundle, its card, and its report with the decision, by their names in the output folder."""
-    pages = {CARD: model_card(store, version), REPORT: report_with_decision(store, version)}
+    pages = {CARD: model_card(store, version), REPORT: report_with_decision(store, version, version.evaluation, None)}
     return {"model": store.folder(f"bundles/{version.digest}"), **pages}

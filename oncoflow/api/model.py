@@ -18,6 +18,7 @@ from PIL import Image
 
 from oncoflow import NOTICE
 from oncoflow.api.arguments import Location, store_address, this_user
+from oncoflow.audit.diagnoses import DiagnosisLog
 from oncoflow.audit.predictions import Caller, PredictionLog
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import Prediction
@@ -81,6 +82,7 @@ class Model:
         """A warning if the promotion gate rejected this version or its decision cannot be read, or an empty string."""
         resources = ExitStack()
         self._log = resources.enter_context(PredictionLog(opened, name, digest))
+        self._diagnoses = DiagnosisLog(opened, name, self.classes)
         self._close = weakref.finalize(self, resources.close)
 
     @property
@@ -152,6 +154,12 @@ class Model:
         """A result for each patient and DICOM study among the files. `out` gets what `oncoflow exam` writes."""
         return self._exams(files, out, mm_per_pixel, only_one=False)
 
+    @user_errors()
+    def record_diagnosis(self, prediction_id: str, diagnosis: str) -> str:
+        """Log the final diagnosis of a prediction or an exam, as one of the classes. Returns the record's own id."""
+        self._diagnoses.record([line := self._diagnoses.checked(prediction_id, diagnosis, this_user())])
+        return line.id
+
     def assessor(self, caller: Caller, mm_per_pixel: float | None = None) -> "ExamAssessor":
         """What assesses exams with this model, and logs them under a caller's name."""
         from oncoflow.exams.assess import ExamAssessor
@@ -167,10 +175,11 @@ class Model:
         from oncoflow.exams.files import group_files
 
         files, paths = exam_files([sources] if isinstance(sources, str | bytes | os.PathLike) else sources)
-        if only_one and (count := len(group_files(files, self.bundle.manifest))) > 1:
+        groups, assessor = group_files(files, self.bundle.manifest), self.assessor(this_user(), mm_per_pixel)
+        if only_one and (count := len(groups)) > 1:
             raise OncoflowError(f"The files belong to {count} patients or studies. Call `exams` to get each result.")
         output = out and OutputFolder(Path(out).expanduser(), "exam", EXAM_RESULTS, [*paths, self.bundle.folder])
-        exams = self.assessor(this_user(), mm_per_pixel).assess(files)
+        exams = [assessor.assess_group(key, listed) for key, listed in groups.items()]
         if output:
             with output.writing() as staged:
                 write_exams(staged, exams, self.bundle.manifest)
@@ -213,7 +222,7 @@ class Model:
 
 @user_errors()
 def load_model(model: Location, store: Location | None = None) -> Model:
-    """Load a study's current champion by its name, a version such as `busi@2`, or a bundle's folder or address.
+    """Load a study's champion by its name, a version such as `busi@2`, a bundle's folder or address, or an export.
 
     `store` holds the registry and the prediction log. The default is ONCOFLOW_STORE, or else `~/.oncoflow`.
     """

@@ -48,6 +48,14 @@ class Inspection(Result):
 
 
 @dataclass(frozen=True)
+class Review:
+    """The page for the reviewer, and the sheet that ranks every training image and takes the corrections."""
+
+    report: Path
+    corrections_csv: Path
+
+
+@dataclass(frozen=True)
 class Evaluation(Result):
     """`metrics` is the content of `metrics.json`. In a notebook, the result shows its headline metrics."""
 
@@ -82,10 +90,14 @@ class CrossValidation(Evaluation):
 
 @dataclass(frozen=True)
 class Run(Evaluation):
-    """`model` names the registered version, such as `busi@1`, and `decision` is what the gate decided about it."""
+    """`model` names the registered version, such as `busi@1`, and `decision` is what the gate decided about it.
+
+    `changes` says which images and labels have changed since the study's last run, and who learnt the old ones.
+    """
 
     model: str
     decision: Decision
+    changes: list[str]
 
     def _caption(self) -> str:
         return f"{self.model}: {self.decision.outcome}. {self.decision.reason} {super()._caption()}"

@@ -1,4 +1,4 @@
-"""The functions that take a study: `run`, `inspect`, `crossval` and `evaluate`.
+"""The functions that take a study: `run`, `inspect`, `crossval`, `evaluate` and `review`.
 
 They share these arguments:
 
@@ -21,16 +21,21 @@ from pathlib import Path
 from oncoflow.api import files
 from oncoflow.api.arguments import DataLike, Location, Overrides, StudyLike, resolve_study, store_address
 from oncoflow.api.display import show_progress
-from oncoflow.api.results import CrossValidation, Evaluation, Inspection, Run
+from oncoflow.api.results import CrossValidation, Evaluation, Inspection, Review, Run
 from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.artifacts.mode import Mode
-from oncoflow.artifacts.names import EVALUATION_FILES, IMAGES, LEFT_OUT, PROBLEMS, REPORT
+from oncoflow.artifacts.names import CHANGES, CORRECTIONS, EVALUATION_FILES, IMAGES, LEFT_OUT, PROBLEMS, REPORT
 from oncoflow.artifacts.outputs import OutputFolder
 from oncoflow.artifacts.plan import Plan
+from oncoflow.audit import runs
+from oncoflow.audit.catalogue import list_runs
+from oncoflow.data.sources.locations import with_encrypted_locations
 from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.registry import find_bundle, find_version, rejection_notice
 from oncoflow.reports.lineage import LINEAGE, lineage_page
+from oncoflow.reports.runs import run_changes, run_files
 from oncoflow.store import open_store
+from oncoflow.store.pins import pinning
 from oncoflow.study.schema import Study
 
 _DATA_REPORT = "data-report.html"
@@ -50,10 +55,13 @@ def run(
     from oncoflow.api.execution import execute  # It imports KFP, which `evaluate` does not need.
 
     settings = resolve_study(study, data, overrides)
-    output = _output(out, "run", [*EVALUATION_FILES, *files.MODEL, _DATA_REPORT, PROBLEMS, LINEAGE], settings)
+    output = _output(out, "run", [*EVALUATION_FILES, *files.MODEL, _DATA_REPORT, PROBLEMS, LINEAGE, CHANGES], settings)
     opened, outcome = execute(settings, store_address(store), Mode.RUN, host=host)
     assert outcome.plan and outcome.evaluation and outcome.decision
     evaluation, model = opened.folder(outcome.evaluation), f"{settings.name}@{outcome.decision.version}"
+    summaries = list_runs(opened)
+    summary = next(summary for summary in summaries if summary.id == outcome.run)
+    changes = run_changes(opened, summaries, summary)
     if output:
         pages: dict[str, Path | str] = {
             _DATA_REPORT: opened.folder(outcome.plan) / REPORT,
@@ -61,8 +69,9 @@ def run(
             LINEAGE: lineage_page(opened, model, outcome.lineage),
         }
         model_files = files.model_files(opened, find_version(model, opened))
-        files.deliver(output, {**files.evaluation_files(evaluation), **pages, **model_files})
-    return Run(output.folder if output else evaluation, read_evaluation(evaluation), model, outcome.decision)
+        files.deliver(output, pages | model_files | run_files(opened, summary, changes))
+    folder = output.folder if output else evaluation
+    return Run(folder, read_evaluation(evaluation), model, outcome.decision, changes.sentences)
 
 
 @user_errors()
@@ -154,12 +163,38 @@ def evaluate(
     output = _output(out, "evaluate", EVALUATION_FILES, settings)
     with show_progress():
         bundle = BundleModel(find_bundle(os.fspath(model), opened.address))
-        evaluation = opened.folder(evaluate_external(bundle, settings, opened))
+        recorded, run_id = with_encrypted_locations(settings, opened), runs.new_run(settings.name)
+        with pinning(opened, run_id), runs.recording_failure(opened, recorded, runs.EVALUATE, run_id):
+            evaluation = opened.folder(key := evaluate_external(bundle, settings, opened))
+        runs.record_outcome(opened, runs.RunOutcome.of(recorded, runs.EVALUATE, evaluation=key), run_id)
     if output:
         files.deliver(output, files.evaluation_files(evaluation))
     if rejection := rejection_notice(opened, bundle.manifest.name, bundle.digest):
         warnings.warn(rejection, stacklevel=3)
     return Evaluation(output.folder if output else evaluation, read_evaluation(evaluation))
+
+
+@user_errors()
+def review(
+    study: StudyLike,
+    *,
+    data: DataLike | None = None,
+    out: Location | None = None,
+    overrides: Overrides = (),
+    store: Location | None = None,
+    host: str | None = None,
+) -> Review:
+    """Rank the training images whose labels are most likely wrong. It reuses what `run` has trained."""
+    from oncoflow.api.execution import execute
+
+    settings, names = resolve_study(study, data, overrides), (REPORT, CORRECTIONS)
+    output = _output(out, "review", names, settings)
+    opened, outcome = execute(settings, store_address(store), Mode.REVIEW, host=host)
+    assert outcome.review
+    folder = opened.folder(outcome.review)
+    if output:
+        files.deliver(output, {name: folder / name for name in names})
+    return Review(*((output.folder if output else folder) / name for name in names))
 
 
 def _output(

@@ -1,6 +1,7 @@
 """The CSV files that a run writes for its user."""
 
 import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -52,6 +53,11 @@ def as_path_text(path: str) -> str:
     return f"./{path}" if _FORMULA.match(path) else path
 
 
+def path_cell(path: str) -> str:
+    """A path as these tables spell it."""
+    return as_text(as_path_text(path))
+
+
 def _write_rows(path: Path, header: list[str], lines: Sequence[tuple[Row, list[str]]]) -> None:
     """Write each row's path, label, group and split, then its own cells, and last its site if any row has one."""
     has_sites = any(row.site_name for row, _ in lines)
@@ -67,7 +73,12 @@ def _write_rows(path: Path, header: list[str], lines: Sequence[tuple[Row, list[s
 
 def write_table(path: Path, header: list[str], lines: Iterable[list[str]]) -> None:
     """Write a CSV file in which every cell stays text."""
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        writer.writerows(map(as_text, line) for line in lines)
+    path.write_text(table_text(header, lines), encoding="utf-8", newline="")
+
+
+def table_text(header: list[str], lines: Iterable[list[str]]) -> str:
+    """The content of such a file."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(header)
+    writer.writerows(map(as_text, line) for line in lines)
+    return text.getvalue()

@@ -3,11 +3,11 @@
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from oncoflow.artifacts.credit import Credit
+from oncoflow.artifacts.credit import Credit, data_title
 from oncoflow.artifacts.names import METRICS
 from oncoflow.artifacts.plan import Scheme
 
@@ -65,6 +65,20 @@ class MetricSet[T](_Fields):
     per_class: dict[str, ClassMetrics[T]]
 
 
+class CancerCounts(BaseModel):
+    """Of the `missed` cancers, `ruled_out` had the status `ok`. Of the `others`, `false_alarms` were called cancer."""
+
+    cancers: int
+    missed: int
+    ruled_out: int
+    others: int
+    false_alarms: int
+
+    def meets(self, sensitivity: float) -> bool:
+        """Whether at least this share of the cancers was not ruled out."""
+        return self.cancers - self.ruled_out >= sensitivity * self.cancers - 1e-6
+
+
 class Metrics(MetricSet[float | None]):
     """The metrics of a set of predictions. The confusion matrix has a row for each true class."""
 
@@ -76,25 +90,29 @@ class Metrics(MetricSet[float | None]):
     intervals: MetricSet[Interval | None]
 
     @property
-    def cancer_counts(self) -> "CancerCounts":
+    def cancer_counts(self) -> CancerCounts:
         """The errors about cancer, in numbers of images."""
         cells = Counter[tuple[bool, bool]]()
         for true_class, line in zip(self.classes, self.confusion, strict=True):
             for predicted, count in zip(self.classes, line, strict=True):
                 cells[true_class in self.cancer, predicted in self.cancer] += count
         cancers = cells[True, True] + cells[True, False]
-        ruled_out = round(cancers * (self.cancers_missed_as_ok or 0))
-        return CancerCounts(cancers, cells[True, False], ruled_out, self.images - cancers, cells[False, True])
+        return CancerCounts(
+            cancers=cancers,
+            missed=cells[True, False],
+            ruled_out=round(cancers * (self.cancers_missed_as_ok or 0)),
+            others=self.images - cancers,
+            false_alarms=cells[False, True],
+        )
 
 
-class CancerCounts(NamedTuple):
-    """Of the `missed` cancers, `ruled_out` had the status `ok`. Of the `others`, `false_alarms` were called cancer."""
+class Difference(BaseModel):
+    """A metric of two models, and one-sided bounds on the candidate's value minus the champion's."""
 
-    cancers: int
-    missed: int
-    ruled_out: int
-    others: int
-    false_alarms: int
+    candidate: float
+    champion: float
+    lower: float
+    upper: float
 
 
 class Subgroup(_Fields):
@@ -168,6 +186,8 @@ class DataSummary(Credit):
     """The evaluated data. `learnt` counts the model's training images, and `sides` has the counts of each split.
 
     `sources` credits each named source. With `public_site_names`, shared reports may list the metrics by site.
+    `table` is the store key of the ingested table. `corrected` counts the images that reviewers relabelled or excluded,
+    and `corrected_tests` the scored images among them.
     """
 
     digest: str
@@ -180,11 +200,15 @@ class DataSummary(Credit):
     sides: dict[str, SplitCounts]
     sources: dict[str, Credit] = {}
     public_site_names: bool = False
+    table: str = ""
+    corrected: int = 0
+    corrected_tests: int = 0
+    corrected_by: list[str] = []
 
     @property
     def name(self) -> str:
         """What the data is called."""
-        return ", ".join(credit.title or name for name, credit in self.sources.items()) or self.title or "private data"
+        return data_title(self, self.sources) or "private data"
 
 
 class EvaluationResult(Metrics):

@@ -10,6 +10,8 @@ class Mode(StrEnum):
     """Train on the persistent split, then register the model and put it through the gate."""
     INSPECT = "inspect"
     """Stop after the data audit."""
+    REVIEW = "review"
+    """Train on the persistent split, and rank the training images by their out-of-fold predictions."""
     CROSSVAL = "crossval"
     """Cross-validate on all groups."""
     SITES = "sites"
@@ -21,7 +23,7 @@ class Mode(StrEnum):
 
     @property
     def trains(self) -> bool:
-        """Whether the run trains and evaluates models."""
+        """Whether the run trains models."""
         return self is not Mode.INSPECT
 
     @property

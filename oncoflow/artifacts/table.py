@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from oncoflow.artifacts.credit import Credit
 from oncoflow.artifacts.record import Record
 from oncoflow.images.header import Region
+from oncoflow.study.base import label_key
 from oncoflow.study.data import KnownDataset
 
 EXCLUDED = "excluded"
@@ -42,7 +43,8 @@ class Row(BaseModel):
     and `categories` a number for the value in each other column that has only a few.
     `regions` are the DICOM ultrasound regions, and `scan` is the part of a screen that the study uses.
 
-    Related images, such as one patient's, share a `group`, which is never divided between splits.
+    Related images, such as one patient's, share a `group`, which is never divided between splits. If a reviewer
+    relabelled or excluded the image, `corrected_from` is the label that its source gives.
     """
 
     path: str
@@ -72,6 +74,13 @@ class Row(BaseModel):
     group: str = ""
     split: str = ""
     note: str = ""
+    corrected_from: str = ""
+    corrected_by: str = ""
+
+    @property
+    def image_id(self) -> str:
+        """What a sheet of corrections calls these pixels. The prefix keeps a spreadsheet from reading a number."""
+        return f"image-{self.pixel_digest[:16]}"
 
     @property
     def usable(self) -> bool:
@@ -86,6 +95,17 @@ class Row(BaseModel):
         """Leave the image out, and say why."""
         self.split = EXCLUDED
         self.add_note(note)
+
+
+class Correction(BaseModel):
+    """A `row` of a sheet of corrections. `old_label` is the label that its author was shown, if the sheet says."""
+
+    row: int
+    path: str
+    image: str
+    old_label: str
+    label: str
+    author: str
 
 
 class UnusedInput(BaseModel):
@@ -108,6 +128,10 @@ class SourceInfo(BaseModel):
     credit: Credit = Credit()
     public: bool = False
     namespace: str = ""
+
+    def namespace_of_source(self, name: str) -> str:
+        """The namespace of this source's patient ids, given its name. A named source without one has its own."""
+        return label_key(self.namespace) or name
 
 
 class Table(Record):

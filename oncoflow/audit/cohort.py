@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from oncoflow.artifacts.cohort import COHORT, Cohort, CohortImage
-from oncoflow.artifacts.names import TRAINING_IMAGES
+from oncoflow.artifacts.names import TRAINING_HASHES, TRAINING_IMAGES
 from oncoflow.artifacts.table import Row, Table
 from oncoflow.data.dedup.cache import load_fingerprints
 from oncoflow.data.dedup.groups import group_keys
@@ -16,9 +16,6 @@ from oncoflow.data.dedup.similarity import find_near_duplicates
 from oncoflow.registry import Registry, Version
 from oncoflow.store import Store
 from oncoflow.study.base import normalise_text
-
-TRAINING_HASHES = "seen.txt"
-"""In a bundle of 0.2.0 or earlier, the file of training-set hashes: image digest prefixes and patient pseudonyms."""
 
 _IMAGE_REASON = "The model was trained on this image or on a near-duplicate."
 _PATIENT_REASON = "The model was trained on this patient. If the id means someone else here, set data.namespace."

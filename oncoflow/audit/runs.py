@@ -2,8 +2,12 @@
 
 import os
 import re
+import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import Any
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
@@ -12,19 +16,41 @@ from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
 from oncoflow.registry import Decision
 from oncoflow.store import Store
+from oncoflow.store.pins import RUN_VARIABLE
+from oncoflow.study.schema import Study
 
-RUN_VARIABLE = "ONCOFLOW_RUN"
+EVALUATE = "evaluate"
 
 
 class RunOutcome(BaseModel):
-    """The keys of a run's results in the store, and its decision. A result that the run did not produce is None."""
+    """The keys of a run's results in the store, and its decision. A result that the run did not produce is None.
+
+    `mode` is a `Mode`, or `EVALUATE`. `settings` holds the study, and `failure` says why a local run ended early.
+    """
 
     format: int = 1
+    run: str = ""
     study: str = ""
     lineage: str = ""
     plan: str | None = None
     evaluation: str | None = None
+    review: str | None = None
     decision: Decision | None = None
+    mode: str = ""
+    time: datetime | None = None
+    settings: dict[str, Any] = {}
+    failure: str = ""
+
+    @classmethod
+    def of(cls, study: Study, mode: str, **results: Any) -> "RunOutcome":
+        """The outcome of a run that ends now. The study's private locations must be encrypted."""
+        settings = study.model_dump(mode="json")
+        return cls(study=study.name, mode=mode, time=datetime.now(UTC), settings=settings, **results)
+
+
+def new_run(name: str) -> str:
+    """An id for a local run."""
+    return f"{name}-{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
 
 
 def current_run() -> str:
@@ -32,9 +58,22 @@ def current_run() -> str:
     return os.environ.get(RUN_VARIABLE, "")
 
 
-def record_outcome(store: Store, outcome: RunOutcome) -> None:
-    """Record how the current run ended."""
-    store.append(f"runs/{current_run()}/outcome", 0, outcome.model_dump_json().encode())
+def record_outcome(store: Store, outcome: RunOutcome, run: str = "") -> None:
+    """Record how a run ended, by default the current one, unless that is on record."""
+    outcome.run = run or current_run()
+    store.append(f"runs/{outcome.run}/outcome", 0, outcome.model_dump_json().encode())
+
+
+@contextmanager
+def recording_failure(store: Store, study: Study, mode: str, run: str) -> Iterator[None]:
+    """If the block fails or is interrupted, record that as the outcome of a local run."""
+    try:
+        yield
+    except BaseException as error:
+        failure = str(error) if isinstance(error, OncoflowError) else "It was interrupted, or failed without a reason."
+        with suppress(OncoflowError, OSError):
+            record_outcome(store, RunOutcome.of(study, mode, failure=failure), run)
+        raise
 
 
 def find_outcome(store: Store, run: str) -> RunOutcome | None:
@@ -67,13 +106,14 @@ def record_error(store: Store, message: str, job: str = "") -> None:
     """Store the error message of a step, or of a trial of `job`, if the store can still be reached."""
     if current_run():
         with suppress(OncoflowError):
-            store.extend(_error_log(current_run(), job), message.encode())
+            store.extend(error_log(current_run(), job), message.encode())
 
 
 def errors(store: Store, run: str, job: str = "") -> list[str]:
     """The messages of a run's failed steps, or of the failed trials of `job`, oldest first."""
-    return [entry.decode() for entry in store.entries(_error_log(run, job))]
+    return [entry.decode() for entry in store.entries(error_log(run, job))]
 
 
-def _error_log(run: str, job: str) -> str:
+def error_log(run: str, job: str) -> str:
+    """The store key of the log that `errors` reads."""
     return f"runs/{run}/errors{f'-{digest(job)[:12]}' if job else ''}"

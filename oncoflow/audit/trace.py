@@ -2,14 +2,17 @@
 
 import csv
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from oncoflow.artifacts.names import TRAINING_IMAGES
 from oncoflow.audit import runs
-from oncoflow.audit.predictions import ID, LoggedPrediction, find_prediction
+from oncoflow.audit.diagnoses import SUFFIX, Diagnosis, diagnosis_reader
+from oncoflow.audit.predictions import LoggedPrediction, find_prediction, prediction_reader
+from oncoflow.audit.streams import ID
 from oncoflow.errors import OncoflowError
 from oncoflow.registry import Decision, Registry, Version, active_promotions, find_version
+from oncoflow.registry.lookup import is_location
 from oncoflow.store import Store
 
 
@@ -25,6 +28,7 @@ class Trace:
     versions: list[Version]
     decisions: list[Decision]
     lineage: str
+    diagnosis: Diagnosis | None = None
 
     @property
     def champion_decision(self) -> Decision | None:
@@ -48,16 +52,19 @@ def _decisions_before(prediction: LoggedPrediction, decisions: list[Decision]) -
 
 
 def trace(store: Store, identifier: str) -> Trace:
-    """Follow a prediction's id, a run's id, a study's name or `name@version`."""
+    """Follow the id of a prediction, a diagnosis or a run, or a model in any of its forms."""
     identifier, prediction, lineage = identifier.strip(), None, ""
+    if (match := ID.fullmatch(identifier.lower())) and match[1].endswith(SUFFIX):
+        if diagnosis := diagnosis_reader(store, match[1].removesuffix(SUFFIX)).find(identifier):
+            return replace(trace(store, diagnosis.prediction), diagnosis=diagnosis)
+        raise OncoflowError(f"The store {store.address} has no diagnosis with this id. Check the id, and --store.")
     if match := ID.fullmatch(identifier.lower()):
-        if (logged := find_prediction(store, identifier)) is None:
+        if (prediction := find_prediction(store, identifier)) is None:
             raise OncoflowError(f"The store {store.address} has no prediction with this id. Check the id, and --store.")
-        prediction = logged[0]
         name, digest = match[1], prediction.model
     elif (outcome := runs.find_outcome(store, identifier)) and outcome.decision:
         name, digest, lineage = outcome.study, outcome.decision.digest, outcome.lineage
-    elif identifier.partition("@")[0] in store.names("models"):
+    elif identifier.partition("@")[0] in store.names("models") or is_location(identifier):
         version = find_version(identifier, store)
         name, digest = version.name, version.digest
     else:
@@ -72,11 +79,16 @@ def trace(store: Store, identifier: str) -> Trace:
     return Trace(prediction, versions, registry.decisions(), lineage)
 
 
-def logged_parts(store: Store, prediction: LoggedPrediction, depth: int = 0) -> Iterator[tuple[int, LoggedPrediction]]:
+def logged_parts(store: Store, prediction: LoggedPrediction) -> Iterator[tuple[int, LoggedPrediction]]:
     """An exam's breasts, each followed by its images, with their depth below the prediction."""
-    for found in filter(None, (find_prediction(store, identifier) for identifier in prediction.parts)):
-        yield depth, found[0]
-        yield from logged_parts(store, found[0], depth + 1)
+    reader = prediction_reader(store, prediction.id.rsplit("-", 4)[0])
+
+    def below(line: LoggedPrediction, depth: int) -> Iterator[tuple[int, LoggedPrediction]]:
+        for part in filter(None, map(reader.find, line.parts)):
+            yield depth, part
+            yield from below(part, depth + 1)
+
+    return below(prediction, 0)
 
 
 def training_images(evaluation: Path) -> list[dict[str, str]]:

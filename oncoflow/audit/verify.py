@@ -7,21 +7,24 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from oncoflow.artifacts.names import BUNDLE_MANIFEST
+from oncoflow.artifacts.names import BUNDLE_MANIFEST, TRAINING_HASHES
 from oncoflow.audit import runs
+from oncoflow.audit.chains import log_findings, stream_findings
 from oncoflow.audit.lineage import read_step
 from oncoflow.audit.trace import training_images
 from oncoflow.bundle.manifest import Manifest
+from oncoflow.data.erasures import ErasureLog
 from oncoflow.images.decode import decode, is_whole_png
 from oncoflow.images.errors import UnreadableImage
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.registry import Registry
 from oncoflow.store import Store
-from oncoflow.store.chain import CHECKSUM_MANIFEST, LogEntry, StoreDamaged, checksum_manifest, entry_key
+from oncoflow.store.chain import CHECKSUM_MANIFEST, StoreDamaged, checksum_manifest
+from oncoflow.store.packs import Streams, stream_logs
 from oncoflow.store.pseudonyms import key_is_intact
 
-_LOG_AREAS = ("models", "splits", "runs", "predictions", "monitoring")
+_LOG_AREAS = ("models", "splits", "runs", "monitoring", "erasures", "archives")
 _READ_THREADS = 8
 
 
@@ -29,16 +32,20 @@ class Verification:
     """`findings` names each thing that changed; `counts` says how many things of each kind were checked."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._loose = store, dict[str, list[str]]()
         self.counts: Counter[str] = Counter()
         self.findings: list[str] = []
+        self.erasures: ErasureLog | None = None
+        with suppress(StoreDamaged):  # The check of the logs names the damage.
+            self.erasures = ErasureLog(store)
         self._check_each("images", store.names("images"), self._check_image)
         self._check_each("bundles", store.names("bundles"), self._check_bundle)
-        for area in ("evaluations", "weights", "cases"):
+        for area in ("evaluations", "tables", "weights", "cases"):
             self._check_each(area, store.names(area), partial(self._check_folder, area))
         self._check_each("lineage records", store.names("lineage"), self._check_step)
         self._check_each("keys", sorted({name.partition(".")[0] for name in store.names("secrets")}), self._check_key)
-        self._check_each("logs", [log for area in _LOG_AREAS for log in self._logs(area)], self._check_log)
+        self._check_each("logs", [log for area in _LOG_AREAS for log in self._logs(area)], partial(log_findings, store))
+        self._check_each("days of predictions", self._days_of_streams(), self._check_streams)
         self._check_each("studies", store.names("models"), self._check_references)
         self.findings = list(dict.fromkeys(self.findings))
 
@@ -58,6 +65,8 @@ class Verification:
     def _check_image(self, name: str) -> Iterator[str]:
         """An image is named by the digest of its file or, if only its pixels were stored, by that of its pixels."""
         data = self._store.read(f"images/{name}") or b""
+        if self.erasures and self.erasures.is_finished and self.erasures.covers(name):
+            yield f"images/{name} was erased, and is back. `oncoflow gc` erases it again."
         with suppress(UnreadableImage):
             if hashlib.sha256(data).hexdigest() == name or (is_whole_png(data) and decode(data).digest == name):
                 return
@@ -69,18 +78,14 @@ class Verification:
         if actual.pop(BUNDLE_MANIFEST, None) != name:
             yield f"{key}/{BUNDLE_MANIFEST} has changed or is missing."
         else:
-            yield from _differences(
-                key, Manifest.model_validate_json(self._store.read_from(key, BUNDLE_MANIFEST)).files, actual
-            )
+            expected = Manifest.model_validate_json(self._store.read_from(key, BUNDLE_MANIFEST))
+            is_imported = any(v.origin and v.digest == name for v in Registry(self._store, expected.name).versions())
+            if is_imported and TRAINING_HASHES not in actual:
+                expected.files.pop(TRAINING_HASHES, None)
+            yield from _differences(key, expected.files, actual)
 
     def _check_folder(self, area: str, name: str) -> Iterator[str]:
-        if (actual := self._store.digests(key := f"{area}/{name}")) is None:
-            return
-        manifest = self._store.read_from(key, CHECKSUM_MANIFEST)
-        if manifest != checksum_manifest(actual):
-            actual.pop(CHECKSUM_MANIFEST, None)
-            expected = dict(re.findall(r'"([^"]+)":"([0-9a-f]{64})"', manifest.decode(errors="replace")))
-            yield from list(_differences(key, expected, actual)) or [f"{key}/{CHECKSUM_MANIFEST} has changed."]
+        return folder_findings(self._store, f"{area}/{name}", self.erasures)
 
     def _check_step(self, address: str) -> Iterator[str]:
         for source in read_step(self._store, address).inputs:
@@ -102,31 +107,19 @@ class Verification:
             {f"{area}/{owner}/{log}" for root in roots for owner in names(root) for log in names(f"{root}/{owner}")}
         )
 
-    def _check_log(self, log: str) -> Iterator[str]:
-        anchors = self._store.anchors(log)  # Read before the entries, since a running server may add to both.
-        names = self._store.names(log)
-        numbers = {int(match[1]) for name in names if (match := re.fullmatch(r"(\d{6})\.jsonl", name))}
-        if len(numbers) < len(names):
-            yield f"{log} holds {len(names) - len(numbers)} file(s) that are not its entries."
-        missing = [n for n in range(1, max({0, *numbers, *(n for n, _ in anchors)}) + 1) if n not in numbers]
-        if missing:
-            yield f"{entry_key(log, missing[0])} is missing" + (
-                f", and {len(missing) - 1} more." if missing[1:] else "."
-            )
-        digests = {0: ""}
-        for number in sorted(numbers):
-            key = entry_key(log, number)
-            try:
-                entry = LogEntry.from_bytes(key, self._store.read(key) or b"")
-            except StoreDamaged as damage:
-                yield damage.finding
-                continue
-            if entry.previous != digests.get(number - 1, entry.previous):
-                yield f"{entry_key(log, max(number - 1, 1))} was replaced: the next entry follows another."
-            digests[number] = entry.digest
-        for number, digest_prefix in anchors:
-            if not digests.get(number, digest_prefix).startswith(digest_prefix):
-                yield f"{entry_key(log, number)} was replaced."
+    def _days_of_streams(self) -> list[str]:
+        """Each log of predictions or diagnoses with each day on which one of its streams began, as `name/day`."""
+        days = []
+        for name in stream_logs(self._store):
+            streams = Streams(self._store, name)
+            loose = streams.loose_by_day()
+            self._loose |= {f"{name}/{day}": names for day, names in loose.items()}
+            days += [f"{name}/{day}" for day in sorted({*loose, *streams.days()})]
+        return days
+
+    def _check_streams(self, name_and_day: str) -> Iterator[str]:
+        name, _, day = name_and_day.rpartition("/")
+        return stream_findings(Streams(self._store, name), day, self._loose.get(name_and_day, []))
 
     def _check_references(self, name: str) -> Iterator[str]:
         store, registry = self._store, Registry(self._store, name)
@@ -150,6 +143,27 @@ class Verification:
         for decision in decisions:
             if decision.digest not in [version.digest for version in versions]:
                 yield f"models/{name}/versions lacks version {decision.version}, which a decision cites."
+
+
+def folder_findings(
+    store: Store, key: str, erasures: ErasureLog | None, *, is_redacting: bool = False
+) -> Iterator[str]:
+    """How a folder differs from its checksum manifest, other than by the redactions that erasures recorded.
+
+    While an erasure is under way, a file may also be as it was before a redaction.
+    """
+    if (actual := store.digests(key)) is None:
+        return
+    manifest = store.read_from(key, CHECKSUM_MANIFEST)
+    written = dict(re.findall(r'"([^"]+)":"([0-9a-f]{64})"', manifest.decode(errors="replace")))
+    for name, digests in erasures.rewrites(key).items() if erasures else ():
+        is_settled = erasures and erasures.is_finished and not is_redacting
+        allowed = digests[-1:] if is_settled else [written.get(name, ""), *digests]
+        if name in actual:
+            actual[name] = written.get(name, "") if actual[name] in allowed else ""
+    if manifest != checksum_manifest(actual):
+        actual.pop(CHECKSUM_MANIFEST, None)
+        yield from list(_differences(key, written, actual)) or [f"{key}/{CHECKSUM_MANIFEST} has changed."]
 
 
 def _differences(key: str, expected: dict[str, str], actual: dict[str, str]) -> Iterator[str]:

@@ -55,7 +55,10 @@ class Endpoint:
             max_difference = max(max_difference, difference)
             if served and not explained:
                 explained = bool(self._post("explain", image)["explanations"][0]["overlay_png"])
-        if not explained:
+        if not any(probe.probabilities for probe in probes):  # An imported model may refuse all its drawn probes.
+            for probe in probes[:1]:
+                self._post("explain", store.read(f"images/{probe.file}") or b"")
+        elif not explained:
             raise OncoflowError("The staged model explained none of its test images. Read its evaluation report.")
         return max_difference
 

@@ -7,10 +7,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, logit, stdtrit
 
+from oncoflow.artifacts.evaluation import CancerCounts
 from oncoflow.artifacts.table import Row
 from oncoflow.bundle.manifest import Calibration, Manifest, Thresholds
 from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
-from oncoflow.bundle.reference import CancerCounts, Reference, effective_confusion_matrix
+from oncoflow.bundle.reference import Reference, effective_confusion_matrix
 from oncoflow.study.schema import StatusSettings
 
 
@@ -104,17 +105,24 @@ def build_reference(
     ]
     predicted, labels = probabilities.argmax(axis=1), np.array([manifest.classes.index(row.label) for row in rows])
     reference = Reference.of(statuses, [manifest.classes[index] for index in predicted], signals)
-    reference.errors = effective_confusion_matrix(
-        labels, predicted, np.array([row.group for row in rows]), len(manifest.classes)
+    groups, is_cancer = np.array([row.group for row in rows]), manifest.is_cancer
+    reference.errors = effective_confusion_matrix(labels, predicted, groups, len(manifest.classes))
+    has_cancer, says_cancer, scores = is_cancer[labels], is_cancer[predicted], probabilities[:, is_cancer].sum(1)
+
+    def is_ruled_out(index: int) -> bool:
+        """The model's own threshold was set on these cancers, so each is judged by the one that other groups give."""
+        others = has_cancer & (groups != groups[index])
+        threshold = rule_out_threshold(scores[others], groups[others], manifest.thresholds.sensitivity)
+        thresholds = manifest.thresholds.model_copy(update={"cancer_probability": threshold})
+        without_group = manifest.model_copy(update={"thresholds": thresholds})
+        return decide_status(probabilities[index], signals[index]["novelty"], "", without_group)[0] == "ok"
+
+    missed = np.flatnonzero(has_cancer & ~says_cancer).tolist()
+    reference.cancer_counts = CancerCounts(
+        cancers=has_cancer.sum(),
+        missed=len(missed),
+        ruled_out=sum(map(is_ruled_out, missed)),
+        others=(~has_cancer).sum(),
+        false_alarms=(~has_cancer & says_cancer).sum(),
     )
-    is_cancer = np.isin(manifest.classes, manifest.cancer)
-    missed = is_cancer[labels] & ~is_cancer[predicted]
-    scores, groups = probabilities[:, is_cancer].sum(1), np.array([row.group for row in rows])
-    is_confident = (probabilities.max(1) >= manifest.thresholds.confidence) & (np.array(statuses) != "refused")
-    ruled_out = 0
-    for index in np.flatnonzero(missed & is_confident):
-        # The model's own threshold was set on these cancers. Each is judged by the one that the other groups give.
-        others = is_cancer[labels] & (groups != groups[index])
-        ruled_out += scores[index] < rule_out_threshold(scores[others], groups[others], manifest.thresholds.sensitivity)
-    reference.cancers = CancerCounts(images=is_cancer[labels].sum(), missed=missed.sum(), ruled_out=ruled_out)
     return reference

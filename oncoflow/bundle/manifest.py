@@ -7,10 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from oncoflow import NOTICE
-from oncoflow.artifacts.names import BUNDLE_MANIFEST
+from oncoflow.artifacts.credit import Credit, data_title
+from oncoflow.artifacts.names import BUNDLE_MANIFEST, TRAINING_HASHES
 from oncoflow.bundle.reference import Reference
 from oncoflow.digests import file_digest
 from oncoflow.errors import OncoflowError
@@ -118,15 +120,19 @@ class Manifest(BaseModel):
     files: dict[str, str] = {}
 
     @property
+    def is_cancer(self) -> np.ndarray:
+        """Whether each class is a cancer."""
+        return np.isin(self.classes, self.cancer)
+
+    @property
     def track_record(self) -> str:
         """How often this model missed a cancer, and where that was measured."""
-        sources = self.provenance.get("sources") or {}
-        names = [source.get("title") or name for name, source in sources.items()]
-        title = ", ".join(names) or (self.provenance.get("data") or {}).get("title")
+        sources = {name: Credit(**source) for name, source in (self.provenance.get("sources") or {}).items()}
+        title = data_title(Credit(**self.provenance.get("data") or {}), sources)
         where = f"from the data that it was built on{f' ({title})' if title else ''}, set aside to test it"
         if "recalibrated" in self.provenance:
             where = "from the hospital to which it was recalibrated"
-        return self.reference.track_record(self.classes, self.cancer, where)
+        return self.reference.track_record(self.is_cancer, where)
 
     @property
     def allows_bfloat16(self) -> bool:
@@ -167,7 +173,8 @@ def read_bundle(folder: Path) -> tuple[Manifest, str]:
         raise OncoflowError(f"{folder} has no valid {BUNDLE_MANIFEST}. Give the model/ folder of a run.") from None
 
     def intact(name: str) -> bool:
-        return (folder / name).is_file() and file_digest(folder / name) == manifest.files[name]
+        is_present = (folder / name).is_file()
+        return file_digest(folder / name) == manifest.files[name] if is_present else name == TRAINING_HASHES
 
     for name, is_intact in zip(manifest.files, thread_map(intact, manifest.files), strict=True):
         if not is_intact:

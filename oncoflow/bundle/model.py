@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from oncoflow.bundle.prediction import (
     combine_statuses,
     decide_status,
     input_defect,
+    result_fields,
 )
 from oncoflow.bundle.stages import ForwardPass, load_member, run_stages
 from oncoflow.errors import OncoflowError
@@ -85,7 +85,7 @@ class BundleModel:
         views = [self._assess_window(pixels, window) for window in find_windows(pixels, manifest.preprocess, regions)]
         if len(views) == 1:
             return views[0]
-        is_cancer = np.isin(manifest.classes, manifest.cancer)
+        is_cancer = manifest.is_cancer
 
         def suspicion(view: Assessment) -> tuple[bool, bool, bool, float]:
             label, chance = view.probabilities.argmax(), view.probabilities[is_cancer].sum()
@@ -119,22 +119,15 @@ class BundleModel:
     def prediction(self, assessment: Assessment) -> Prediction:
         """An assessment in the form that users get."""
         return Prediction(
-            **self.result_fields(assessment.status, assessment.probabilities),
+            **result_fields(assessment.status, assessment.probabilities, self.manifest),
             reason=assessment.reason,
             model_version=self.version,
             views=[
-                View(box=view.window.box, **self.result_fields(view.status, view.probabilities))
+                View(box=view.window.box, **result_fields(view.status, view.probabilities, self.manifest))
                 for view in assessment.views
             ],
             signals=assessment.signals,
         )
-
-    def result_fields(self, status: Status, probabilities: np.ndarray | None) -> dict[str, Any]:
-        """A prediction's `status`, `label` and `probabilities`."""
-        if status == "refused" or probabilities is None:
-            return {"status": status, "label": None, "probabilities": None}
-        by_class = dict(zip(self.manifest.classes, probabilities.tolist(), strict=True))
-        return {"status": status, "label": self.manifest.classes[probabilities.argmax()], "probabilities": by_class}
 
     def predict(self, image: DecodedImage, *, outlines: bool = False, mm_per_pixel: float | None = None) -> Prediction:
         """The prediction for a decoded image. `mm_per_pixel` is the scale of an image that states none."""

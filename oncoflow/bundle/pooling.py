@@ -10,26 +10,37 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oncoflow.bundle.findings import Concern, concern_of
 from oncoflow.bundle.manifest import Manifest
-from oncoflow.bundle.prediction import Status, decide_status
+from oncoflow.bundle.prediction import Prediction, Status, decide_status
 
 _POWER = 2
 _MIN_PROBABILITY = 1e-6
 
 
 class Pooled(NamedTuple):
-    """A pooled result. A refused one has no probabilities."""
+    """A result for one image or several. A refused one has no probabilities. `doubt` is explained under `pool`."""
 
     status: Status
     reason: str
     probabilities: np.ndarray | None = None
+    doubt: str = ""
+
+    @classmethod
+    def of(cls, prediction: Prediction, manifest: Manifest, *, is_loop: bool = False) -> "Pooled":
+        """One image's prediction, ready to be pooled with others."""
+        by_class, doubt = prediction.probabilities, ""
+        if (is_loop or prediction.views) and concern_of(prediction, manifest) == Concern.NOT_RULED_OUT:
+            doubt = "cancer could not be ruled out in a loop or a dual view"
+        probabilities = np.array([by_class[name] for name in manifest.classes]) if by_class else None
+        return cls(prediction.status, prediction.reason, probabilities, doubt)
 
 
 def pool_probabilities(probabilities: np.ndarray, manifest: Manifest, weights: np.ndarray | None = None) -> np.ndarray:
     """The class probabilities of a set of images, given those of each as images × classes."""
     probabilities = probabilities.clip(min=_MIN_PROBABILITY)
     weights = np.ones(len(probabilities)) if weights is None else weights
-    is_cancer, is_normal = (np.isin(manifest.classes, names) for names in (manifest.cancer, manifest.normal))
+    is_cancer, is_normal = manifest.is_cancer, np.isin(manifest.classes, manifest.normal)
     pooled, milder = np.zeros(len(is_cancer)), np.ones(len(is_cancer), bool)
     for tier in (tier for tier in (is_cancer, ~is_cancer & ~is_normal, is_normal) if tier.any()):
         milder &= ~tier
@@ -73,3 +84,12 @@ def pool(
     if status == "ok":
         reason = f"Taken together, the {noun} are most probably {label}."
     return Pooled(status, f"{reason} {counts.capitalize()}." if missing else reason, pooled)
+
+
+def pool_images(images: Sequence[Pooled], manifest: Manifest) -> Pooled:
+    """The result of one breast's or one patient's images. A single image keeps its own status and reason."""
+    if len(images) == 1:
+        return images[0]
+    assessed = [image.probabilities for image in images if image.probabilities is not None]
+    doubt = next((image.doubt for image in images if image.doubt), "")
+    return pool(assessed, manifest, assessed=len(assessed), missing=len(images) - len(assessed), doubt=doubt)

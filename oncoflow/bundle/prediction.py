@@ -1,7 +1,7 @@
 """Turns logits into a prediction whose status is `ok`, `uncertain` or `refused`, with a readable reason."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -46,6 +46,14 @@ class Prediction(BaseModel):
     def mask(self) -> np.ndarray | None:
         """The outlines as a Boolean array of the image's own size, if they were asked for."""
         return lesions_mask(self.lesions, self.size[::-1]) if self.size and self.lesions is not None else None
+
+
+def result_fields(status: Status, probabilities: np.ndarray | None, manifest: Manifest) -> dict[str, Any]:
+    """A prediction's `status`, `label` and `probabilities`."""
+    if status == "refused" or probabilities is None:
+        return {"status": status, "label": None, "probabilities": None}
+    by_class = dict(zip(manifest.classes, probabilities.tolist(), strict=True))
+    return {"status": status, "label": manifest.classes[probabilities.argmax()], "probabilities": by_class}
 
 
 def calibrated_probabilities(logits: np.ndarray, calibration: Calibration) -> np.ndarray:

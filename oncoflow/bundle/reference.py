@@ -6,15 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from pydantic import BaseModel
 
+from oncoflow.artifacts.evaluation import CancerCounts
+
 QUANTILE_LEVELS = np.linspace(0, 1, 51)
-
-
-class CancerCounts(BaseModel):
-    """Of some `images` of cancer, the number with another label, and the number of those whose status was `ok`."""
-
-    images: int
-    missed: int
-    ruled_out: int
 
 
 class Reference(BaseModel):
@@ -29,7 +23,7 @@ class Reference(BaseModel):
     labels: dict[str, int] = {}
     signals: dict[str, list[float]] = {}
     errors: list[list[float]] = []
-    cancers: CancerCounts | None = None
+    cancer_counts: CancerCounts | None = None
 
     @classmethod
     def of(cls, statuses: Sequence[str], labels: Sequence[str], signals: Sequence[Mapping[str, float]]) -> "Reference":
@@ -43,17 +37,17 @@ class Reference(BaseModel):
             },
         )
 
-    def track_record(self, classes: Sequence[str], cancer: Sequence[str], where: str) -> str:
-        """A sentence or two for a clinician on the cancers that the model missed among these images."""
-        if self.cancers:
+    def track_record(self, is_cancer: np.ndarray, where: str) -> str:
+        """A few sentences for a clinician on the cancers that the model missed here, and on its false alarms."""
+        if counts := self.cancer_counts:
             return (
-                f"Of {self.cancers.images:,} images of cancer {where}, this model took {self.cancers.missed:,} for "
-                f"something else, and for {self.cancers.ruled_out:,} of those it said that cancer was unlikely. At "
-                "another hospital it may miss more."
+                f"Of {counts.cancers:,} images of cancer {where}, this model took {counts.missed:,} for something "
+                f"else, and for {counts.ruled_out:,} of those it said that cancer was unlikely. It took "
+                f"{counts.false_alarms:,} of {counts.others:,} other images for cancer. At another hospital it may "
+                "miss more."
             )
         if not self.errors:
             return "How often this model misses a cancer is stated on its model card."
-        is_cancer = np.isin(classes, cancer)
         rows = np.array(self.errors)[is_cancer]
         return (
             f"This model took {rows[:, ~is_cancer].sum() / (rows.sum() or 1):.0%} of the images of cancer {where} for "

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from oncoflow.cli import audit, cluster, comparison, exams, models, predict, slides, studies
+from oncoflow.cli import audit, cluster, comparison, exams, feedback, models, predict, runs, slides, studies, upkeep
 from oncoflow.errors import OncoflowError, user_errors
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ for command in (
     exams.pacs,
     slides.slide,
     slides.cases,
+    runs.runs,
     models.models,
     models.promote,
     models.rollback,
@@ -38,10 +39,17 @@ for command in (
     audit.trace,
     audit.verify,
     audit.monitor,
+    feedback.diagnosis,
+    feedback.review,
+    feedback.shadow,
+    upkeep.export,
+    upkeep.import_model,
+    upkeep.gc,
+    upkeep.erase,
     cluster.doctor,
     cluster.weights,
 ):
-    app.command()(command)
+    app.command(command.__name__.removesuffix("_model"))(command)
 app.add_typer(cluster.schedule, name="schedule")
 
 

@@ -11,7 +11,7 @@ from oncoflow.errors import OncoflowError
 
 
 def trace(
-    identifier: Annotated[str, Argument(metavar="ID", help="A prediction's id, a run's id, NAME or NAME@VERSION.")],
+    identifier: Annotated[str, Argument(metavar="ID", help="A prediction's, diagnosis's or run's id, or a model.")],
     out: Annotated[Path | None, Option(metavar="DIR", help="Also write a dossier into this folder.")] = None,
     image: Annotated[Path | None, Option(metavar="FILE", help="Check that this file is the one that was sent.")] = None,
     store: StoreAddress = DEFAULT_STORE,
@@ -46,6 +46,11 @@ def verify(store: StoreAddress = DEFAULT_STORE) -> None:
         verification = Verification(opened_store := open_store(store))
     if not verification.counts.total():
         raise OncoflowError(f"The store {opened_store.address} holds nothing to verify. Check --store.")
+    for erasure in verification.erasures.erasures if verification.erasures else ():
+        when = f"{erasure.time:%Y-%m-%d %H:%M} UTC"
+        print(f"Erased on request, not lost: {erasure.images:,} image(s), by {erasure.by} on {when}. {erasure.reason}")
+    if verification.erasures and not verification.erasures.is_finished:
+        print("The last erasure is unfinished. Repeat its command, or run `oncoflow gc`.")
     for finding in verification.findings:
         print(finding)
     if verification.findings:
@@ -59,7 +64,7 @@ def verify(store: StoreAddress = DEFAULT_STORE) -> None:
 
 
 def card(
-    model: Annotated[str, Argument(metavar="MODEL", help="A study's name (its champion), or name@version.")],
+    model: ModelName,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Print a version's model card, in Markdown."""
@@ -76,10 +81,12 @@ def monitor(
     out: Annotated[Path | None, Option(metavar="DIR", help="A folder for the page and the metrics.")] = None,
     window: Annotated[int, Option(min=30, max=100_000, metavar="N", help="How many of the newest images.")] = 100,
     days: Annotated[int, Option(min=1, max=3650, metavar="N", help="How far back to look for them.")] = 30,
-    truth: Annotated[str | None, Option(metavar="SHEET", help="Later diagnoses: columns id and truth.")] = None,
+    truth: Annotated[
+        str | None, Option(metavar="SHEET", help="Diagnoses that are not logged: columns id and truth.")
+    ] = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
-    """Compare a model's recent images with its reference and, given diagnoses, report its real accuracy."""
+    """Compare a model's recent images with its reference and with later diagnoses, and judge any shadow."""
     from prometheus_client import generate_latest
 
     from oncoflow.api.display import show_progress
@@ -105,7 +112,11 @@ def monitor(
         print(f"On {result.truth['images']:,} images with a diagnosis, accuracy is {result.truth['accuracy']:.3f}.")
         print(f"It missed {counts.missed:,} of {counts.cancers:,} cancers.")
     elif result.truth:
-        print("The truth sheet has no row with both a class and the id of an image that this version answered.")
+        print("No diagnosis has both a class and the id of an image that this version answered.")
+    if result.unmatched_diagnoses:
+        print(f"{result.unmatched_diagnoses:,} recorded diagnoses match no prediction in the log.")
+    for sentence in result.shadow.sentences if result.shadow else ():
+        print(sentence)
     if output:
         with output.writing() as staged:
             (staged / REPORT).write_text(step.page(result), encoding="utf-8")

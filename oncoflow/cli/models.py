@@ -6,37 +6,44 @@ from typing import Annotated
 from typer import Argument, Option
 
 from oncoflow.api.arguments import DEFAULT_STORE
-from oncoflow.cli.options import DataOption, ModelName, OptionalHost, Overrides, StoreAddress
+from oncoflow.cli.options import DataOption, ModelName, OptionalHost, Overrides, Person, Reason, StoreAddress
 from oncoflow.errors import OncoflowError
-
-Reason = Annotated[str, Option(help="Why, for the record.")]
-Person = Annotated[str | None, Option(metavar="NAME", help="Who decides. [default: your login name]")]
 
 
 def models(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="One study's name.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="One study's name, or any of its models.")] = None,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
-    """List model versions, and who decided what about each."""
-    from oncoflow.registry import Registry
+    """List model versions with their metrics, and who decided what about each."""
+    from oncoflow.artifacts.evaluation import EvaluationResult
+    from oncoflow.artifacts.names import METRICS
+    from oncoflow.audit.shadow import current_shadow
+    from oncoflow.cli.results import metrics_line
+    from oncoflow.registry import Registry, find_version, is_study_name
     from oncoflow.registry.history import history
     from oncoflow.store import open_store
 
     opened_store = open_store(store)
+    if name and not is_study_name(name):
+        name = find_version(name, opened_store).name
     names = [study_name for study_name in opened_store.names("models") if name in (None, study_name)]
     if not names:
         print(f"The store {opened_store.address} has no models{f' of {name}' if name else ''}.")
     for registry in (Registry(opened_store, study_name) for study_name in names):
         decisions, champion = registry.decisions(), registry.champion()
+        shadow = current_shadow(opened_store, registry.name)
         for version in registry.versions():
-            mark = "  champion" if version == champion else ""
+            is_shadow = shadow and shadow.digest == version.digest
+            mark = "  champion" if version == champion else "  shadow" if is_shadow else ""
             print(f"{version.reference}  {version.digest[:12]}  {version.time:%Y-%m-%d %H:%M} UTC{mark}")
+            if metrics := opened_store.read_from(version.evaluation, METRICS):
+                print(f"  {metrics_line(EvaluationResult.model_validate_json(metrics))}")
             for event in history(version, decisions):
                 print(f"  {event.time:%Y-%m-%d %H:%M} {event.outcome} by {event.by}: {event.reason or event.summary}")
 
 
 def promote(
-    model: Annotated[str, Argument(metavar="NAME@VERSION", help="The version to make champion.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="The version to make champion, such as busi@2.")],
     reason: Reason,
     by: Person = None,
     host: OptionalHost = None,
@@ -46,11 +53,11 @@ def promote(
 ) -> None:
     """Verify a version and make it its study's champion, and record who did and why."""
     from oncoflow.cli.promotion import change_champion
-    from oncoflow.registry import Registry, find_version
+    from oncoflow.registry import Registry, find_version, is_study_name
     from oncoflow.steps.gate import disqualification
     from oncoflow.store import open_store
 
-    if "@" not in model:
+    if is_study_name(model):
         raise OncoflowError("Name a version, as in: oncoflow promote busi@2 --reason 'More data'")
     opened_store = open_store(store)
     version = find_version(model, opened_store)
@@ -67,7 +74,7 @@ def promote(
 
 
 def rollback(
-    name: Annotated[str, Argument(metavar="NAME", help="The study's name.")],
+    name: Annotated[str, Argument(metavar="NAME", help="The study's name, or any of its models.")],
     reason: Reason,
     by: Person = None,
     host: OptionalHost = None,
@@ -79,8 +86,8 @@ def rollback(
     from oncoflow.store import open_store
 
     opened_store = open_store(store)
-    champion = find_version(name.partition("@")[0], opened_store)
-    registry = Registry(opened_store, champion.name)
+    registry = Registry(opened_store, find_version(name, opened_store).name)
+    champion = registry.find(None)
     earlier = [
         promotion for promotion in active_promotions(registry.decisions()) if promotion.version != champion.number
     ]
@@ -105,12 +112,14 @@ def recalibrate(
     from oncoflow.artifacts.evaluation import read_evaluation
     from oncoflow.artifacts.names import EVALUATION_FILES, REPORT
     from oncoflow.artifacts.outputs import OutputFolder
+    from oncoflow.audit.runs import new_run
     from oncoflow.bundle.model import BundleModel
     from oncoflow.cli import results
     from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
     from oncoflow.registry import find_bundle
     from oncoflow.steps import external, recalibration
     from oncoflow.store import open_store
+    from oncoflow.store.pins import pinning
     from oncoflow.study.load import load_study
 
     opened_store, bundle = open_store(store), BundleModel(find_bundle(model, store))
@@ -120,7 +129,7 @@ def recalibrate(
     output = out and OutputFolder(
         out, "recalibrate", [*EVALUATION_FILES, *files.MODEL], [bundle.folder, *settings.data.locations]
     )
-    with show_progress():
+    with show_progress(), pinning(opened_store, new_run(settings.name)):
         version, decision = recalibration.recalibrate(bundle, settings, opened_store)
     evaluation = opened_store.folder(version.evaluation)
     metrics = read_evaluation(evaluation)

@@ -7,7 +7,10 @@ from typer import Argument, Option
 
 StudyName = Annotated[str, Argument(metavar="STUDY", help="A shipped study's name, or a YAML file.")]
 ModelName = Annotated[
-    str, Argument(metavar="MODEL", help="A study's name (its champion), name@version, or a bundle's folder or address.")
+    str,
+    Argument(
+        metavar="MODEL", help="A study's name (its champion), name@version, a bundle's folder or address, or an export."
+    ),
 ]
 Files = Annotated[list[Path], Argument(metavar="FILE...", help="PNG, JPEG, TIFF, BMP or DICOM files.")]
 StoreAddress = Annotated[
@@ -35,3 +38,5 @@ Out = Annotated[Path, Option("--out", metavar="DIR", help="The folder for the re
 MonitorFlag = Annotated[
     bool, Option("--monitor", help="The pipeline that monitors the study's champion, in its place.")
 ]
+Reason = Annotated[str, Option(help="Why, for the record.")]
+Person = Annotated[str | None, Option(metavar="NAME", help="Who acts. [default: your login name]")]

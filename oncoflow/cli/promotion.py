@@ -1,12 +1,12 @@
 """Manual promotion and rollback, locally or through the cluster that serves the study."""
 
-from oncoflow.api.arguments import this_user
+from oncoflow.api.arguments import person
 from oncoflow.backends.kubeflow.settings import recorded_study
 from oncoflow.backends.local.deployer import LocalDeployer
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.cli.results import print_decision
 from oncoflow.errors import OncoflowError
-from oncoflow.registry import PIPELINE, Decision, Registry, Version
+from oncoflow.registry import Decision, Registry, Version
 from oncoflow.steps import release
 from oncoflow.store import Store
 
@@ -21,9 +21,7 @@ def change_champion(
     canary_percent: int,
 ) -> None:
     """Promote a version or, given its earlier promotion, restore it."""
-    reason, by = " ".join(reason.split()), " ".join((this_user().name if by is None else by).split())
-    if not reason or by in ("", PIPELINE):
-        raise OncoflowError("A change of champion needs a --reason, and a person's name in --by.")
+    reason, by = person(reason, by, "A change of champion")
     registry = Registry(store, version.name)
     champion, deployed = registry.promotion(), [earlier for earlier in registry.decisions() if earlier.deployment]
     if deployed and host is None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oncoflow.api.arguments import DEFAULT_STORE
 from oncoflow.artifacts.csv_files import reasons_left_out
-from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.evaluation import EvaluationResult, read_evaluation
 from oncoflow.artifacts.names import LEFT_OUT
 from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
 from oncoflow.registry import Decision
@@ -52,6 +52,15 @@ def print_headlines(evaluation: Path) -> None:
             print(interval_line(metric_title(name), patients[name], patients.intervals[name]))
     if changes := [f"{name} {value.changed.value:.1%}" for name, value in result.robustness.items()]:
         print(f"Labels changed by: {', '.join(changes)}.")
+
+
+def metrics_line(result: EvaluationResult) -> str:
+    """An evaluation's headline metrics and its missed cancers, as one line."""
+    values = (f"{metric_title(name)} {result[name]:.3f}" for name in HEADLINE_METRICS if result[name] is not None)
+    counts = result.cancer_counts
+    return (
+        f"On {result.images:,} images: {', '.join(values)}; it missed {counts.missed:,} of {counts.cancers:,} cancers"
+    )
 
 
 def interval_line(title: str, value: float | None, interval: Sequence[float] | None) -> str:

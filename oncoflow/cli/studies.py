@@ -38,6 +38,8 @@ def run(
     result = studies.run(study, data=data, out=out, overrides=overrides or (), store=store, host=host)
     reference, decision = result.model, result.decision
     results.print_headlines(result.folder)
+    for sentence in result.changes:
+        print(sentence)
     results.print_decision(name, decision)
     print(f"Report: {result.report}")
     if decision.outcome in ("held", "passed"):

@@ -16,6 +16,9 @@ from oncoflow.store import Store
 
 def print_trace(store: Store, trace: Trace) -> None:
     """Print each link of the chain."""
+    if diagnosis := trace.diagnosis:
+        when, caller = f"{diagnosis.time:%Y-%m-%d %H:%M:%S} UTC", diagnosis.caller.name or "an unknown caller"
+        _print_line("Diagnosis", f"{diagnosis.diagnosis}, recorded by {caller} on {when}")
     if trace.prediction:
         _print_prediction(trace.prediction)
         for depth, part in logged_parts(store, trace.prediction):
@@ -44,12 +47,17 @@ def print_trace(store: Store, trace: Trace) -> None:
 
 def write_evidence(store: Store, trace: Trace, out: OutputFolder) -> None:
     """Write the dossier."""
+    from oncoflow.monitoring.result import latest
     from oncoflow.reports import dossier
 
     if not trace.versions:
         raise OncoflowError("This store has no evidence on that model. Trace its digest in the store that trained it.")
     with out.writing() as staged:
-        dossier.write_dossier(staged, store, trace)
+        monitored = latest(store, trace.versions[0].name, trace.versions[0].digest)
+        alerts = (
+            [f"{monitored.time:%Y-%m-%d}: {one.summary or one.title}" for one in monitored.alerts] if monitored else []
+        )
+        dossier.write_dossier(staged, store, trace, alerts)
     print(f"Dossier: {out.folder / dossier.INDEX}")
 
 
@@ -95,7 +103,13 @@ def _print_origin(store: Store, version: Version) -> None:
     _print_line("Settings", f"{study}, seed {settings['seed']}{candidates}, digest {digest(settings)[:12]}")
     _print_line("Data", f"{data.name}, digest {data.digest}")
     verb = "recalibrated to" if version.parent else "trained on"
-    _print_line("", f"it was {verb} the {data.learnt:,} images in {version.evaluation}/{TRAINING_IMAGES}")
+    where = "that stayed in the other store" if version.origin else f"in {version.evaluation}/{TRAINING_IMAGES}"
+    _print_line("", f"it was {verb} the {data.learnt:,} images {where}")
+    if origin := version.origin:
+        exported = f"exported by {origin.exported_by} on {origin.exported:%Y-%m-%d}"
+        _print_line("Imported", f"{origin.reference} of another store, {exported} and signed by {origin.signer}")
+        for event in origin.events:
+            _print_line("", f"there: {event}")
 
 
 def _print_line(title: str, text: str) -> None:

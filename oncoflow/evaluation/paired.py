@@ -4,44 +4,38 @@ A group is one patient's images and their near-duplicates.
 """
 
 import numpy as np
-from pydantic import BaseModel
 
+from oncoflow.artifacts.evaluation import Difference
 from oncoflow.evaluation.metrics import LabelledPredictions
 
 _DRAWS = 4000
 
 
-class Difference(BaseModel):
-    """A metric of both models, and one-sided 95% bounds on the candidate's value minus the champion's."""
-
-    candidate: float
-    champion: float
-    lower: float
-    upper: float
-
-
-def differences(candidate: LabelledPredictions, champion: LabelledPredictions) -> dict[str, Difference]:
+def differences(
+    candidate: LabelledPredictions, champion: LabelledPredictions, alpha: float = 0.05
+) -> dict[str, Difference]:
     """The differences in balanced accuracy and in sensitivity for cancer. Needs at least one image of a cancer.
 
     The bounds come from a Bayesian bootstrap of whole groups, with one pseudo-group added on which the models
     differ in the direction of the bound. Without it, two models that agree on five cancers would count as proven
-    equal. With it, and no disagreement, the bound is the exact binomial one.
+    equal. With it, and no disagreement, the bound is the exact binomial one. Each fails with probability `alpha`.
     """
     labels, positive = candidate.labels, candidate.cancer_classes
     models = (candidate, champion)
     return {
         "balanced_accuracy": _bounded_difference(
-            [model.predicted == labels for model in models], labels, candidate.groups
+            [model.predicted == labels for model in models], labels, candidate.groups, alpha
         ),
         "sensitivity": _bounded_difference(
             [positive[model.predicted][positive[labels]] for model in models],
             labels[positive[labels]] * 0,
             candidate.groups[positive[labels]],
+            alpha,
         ),
     }
 
 
-def _bounded_difference(correct: list[np.ndarray], strata: np.ndarray, groups: np.ndarray) -> Difference:
+def _bounded_difference(correct: list[np.ndarray], strata: np.ndarray, groups: np.ndarray, alpha: float) -> Difference:
     """The difference between the two models' accuracies, each averaged over strata."""
     stratum, group = (np.unique(values, return_inverse=True)[1] for values in (strata, groups))
     sizes, candidate_correct, champion_correct = tables = np.zeros((3, group.max() + 1, stratum.max() + 1))
@@ -59,6 +53,6 @@ def _bounded_difference(correct: list[np.ndarray], strata: np.ndarray, groups: n
     return Difference(
         candidate=(candidate_correct.sum(0) / sizes.sum(0)).mean(),
         champion=(champion_correct.sum(0) / sizes.sum(0)).mean(),
-        lower=np.quantile(lower, 0.05),
-        upper=np.quantile(upper, 0.95),
+        lower=np.quantile(lower, alpha),
+        upper=np.quantile(upper, 1 - alpha),
     )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from oncoflow.artifacts.evaluation import Metrics
-from oncoflow.bundle.pooling import pool, pool_probabilities
+from oncoflow.bundle.pooling import Pooled, pool_images, pool_probabilities
 from oncoflow.evaluation.metrics import LabelledPredictions, summarise
 from oncoflow.evaluation.scoring import ScoredImage
 
@@ -26,15 +26,16 @@ def patient_predictions(scored: Sequence[ScoredImage], predictions: LabelledPred
     classes, cancer, rows = list(predictions.classes), list(predictions.cancer), []
     for images in by_patient.values():
         manifest = images[0].manifest.model_copy(update={"classes": classes, "cancer": cancer})
-        assessed = [image.probabilities for image in images if image.status != "refused"]
-        status, _, pooled = pool(assessed, manifest, assessed=len(assessed), missing=len(images) - len(assessed))
+        results = [
+            Pooled(image.status, "", None if image.status == "refused" else image.probabilities, image.doubt)
+            for image in images
+        ]
+        status, _, pooled, _ = pool_images(results, manifest)
         if pooled is None:
             pooled = pool_probabilities(np.array([image.probabilities for image in images]), manifest)
         labels = [image.row.label for image in images]
         label = max(labels, key=lambda name: (name in cancer, name not in manifest.normal, labels.count(name)))
-        rows.append(
-            (classes.index(label), pooled, images[0].status if len(images) == 1 else status, images[0].row.group)
-        )
+        rows.append((classes.index(label), pooled, status, images[0].row.group))
     return LabelledPredictions(classes, cancer, *map(np.array, zip(*rows, strict=True)))
 
 

@@ -14,6 +14,7 @@ from oncoflow.artifacts.evaluation import DataSummary, EvaluationResult, SplitCo
 from oncoflow.artifacts.names import PREDICTIONS
 from oncoflow.artifacts.plan import Scheme
 from oncoflow.artifacts.table import Row, Table
+from oncoflow.data.tables import table_key
 from oncoflow.evaluation.metrics import LabelledPredictions, summarise
 from oncoflow.evaluation.minimums import shortfalls
 from oncoflow.evaluation.outlines import OutlineScore, summarise_outlines
@@ -100,6 +101,10 @@ def _summarise_data(table: Table, scored: Sequence[Row], training_images: int) -
         sources=table.named_credits,
         public_site_names=table.has_public_site_names,
         digest=table.digest,
+        table=table_key(table),
+        corrected=sum(bool(row.corrected_by) for row in table.rows),
+        corrected_tests=sum(bool(row.corrected_by) for row in scored),
+        corrected_by=sorted({row.corrected_by for row in table.rows} - {""}),
         public=table.public,
         learnt=training_images,
         excluded=len(table.left_out),

@@ -13,6 +13,8 @@ from oncoflow.artifacts.probe import BFLOAT16_TOLERANCE, TOLERANCE, ExpectedPred
 from oncoflow.artifacts.table import Row
 from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.pooling import Pooled
+from oncoflow.bundle.prediction import Status
 from oncoflow.data.stored_images import lesion_mask, stored_pixels
 from oncoflow.evaluation.metrics import LabelledPredictions
 from oncoflow.evaluation.outlines import OutlineScore, score_outline
@@ -30,15 +32,19 @@ _MAX_PROBES = 8
 
 @dataclass(frozen=True)
 class ScoredImage:
-    """A row and a bundle's prediction for it. `signals` holds the image statistics that drift monitoring compares."""
+    """A row and a bundle's prediction for it. `signals` holds the image statistics that drift monitoring compares.
+
+    `doubt` is why a dual view keeps cancer from being ruled out for its patient, if it does.
+    """
 
     row: Row
     logits: np.ndarray
     probabilities: np.ndarray
-    status: str
+    status: Status
     signals: dict[str, float]
     manifest: Manifest
     outline: OutlineScore | None = None
+    doubt: str = ""
 
 
 def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores | None":
@@ -72,7 +78,8 @@ def score_rows(
         if outlines and model.can_outline and lesion is not None:
             outline = score_outline(model.lesions(assessment, lesion.shape), lesion)
         result = assessment.forward.logits, assessment.probabilities, assessment.status, assessment.signals
-        scored.append(ScoredImage(row, *result, model.manifest, outline))
+        doubt = Pooled.of(model.prediction(assessment), model.manifest).doubt
+        scored.append(ScoredImage(row, *result, model.manifest, outline, doubt))
         if explanations:
             explanations.add(model, row, lesion, assessment)
         if robustness:
@@ -80,10 +87,14 @@ def score_rows(
     return scored
 
 
-def write_probes(folder: Path, model: BundleModel, rows: Sequence[Row], store: Store) -> None:
-    """Save a bundle's predictions for a few small images of each class, which a staged server must reproduce."""
+def probe_images(rows: Sequence[Row], classes: Sequence[str]) -> list[str]:
+    """The stored names of a few small images of each class."""
     by_size = sorted(rows, key=lambda row: (row.width * row.height, row.stored))
-    files = [row.stored for row in alternate_classes(by_size, model.manifest.classes)[:_MAX_PROBES]]
+    return [row.stored for row in alternate_classes(by_size, classes)[:_MAX_PROBES]]
+
+
+def write_probes(folder: Path, model: BundleModel, files: Sequence[str], store: Store) -> None:
+    """Save a bundle's predictions for some stored images, which a staged server must reproduce."""
     predictions = (model.prediction(model.assess(stored_pixels(store, file))) for file in files)
     tolerance = BFLOAT16_TOLERANCE if model.manifest.allows_bfloat16 else TOLERANCE
     probes = [

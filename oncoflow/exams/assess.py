@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import numpy as np
-
 from oncoflow.audit.predictions import Caller, PredictionLog, Verb
-from oncoflow.bundle.findings import Concern, by_concern, concern_of, headline
+from oncoflow.bundle.findings import by_concern, concern_of, headline
 from oncoflow.bundle.model import BundleModel
-from oncoflow.bundle.pooling import Pooled, pool
-from oncoflow.bundle.prediction import Prediction
+from oncoflow.bundle.pooling import Pooled, pool_images
+from oncoflow.bundle.prediction import Prediction, result_fields
 from oncoflow.exams.files import ExamFile, Listed, group_files
 from oncoflow.exams.loops import assess_loop
 from oncoflow.exams.results import BREAST_TITLES, BreastResult, ExamResult, Finding, ImageResult, Laterality
 from oncoflow.images.errors import UnreadableImage
 from oncoflow.images.frames import open_frames
 from oncoflow.progress import track
+
+_UNVERIFIED = "an earlier image's result could not be used, and that image has to be sent again"
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,11 @@ class ExamAssessor:
 
     def assess(self, files: Sequence[ExamFile], earlier: Sequence[ImageResult] = ()) -> list[Exam]:
         """One result for each patient and DICOM study. `earlier` holds results for images of the same study."""
-        return [self._exam(key, listed, earlier) for key, listed in group_files(files, self.model.manifest).items()]
+        groups = group_files(files, self.model.manifest)
+        return [self.assess_group(key, listed, earlier) for key, listed in groups.items()]
 
-    def _exam(self, key: str, listed: Sequence[Listed], earlier: Sequence[ImageResult]) -> Exam:
+    def assess_group(self, key: str, listed: Sequence[Listed], earlier: Sequence[ImageResult] = ()) -> Exam:
+        """The result for one of the groups that `group_files` gives."""
         hashed = [self._image(entry) for entry in track(listed, "Assessing the exam")]
         by_verb: dict[Verb, list[tuple[Prediction, str]]] = {"predict": [], "loop": []}
         for image, file_hash in hashed:
@@ -104,20 +106,16 @@ class ExamAssessor:
             if image.relevant and (image.laterality == side or not _counts_as_side(image))
         ]
         indices.sort(key=lambda index: self._by_concern(images[index]))
-        classes = self.model.manifest.classes
-        assessed = [images[index] for index in indices if images[index].probabilities]
-        probabilities = [np.array([(image.probabilities or {})[name] for name in classes]) for image in assessed]
-        doubt = next(filter(None, (_doubt(images[index]) for index in indices)), "")
-        missing = len(indices) - len(assessed)
-        pooled = pool(probabilities, self.model.manifest, assessed=len(assessed), missing=missing, doubt=doubt)
-        fields = self._fields(pooled)
-        if len(indices) == 1:  # A single image keeps its own reason, and the status that its halves or frames gave it.
-            fields = {name: getattr(images[indices[0]], name) for name in fields}
+        fields = self._fields(pool_images([self._poolable(images[index]) for index in indices], self.model.manifest))
         parts = [images[index].id for index in indices]
         return self._worded(BreastResult(**fields, laterality=side, images=indices, parts=parts))
 
+    def _poolable(self, image: ImageResult) -> Pooled:
+        pooled = Pooled.of(image, self.model.manifest, is_loop=image.frame_count > 1)
+        return pooled if image.receipt else pooled._replace(doubt=_UNVERIFIED)
+
     def _fields(self, pooled: Pooled) -> dict[str, Any]:
-        fields = self.model.result_fields(pooled.status, pooled.probabilities)
+        fields = result_fields(pooled.status, pooled.probabilities, self.model.manifest)
         return fields | {"reason": pooled.reason, "model_version": self.model.version}
 
     def _worded[F: Finding](self, finding: F) -> F:
@@ -143,15 +141,6 @@ class ExamAssessor:
         refusal = self.model.refuse("Its earlier result is from another study, store or kind of model. Send it again.")
         kept = {name: getattr(image, name) for name in ("file", "laterality", "relevant")}
         return self._worded(ImageResult(**dict(refusal), **kept))
-
-
-def _doubt(image: ImageResult) -> str:
-    """Why an image keeps its breast from being cleared, whatever the other images show."""
-    if not image.receipt:
-        return "an earlier image's result could not be used, and that image has to be sent again"
-    if image.concern == Concern.NOT_RULED_OUT and (image.frame_count > 1 or image.views):
-        return "cancer could not be ruled out in a loop or a dual view"
-    return ""
 
 
 def _counts_as_side(image: ImageResult) -> bool:

@@ -48,7 +48,7 @@ def sampled_indices(count: int, frames_per_second: float | None) -> range:
 def assess_loop(model: BundleModel, reader: FrameReader) -> LoopResult:
     """Assess a loop's sampled frames. Only a few are in memory at a time."""
     manifest, indices = model.manifest, sampled_indices(reader.count, reader.frames_per_second)
-    is_cancer = np.isin(manifest.classes, manifest.cancer)
+    is_cancer = manifest.is_cancer
 
     def assess(frame: DecodedImage) -> tuple[np.ndarray, np.ndarray] | None:
         result = model.assess(frame.pixels, frame.header.regions)

@@ -7,6 +7,7 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily
 from pydantic import BaseModel
 
+from oncoflow.artifacts.evaluation import Difference
 from oncoflow.store import Store
 
 
@@ -20,6 +21,45 @@ class Check(BaseModel):
     p: float | None
     alert: bool
     summary: str = ""
+
+
+class ShadowComparison(BaseModel):
+    """A shadow model beside the monitored one, on the recent `images` and on the `diagnosed` results that both saw.
+
+    `missed` and `false_alarms` hold the monitored model's count and then the shadow's. `differences` come from the
+    first `tested` diagnoses, and the next test is made at `next_look` cancers. `outcome` and `reason` are the gate's.
+    """
+
+    reference: str
+    digest: str
+    images: int
+    same_label: int
+    diagnosed: int = 0
+    cancers: int = 0
+    missed: list[int] = [0, 0]
+    false_alarms: list[int] = [0, 0]
+    tested: int = 0
+    differences: dict[str, Difference] = {}
+    next_look: int | None = None
+    outcome: str = ""
+    reason: str = ""
+
+    @property
+    def sentences(self) -> list[str]:
+        """The comparison in words."""
+        shadow = f"The shadow, {self.reference},"
+        lines = [f"{shadow} gave the same label for {self.same_label:,} of {self.images:,} recent images."]
+        if self.diagnosed:
+            lines.append(
+                f"On {self.diagnosed:,} results with a diagnosis, it missed {self.missed[1]:,} of {self.cancers:,} "
+                f"cancers and raised {self.false_alarms[1]:,} false alarm(s). The model that answered missed "
+                f"{self.missed[0]:,} and raised {self.false_alarms[0]:,}."
+            )
+        verdicts = {"passed": "It passes the gate, and a person may promote it.", "rejected": "It fails the gate."}
+        lines += [f"{verdicts.get(self.outcome, '')} {self.reason}".strip()] if self.outcome else []
+        if self.next_look and self.outcome not in verdicts:
+            lines.append(f"The gate tests it once {self.next_look} of its results have a diagnosis of cancer.")
+        return lines
 
 
 class MonitorResult(BaseModel):
@@ -37,6 +77,8 @@ class MonitorResult(BaseModel):
     last: datetime | None
     checks: dict[str, Check]
     truth: dict[str, Any] | None = None
+    unmatched_diagnoses: int = 0
+    shadow: ShadowComparison | None = None
 
     @property
     def alerts(self) -> list[Check]:

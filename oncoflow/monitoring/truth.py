@@ -1,61 +1,96 @@
-"""Later diagnoses, joined to the predictions that they belong to."""
+"""Later diagnoses, from their log or from a sheet, joined to the predictions that they belong to."""
 
 from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oncoflow.artifacts.evaluation import Metrics
-from oncoflow.audit.predictions import LoggedPrediction, find_prediction
+from oncoflow.audit.diagnoses import diagnosis_reader
+from oncoflow.audit.predictions import LoggedPrediction, find_prediction, prediction_reader
 from oncoflow.bundle.manifest import Manifest
-from oncoflow.data.sheets.label_rows import HEADINGS, first_column
-from oncoflow.data.sheets.reader import read_sheet
+from oncoflow.data.sheets.diagnoses import read_diagnoses
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import LabelledPredictions, summarise
 from oncoflow.monitoring.result import Check
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
+from oncoflow.store.packs import Expired
 from oncoflow.study.base import label_key
 
-_ID_HEADINGS, _TRUTH_HEADINGS = ("predictionid", "id"), ("truth", "groundtruth", "truelabel", "diagnosis", "pathology")
+_READ_THREADS = 8
 
 
-def diagnosed_metrics(sheet: Path, store: Store, manifest: Manifest, digest: str) -> dict[str, Any]:
-    """The metrics of one model's predictions for which a sheet gives the ground truth. Each image counts once."""
-    truths, counts = _read(sheet, manifest.classes), Counter[str]()
-    by_image: dict[str, tuple[int, LoggedPrediction]] = {}
-    lookups = track(
-        thread_map(lambda prediction_id: find_prediction(store, prediction_id), truths, 8),
-        "Finding predictions",
-        len(truths),
-    )
-    for (row_number, truth), lookup in zip(truths.values(), lookups, strict=True):
-        if lookup is None:
-            raise OncoflowError(
-                f"Row {row_number} of the truth sheet has an id that is not in this store's log. Correct it."
-            )
-        prediction = lookup[0]
+class Diagnosed(NamedTuple):
+    """A prediction, its true class, and when that was recorded. A sheet's diagnosis has no time."""
+
+    prediction: LoggedPrediction
+    truth: str
+    time: datetime | None = None
+
+
+def logged_diagnoses(store: Store, name: str) -> tuple[list[Diagnosed], int]:
+    """The last diagnosis of each prediction, oldest first, and the number whose prediction is not in the log."""
+    lines = {line.prediction: line for line in reversed(list(diagnosis_reader(store, name).newest_first()))}
+    reader = prediction_reader(store, name)
+
+    def find(prediction_id: str) -> LoggedPrediction | None:
+        try:
+            return reader.find(prediction_id)
+        except Expired:
+            return None
+
+    # In the order of their ids, each pack is opened once.
+    ids = sorted(lines, key=lambda text: (text.split("-")[-4], int(text.split("-")[-3])))
+    found = dict(zip(ids, track(thread_map(find, ids, _READ_THREADS), "Finding predictions", len(ids)), strict=True))
+    joined = [Diagnosed(one, line.diagnosis, line.time) for key, line in lines.items() if (one := found[key])]
+    return sorted(joined, key=lambda one: lines[one.prediction.id].time), len(lines) - len(joined)
+
+
+def sheet_diagnoses(sheet: Path, store: Store, manifest: Manifest) -> list[Diagnosed]:
+    """The diagnoses in a sheet. One that cannot be used is an error."""
+    rows, classes = read_diagnoses(sheet), {label_key(name): name for name in manifest.classes}
+    reader, joined, by_image = prediction_reader(store, manifest.name), [], dict[tuple[str, str], str]()
+    lookups = thread_map(lambda row: reader.find(row.id) or find_prediction(store, row.id), rows, _READ_THREADS)
+    for row, prediction in zip(rows, track(lookups, "Finding predictions", len(rows)), strict=True):
+        where = f"Row {row.number} of the truth sheet"
+        if (truth := classes.get(label_key(row.diagnosis))) is None:
+            raise OncoflowError(f"{where} is none of the classes ({', '.join(manifest.classes)}). Correct it.")
+        if prediction is None:
+            raise OncoflowError(f"{where} has an id that is not in this store's log. Correct it.")
         if prediction.verb == "slide":
-            raise OncoflowError(f"Row {row_number} of the truth sheet has the id of a case of slides, not of an image.")
-        if prediction.model != digest or prediction.probabilities is None:
-            counts["of_other_versions" if prediction.model != digest else "refused_answers"] += 1
-        elif by_image.setdefault(prediction.image or prediction.id, (truth, prediction))[0] != truth:
-            raise OncoflowError(
-                f"Row {row_number} of the truth sheet gives an image another class than an earlier row."
-            )
-    # `refused_answers` counts the images that the model declined to classify.
-    excluded = {name: counts[name] for name in ("of_other_versions", "refused_answers")}
-    if not by_image:
+            raise OncoflowError(f"{where} has the id of a case of slides, not of an image.")
+        if by_image.setdefault((prediction.model, prediction.image or prediction.id), truth) != truth:
+            raise OncoflowError(f"{where} gives an image another class than an earlier row.")
+        joined.append(Diagnosed(prediction, truth))
+    return joined
+
+
+def by_image(diagnosed: Sequence[Diagnosed], digest: str) -> list[Diagnosed]:
+    """One model's diagnosed predictions, with each image once and under its last diagnosis."""
+    own = (one for one in diagnosed if one.prediction.model == digest and one.prediction.verb != "slide")
+    return list({one.prediction.image or one.prediction.id: one for one in own}.values())
+
+
+def diagnosed_metrics(diagnosed: Sequence[Diagnosed], manifest: Manifest, digest: str) -> dict[str, Any]:
+    """The metrics of one model's diagnosed predictions. `refused_answers` counts those that have no class."""
+    own = [one for one in by_image(diagnosed, digest) if one.truth in manifest.classes]
+    scored = [(one, one.prediction.probabilities) for one in own if one.prediction.probabilities]
+    other_versions = Counter(one.prediction.model != digest for one in diagnosed)[True]
+    excluded = {"of_other_versions": other_versions, "refused_answers": len(own) - len(scored)}
+    if not scored:
         return {"images": 0, **excluded}
-    labels, predictions = zip(*by_image.values(), strict=True)
-    probabilities = np.array(
-        [[prediction.probabilities[name] for name in manifest.classes] for prediction in predictions]
-    )
-    statuses = np.array([prediction.status for prediction in predictions])
     labelled = LabelledPredictions(
-        manifest.classes, manifest.cancer, np.array(labels), probabilities, statuses, np.arange(len(by_image))
+        manifest.classes,
+        manifest.cancer,
+        np.array([manifest.classes.index(one.truth) for one, _ in scored]),
+        np.array([[probabilities[name] for name in manifest.classes] for _, probabilities in scored]),
+        np.array([one.prediction.status for one, _ in scored]),
+        np.arange(len(scored)),
     )
     return summarise(labelled).model_dump() | excluded
 
@@ -75,30 +110,3 @@ def performance_drop_checks(observed: dict[str, Any], evaluated: Metrics) -> dic
         for name in ("accuracy", "sensitivity")
         if observed.get(name) is not None and evaluated[name] is not None
     }
-
-
-def _read(sheet: Path, classes: list[str]) -> dict[str, tuple[int, int]]:
-    """The row number and class index of each prediction id. A row with no diagnosis yet is skipped."""
-
-    def columns(header: list[str]) -> tuple[int | None, int | None]:
-        return first_column(header, _ID_HEADINGS), first_column(header, [*_TRUTH_HEADINGS, *HEADINGS["label"].split()])
-
-    table = read_sheet(sheet, lambda row: None not in columns(row))
-    if table is None:
-        raise OncoflowError("The truth sheet needs a column `id`, of prediction ids, and a column `truth`, of classes.")
-    class_keys, truths = [label_key(name) for name in classes], dict[str, tuple[int, int]]()
-    column_indices = [index for index in columns(table.header) if index is not None]
-    for row_number, row in table.rows:
-        prediction_id, label = (row[index] if index < len(row) else "" for index in column_indices)
-        if not (prediction_id and label):
-            continue
-        if label_key(label) not in class_keys:
-            raise OncoflowError(
-                f"Row {row_number} of the truth sheet is none of the classes ({', '.join(classes)}). Correct it."
-            )
-        truth = class_keys.index(label_key(label))
-        if truths.setdefault(prediction_id.lower(), (row_number, truth))[1] != truth:
-            raise OncoflowError(
-                f"Row {row_number} of the truth sheet contradicts an earlier row with its id. Remove one."
-            )
-    return truths

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from oncoflow.artifacts.names import BUNDLE_MANIFEST
+from oncoflow.bundle.manifest import read_bundle
 from oncoflow.errors import Denied, OncoflowError
 from oncoflow.registry.records import Version
 from oncoflow.registry.registry import Registry
@@ -12,11 +13,18 @@ from oncoflow.store import Store, open_store
 _REFERENCE = re.compile(r"([a-z][a-z0-9-]*)(?:@([0-9a-f]+))?")
 
 
-def find_version(reference: str, store: Store) -> Version:
-    """The version that `name`, `name@number` or `name@digest` means."""
-    match = _REFERENCE.fullmatch(reference)
+def find_version(model: str, store: Store) -> Version:
+    """The registered version that a model means, in any of the forms that `find_bundle` takes."""
+    if is_location(model):
+        manifest, digest = read_bundle(find_bundle(model, store.address))
+        if versions := Registry(store, manifest.name).ancestry(digest):
+            return versions[0]
+        raise OncoflowError(
+            f"The store {store.address} has not registered that model. Give the --store that has, or import its export."
+        )
+    match = _REFERENCE.fullmatch(model)
     if match is None:
-        raise OncoflowError(f"{reference} is not a bundle's folder, a study's name or name@version. Check it.")
+        raise OncoflowError(f"{model} is not a bundle's folder, an export, a study's name or name@version. Check it.")
     return Registry(store, match[1]).find(match[2])
 
 
@@ -31,20 +39,37 @@ def rejection_notice(store: Store, name: str, digest: str) -> str:
     return f"The gate rejected {name}@{decision.version}, so its results should not be relied on. {decision.reason}"
 
 
+def is_location(model: str) -> bool:
+    """Whether a model is given by where it is, and not by its name in a store."""
+    return "://" in model or _bundle_folder(model) is not None or _is_export(model)
+
+
 def is_study_name(model: str) -> bool:
     """Whether a model is given as a study's name alone, which means its champion."""
-    return "@" not in model and bool(_REFERENCE.fullmatch(model)) and not (Path(model) / BUNDLE_MANIFEST).is_file()
+    return "@" not in model and bool(_REFERENCE.fullmatch(model)) and not is_location(model)
 
 
 def find_bundle(model: str, store: str) -> Path:
-    """The local folder of a model given as a study's name, `name@version`, or a bundle's folder or address."""
+    """The local folder of a model: a study's name, `name@version`, a bundle's folder or address, or an export."""
     if "://" in model:
         from oncoflow.bundle.remote import fetch_bundle
 
         return fetch_bundle(model)
-    for folder in (Path(model), Path(model) / "model"):
-        # A bare name means the champion, even beside a run's --out folder of the same name.
-        if (folder / BUNDLE_MANIFEST).is_file() and (folder == Path(model) or not _REFERENCE.fullmatch(model)):
-            return folder
+    if folder := _bundle_folder(model):
+        return folder
+    if _is_export(model):
+        from oncoflow.registry.signed_file import BUNDLE_FOLDER, open_signed
+
+        return open_signed(Path(model))[0] / BUNDLE_FOLDER
     opened = open_store(store)
     return opened.folder(f"bundles/{find_version(model, opened).digest}")
+
+
+def _bundle_folder(model: str) -> Path | None:
+    # A bare name means the champion, even beside a run's --out folder of the same name.
+    folders = [Path(model)] if _REFERENCE.fullmatch(model) else [Path(model), Path(model) / "model"]
+    return next((folder for folder in folders if (folder / BUNDLE_MANIFEST).is_file()), None)
+
+
+def _is_export(model: str) -> bool:
+    return Path(model).is_file() and not _REFERENCE.fullmatch(model)

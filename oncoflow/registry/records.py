@@ -15,6 +15,17 @@ class RegistryRecord(BaseModel):
     time: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
 
+class Origin(BaseModel):
+    """Where an imported version comes from: its name, standing and history there, and its `signer`'s fingerprint."""
+
+    reference: str
+    exported: datetime
+    exported_by: str
+    outcome: str
+    events: list[str]
+    signer: str = ""
+
+
 class Version(RegistryRecord):
     """A registered bundle (an exported model), its evaluation, and the study that made it.
 
@@ -33,6 +44,7 @@ class Version(RegistryRecord):
     lineage: str = ""
     test_set: str = ""
     parent: str = ""
+    origin: Origin | None = Field(default=None, exclude_if=lambda origin: origin is None)
 
     @property
     def reference(self) -> str:

@@ -81,13 +81,13 @@ class Registry:
                 return registered
         raise OncoflowError(f"There is no {self.name}@{version}. `oncoflow models {self.name}` lists the versions.")
 
-    def register(self, bundle: Path, evaluation: str, settings: dict[str, Any], **origin: str) -> Version:
+    def register(self, bundle: Path, evaluation: str, settings: dict[str, Any], **source: Any) -> Version:
         """Store a bundle permanently as the next version. A bundle that is already registered keeps its number."""
         _, digest = read_bundle(bundle)
         self.store.build(f"bundles/{digest}", partial(copy_folder, bundle, copy=link_or_copy))
         evaluation_digest = hashlib.sha256(self.store.read_from(evaluation, CHECKSUM_MANIFEST)).hexdigest()
         fields = {"name": self.name, "digest": digest, "evaluation": evaluation, "evaluation_digest": evaluation_digest}
-        fields |= {"code_version": code_version(), **origin}
+        fields |= {"code_version": code_version(), **source}
         while True:
             versions = self.versions()
             if existing := next((version for version in versions if version.digest == digest), None):

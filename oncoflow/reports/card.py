@@ -6,7 +6,9 @@ from typing import Any
 from oncoflow.artifacts.credit import Credit
 from oncoflow.artifacts.evaluation import DataSummary, EvaluationResult, read_evaluation
 from oncoflow.artifacts.names import BUNDLE_MANIFEST, METRICS
+from oncoflow.audit.changes import changes_of_version
 from oncoflow.bundle.manifest import Manifest
+from oncoflow.data.erasures import ErasureLog
 from oncoflow.explain.methods import TITLES
 from oncoflow.parallel import thread_map
 from oncoflow.registry import Registry, Version
@@ -38,7 +40,9 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
         m=metrics,
         events=history(version, decisions := registry.decisions()),
         standing=standing(version, decisions),
-        validations=external_validations(store, version.digest),
+        validations=external_validations(store, version.digest).values(),
+        changes=changes_of_version(store, version),
+        erasures=[one for one in ErasureLog(store).erasures if version.reference in one.versions],
         test_set_uses=test_set_uses,
         titles=TITLES,
         reveal=metrics.data.public or not hide_private,
@@ -46,12 +50,13 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
     )
 
 
-def external_validations(store: Store, digest: str) -> list[EvaluationResult]:
-    """Each evaluation of a bundle on other data, oldest first."""
-    files = thread_map(lambda name: store.read_from(f"evaluations/{name}", METRICS), store.names("evaluations"), 8)
-    results = (EvaluationResult.model_validate_json(file) for file in files if digest.encode() in file)
-    external = [result for result in results if result.scheme == "external" and digest in result.models.values()]
-    return sorted(external, key=lambda result: result.time.timestamp() if result.time else 0)
+def external_validations(store: Store, digest: str) -> dict[str, EvaluationResult]:
+    """Each evaluation of a bundle on other data by its key, oldest first."""
+    keys = [f"evaluations/{name}" for name in store.names("evaluations")]
+    files = zip(keys, thread_map(lambda key: store.read_from(key, METRICS), keys, 8), strict=True)
+    results = ((key, EvaluationResult.model_validate_json(file)) for key, file in files if digest.encode() in file)
+    external = [(key, one) for key, one in results if one.scheme == "external" and digest in one.models.values()]
+    return dict(sorted(external, key=lambda pair: pair[1].time.timestamp() if pair[1].time else 0))
 
 
 def _escape_markdown(value: object) -> str:

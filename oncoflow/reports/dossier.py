@@ -10,27 +10,31 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from oncoflow.artifacts.evaluation import read_evaluation
-from oncoflow.artifacts.names import BUNDLE_MANIFEST, EVALUATION_FILES, REPORT
+from oncoflow.artifacts.names import BUNDLE_MANIFEST, CHANGES, EVALUATION_FILES, REPORT
+from oncoflow.audit.changes import changes_of_version
 from oncoflow.audit.predictions import LoggedPrediction
 from oncoflow.audit.trace import Trace, logged_parts
 from oncoflow.bundle.findings import concern_of, headline
 from oncoflow.bundle.manifest import Manifest
-from oncoflow.bundle.prediction import Prediction
 from oncoflow.registry import Version
 from oncoflow.registry.history import history, standing
 from oncoflow.reports.card import CARD, model_card
 from oncoflow.reports.decision import report_with_decision
 from oncoflow.reports.lineage import LINEAGE, lineage_page
 from oncoflow.reports.pages import render
+from oncoflow.reports.runs import changes_csv
 from oncoflow.store import Store
 
 INDEX = "index.html"
 _CARD_PAGE, _PREDICTION, _STUDY, _SITE = "model-card.html", "prediction.json", "study.json", "recalibration.json"
-FILES = (INDEX, _PREDICTION, *EVALUATION_FILES, CARD, _CARD_PAGE, LINEAGE, _STUDY, _SITE, "version-[1-9]*")
+FILES = (INDEX, _PREDICTION, *EVALUATION_FILES, CHANGES, CARD, _CARD_PAGE, LINEAGE, _STUDY, _SITE, "version-[1-9]*")
 
 
-def write_dossier(root: Path, store: Store, trace: Trace) -> None:
-    """Write the traced version's evidence, and in a subfolder each that of the versions it was recalibrated from."""
+def write_dossier(root: Path, store: Store, trace: Trace, alerts: Sequence[str]) -> None:
+    """Write the traced version's evidence, and in a subfolder each that of the versions it was recalibrated from.
+
+    `alerts` are those of the version's last monitoring.
+    """
     first, versions = trace.versions[0], []
     for version in trace.versions:
         folder = root if version is first else root / f"version-{version.number}"
@@ -54,12 +58,10 @@ def write_dossier(root: Path, store: Store, trace: Trace) -> None:
     def meaning(line: LoggedPrediction) -> str:
         if line.verb == "slide":
             return line.reason
-        prediction = Prediction(
-            **line.model_dump(include={"status", "label", "probabilities", "reason"}), model_version=""
-        )
-        return headline(concern_of(prediction, manifest), line.label)
+        return headline(concern_of(line.as_prediction(), manifest), line.label)
 
     values = {"trace": trace, "versions": versions, "parts": parts, "meaning": meaning, "v": first}
+    values |= {"manifest": manifest, "alerts": alerts}
     page = render("dossier.html", **values, standing=standing(first, trace.decisions), table=None, reveal=True)
     (root / INDEX).write_text(page, encoding="utf-8")
 
@@ -70,7 +72,9 @@ def _write_version(folder: Path, store: Store, trace: Trace, version: Version) -
     evaluation, card, trained = store.folder(version.evaluation), model_card(store, version), trace.versions[-1]
     for name in (name for name in EVALUATION_FILES if (evaluation / name).exists()):
         shutil.copyfile(evaluation / name, folder / name)
-    pages = {REPORT: report_with_decision(store, version), CARD: card, _CARD_PAGE: _card_page(card, version)}
+    changes = changes_of_version(store, version)
+    pages = {CARD: card, _CARD_PAGE: _card_page(card, version)} | ({CHANGES: changes_csv(changes)} if changes else {})
+    pages[REPORT] = report_with_decision(store, version, version.evaluation, changes)
     if version is trained and trace.lineage:
         pages[LINEAGE] = lineage_page(store, version.reference, trace.lineage)
     for name, text in pages.items():

@@ -9,6 +9,7 @@ from oncoflow.data.sheets.label_rows import check_unrounded, first_column
 from oncoflow.data.sheets.reader import MAX_BYTES, read_sheet
 from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.errors import OncoflowError
+from oncoflow.store.pseudonyms import canonical_id
 from oncoflow.study.base import label_key
 
 MAX_CASES = 10_000
@@ -27,6 +28,13 @@ class Case(BaseModel):
 
     name: str
     slides: list[tuple[str, float | None]] = []
+
+    def is_of(self, patient: str) -> bool:
+        """Whether the case is named by this patient's id."""
+        return canonical_id(self.name) == canonical_id(patient)
+
+
+ERASED_CASE = Case(name="(erased)")
 
 
 def read_cases(address: str) -> list[Case]:

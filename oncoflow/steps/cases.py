@@ -10,6 +10,7 @@ import io
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -18,13 +19,15 @@ from oncoflow.artifacts.csv_files import as_text
 from oncoflow.audit import runs
 from oncoflow.audit.predictions import Caller
 from oncoflow.bundle.manifest import read_bundle
+from oncoflow.data.erasures import ERASED, ErasureLog
 from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.errors import OncoflowError, user_errors
 from oncoflow.progress import track
 from oncoflow.registry import find_bundle
-from oncoflow.slides.sheet import Case, read_cases
+from oncoflow.slides.sheet import ERASED_CASE, Case, read_cases
 from oncoflow.store import Store, open_store
+from oncoflow.store.pseudonyms import Pseudonyms, canonical_id
 
 TABLE = "cases.csv"
 # Argo stores a whole run in one object of limited size. With hundreds of cases, one task per case would overflow it.
@@ -57,6 +60,9 @@ def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None)
     scale_of(manifest, tile_microns)
     pinned = f"{manifest.name}@{digest}" if store.find_folder(f"bundles/{digest}") == folder else model
     cases = read_cases(decrypt_address(sheet, store))
+    if (erasures := ErasureLog(store)).erasures:
+        pseudonym = partial(Pseudonyms(store).of, "patient")
+        cases = [ERASED_CASE if erasures.covers(pseudonym(canonical_id(case.name))) else case for case in cases]
     batch = CaseList(model=pinned, classes=manifest.classes, tile_microns=tile_microns, cases=cases)
     store.append(f"runs/{runs.current_run()}/batch", 0, batch.model_dump_json().encode())
     return len(batch.cases)
@@ -67,12 +73,18 @@ def case_key(run: str, index: int) -> str:
     return f"cases/{run}-{index + 1}"
 
 
+def error_log(run: str, index: int) -> str:
+    """The store key of the log of a case's errors."""
+    return runs.error_log(run, case_key(run, index))
+
+
 def assess_shard(store: Store, shard: int) -> None:
     """Assess every `MAX_SHARDS`th case of the current run. A failure is recorded, and the other cases continue."""
     batch = CaseList.get(store, runs.current_run())
     assert batch
     for index in track(range(shard, len(batch.cases), MAX_SHARDS), f"Cases of shard {shard + 1}"):
-        _assess_in_subprocess(store, index)
+        if batch.cases[index] != ERASED_CASE:
+            _assess_in_subprocess(store, index)
 
 
 def _assess_in_subprocess(store: Store, index: int) -> None:
@@ -95,6 +107,8 @@ def table(store: Store, run: str, batch: CaseList) -> tuple[str, int]:
             numbers = [result["necrosis_percent"], *(result["interval"] or [None] * 2), result["grade"]]
             cells = [f"case-{index + 1}", "done", *numbers, *result["areas_mm2"].values()]
             cells += [result["id"], result["model_version"], result["reason"]]
+        elif case == ERASED_CASE:
+            cells = ["", "erased", *[""] * (len(batch.classes) + 6), ERASED]
         else:
             failures += 1
             errors = runs.errors(store, run, key) or ["Its step did not finish."]

@@ -1,6 +1,8 @@
 """The data steps of the pipeline: ingest, audit and split, preprocess, and oversample."""
 
 import json
+import secrets
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from pydantic import BaseModel
 from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.mode import Mode
 from oncoflow.artifacts.plan import Plan
+from oncoflow.artifacts.table import Correction
 from oncoflow.audit.cohort import cohorts_of_split
 from oncoflow.backends.base import Backend
 from oncoflow.data import ingest as ingestion
@@ -23,6 +26,7 @@ from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.data.splits.folds import read_folds
 from oncoflow.data.splits.planning import plan_comparison, plan_crossval, plan_leaky, plan_run, plan_sites
 from oncoflow.digests import code_digest, digest
+from oncoflow.errors import OncoflowError
 from oncoflow.steps import StepResult
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -48,36 +52,61 @@ _TRAINING_CODE = (
 
 
 class Inputs(BaseModel):
-    """All that a run depends on besides its study. Any change here changes every later step's cache key."""
+    """All that a run depends on. Any change here changes every later step's cache key.
 
+    `settings` is the study's digest. `generation` is drawn when the record is stored, so KFP reuses no step whose
+    results `oncoflow gc` has freed together with this record.
+    """
+
+    study: str
+    mode: Mode
+    settings: str
     ingested: str
+    corrections: list[Correction]
     folds: dict[str, str] | None
     weights: dict[str, list[str]]
     code: str
     cache_id: str
+    generation: str = ""
 
 
 def ingest(study: Study, store: Store, backend: Backend, mode: Mode, folds: str, code: str) -> str:
-    """Read the data and fetch the weights. Returns the key of the run's `Inputs`."""
+    """Read the data and fetch the weights. Returns the key of the run's `Inputs`, and their generation."""
     cache_id = store.cache_id()
     folds_file = fetch_file(decrypt_address(folds, store), MAX_BYTES) if folds else None
     backend.prepare(mode)
     weights = {name: weights_digests(recipe, store) for name, recipe in study.recipes.items() if mode.trains}
     ingested = ingestion.ingest(study, store, keep_files=mode.trains)
     custom_folds = read_folds(folds_file, ingested.table) if folds_file else None
-    inputs = Inputs(ingested=ingested.key, folds=custom_folds, weights=weights, code=code, cache_id=cache_id)
-    key = f"work/inputs/{digest(inputs)[:32]}"
-    store.create(key, inputs.model_dump_json().encode())
-    return key
+    inputs = Inputs(
+        study=study.name,
+        mode=mode,
+        settings=digest(study),
+        ingested=ingested.key,
+        corrections=list(ingested.corrections),
+        folds=custom_folds,
+        weights=weights,
+        code=code,
+        cache_id=cache_id,
+    )
+    store.pins.add(key := f"work/inputs/{digest(inputs)[:32]}")
+    store.create(key, inputs.model_copy(update={"generation": secrets.token_hex(8)}).model_dump_json().encode())
+    return f"{key}#{read_inputs(store, key).generation}"
+
+
+def read_inputs(store: Store, key: str) -> Inputs:
+    """The inputs that `ingest` stored."""
+    if (stored := store.read(key.partition("#")[0])) is None:
+        raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
+    return Inputs.model_validate_json(stored)
 
 
 def duplicate_links(ingested: ingestion.Ingested, store: Store) -> list[DuplicateLink]:
     """The pairs of near-duplicates in ingested data, cached in `copies.json`."""
 
     def build(folder: Path) -> None:
-        (folder / "copies.json").write_text(
-            json.dumps(near_duplicate_links(ingested.table.rows, ingested.fingerprints))
-        )
+        rows = replace(ingested, corrections=()).table.rows
+        (folder / "copies.json").write_text(json.dumps(near_duplicate_links(rows, ingested.fingerprints)))
 
     folder = store.build(f"work/copies/{digest(ingested.key)[:32]}", build)
     return [(first, second) for first, second in json.loads((folder / "copies.json").read_bytes())]
@@ -87,8 +116,8 @@ def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> 
     """Group, split and audit. The result holds `plan.json`, `images.csv` and a full and a shared data report."""
     from oncoflow.reports.data import write_data_report
 
-    inputs = Inputs.model_validate_json(store.read(inputs_key) or b"")
-    ingested = ingestion.Ingested(inputs.ingested, store.folder(inputs.ingested))
+    inputs = read_inputs(store, inputs_key)
+    ingested = ingestion.Ingested(inputs.ingested, store.folder(inputs.ingested), inputs.corrections)
     duplicates = duplicate_links(ingested, store)
     trained_cohorts = partial(cohorts_of_split, store, study.name)
     if mode is Mode.CROSSVAL:

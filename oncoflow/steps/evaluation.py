@@ -13,6 +13,7 @@ from oncoflow.evaluation.scoring import (
     ScoredImage,
     explanation_scores,
     labelled_predictions,
+    probe_images,
     score_rows,
     write_probes,
 )
@@ -39,7 +40,8 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
             fold_rows = [rows[index] for index in fold.held_out]
             scored += score_rows(model, fold_rows, store, explanations, robustness, outlines=True)
             if fold.name == FINAL:  # This model is registered. Probes are predictions that its server must reproduce.
-                write_probes(folder, model, [rows[index] for index in fold.held_out or fold.development], store)
+                probed = [rows[index] for index in fold.held_out or fold.development]
+                write_probes(folder, model, probe_images(probed, study.classes), store)
         predictions = labelled_predictions(scored, study.classes, study.cancer)
         training_rows = [rows[index] for fold in plan.outer_folds if fold.name == FINAL for index in fold.development]
         models = {name: choice.digest for name, choice in selection.outer_folds.items()}

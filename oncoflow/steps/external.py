@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from oncoflow.artifacts.cohort import Cohort
+from oncoflow.artifacts.names import TRAINING_HASHES
 from oncoflow.artifacts.table import Row, Table
-from oncoflow.audit.cohort import TRAINING_HASHES, find_cohort, find_overlap
+from oncoflow.audit.cohort import find_cohort, find_overlap
 from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import BundleModel
 from oncoflow.data.dedup.groups import form_groups
@@ -106,7 +107,7 @@ def unseen_rows(model: BundleModel, study: Study, store: Store) -> UnseenData:
     """Ingest a study's data, and leave out every patient and near-duplicate that the model was trained on."""
     ingested = ingest(study, store)
     table, cohort = ingested.table, find_cohort(store, model.manifest.name, model.digest)
-    if TRAINING_HASHES in model.manifest.files and not cohort.training_set_hashes:
+    if (model.folder / TRAINING_HASHES).is_file() and not cohort.training_set_hashes:
         cohort.training_set_hashes = (model.folder / TRAINING_HASHES).read_text().split()
     form_groups(table.rows, duplicate_links(ingested, store), {})
     overlap = find_overlap(cohort, table, ingested.fingerprints, store)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from oncoflow.artifacts.evaluation import read_evaluation
+from oncoflow.artifacts.evaluation import Difference, read_evaluation
 from oncoflow.artifacts.plan import FINAL
 from oncoflow.artifacts.record import Record
 from oncoflow.audit import runs
@@ -15,7 +15,7 @@ from oncoflow.data.ingest import Ingested
 from oncoflow.digests import code_digest, digest
 from oncoflow.evaluation.metrics import metric_title
 from oncoflow.evaluation.minimums import shortfalls
-from oncoflow.evaluation.paired import Difference, differences
+from oncoflow.evaluation.paired import differences
 from oncoflow.evaluation.scoring import ScoredImage, labelled_predictions, score_rows
 from oncoflow.registry import PIPELINE, Decision, Registry, Version, active_promotions
 from oncoflow.steps.data import load_plan
@@ -71,7 +71,7 @@ def gate(
         verdict = Verdict("held", "It has been the champion and was replaced, so only a person can bring it back.")
     else:
         test = _run_challenger_test(store, plan_key, challenger, champion.digest)
-        verdict = challenger_verdict(f"{study.name}@{champion.version}", test, study)
+        verdict = challenger_verdict(f"{study.name}@{champion.version}", test, study.gate.margin)
     if verdict.outcome == "promoted" and deployer.requires_approval:
         verdict = verdict._replace(outcome="passed")
     return registry.unless_repeated(
@@ -87,15 +87,18 @@ def gate(
     )
 
 
+def rules_of(registry: Registry, version: Version) -> Gate:
+    """The gate's settings in the study that trained a version's weights."""
+    return Gate(**registry.ancestry(version.digest)[-1].settings["gate"])
+
+
 def disqualification(registry: Registry, version: Version) -> str:
     """Why a version cannot pass against any champion: it misses the minimum metrics, or has a rejected ancestor."""
     ancestry = registry.ancestry(version.digest)  # The version, then those that it is a recalibration of.
     for parent in ancestry[1:]:
         if (decision := registry.last_decision(parent.digest)) and decision.outcome == "rejected":
             return f"It is a recalibration of {parent.reference}, which was rejected. {decision.reason}"
-    missed = shortfalls(
-        read_evaluation(registry.store.folder(version.evaluation)), Gate(**ancestry[-1].settings["gate"])
-    )
+    missed = shortfalls(read_evaluation(registry.store.folder(version.evaluation)), rules_of(registry, version))
     return f"Its {'; its '.join(missed)}." if missed else ""
 
 
@@ -147,15 +150,16 @@ def _run_challenger_test(store: Store, plan_key: str, challenger: str, champion:
     return ChallengerTest.load(store.build(key, build) / "challenger-test.json")
 
 
-def challenger_verdict(champion: str, test: ChallengerTest, study: Study) -> Verdict:
-    """The verdict of the champion–challenger test."""
+def challenger_verdict(
+    champion: str, test: ChallengerTest, margin: float, cases: str = "images that neither was trained on"
+) -> Verdict:
+    """The verdict of the champion–challenger test. `cases` says what it was made on."""
     if test.overlap_warnings:
         reason = (
             f"It meets the minimum metrics, but {champion} may have been trained on the test images, "
             "and stays champion."
         )
         return Verdict("held", " ".join([reason, *test.overlap_warnings]))
-    margin = study.gate.margin
     if not test.differences:
         return Verdict(
             "held",
@@ -168,7 +172,7 @@ def challenger_verdict(champion: str, test: ChallengerTest, study: Study) -> Ver
         f"difference between {difference.lower:+.3f} and {difference.upper:+.3f}"
         for name, difference in test.differences.items()
     )
-    basis = f"on {test.images:,} images that neither was trained on ({metrics})"
+    basis = f"on {test.images:,} {cases} ({metrics})"
     if all(difference.lower > -margin for difference in test.differences.values()):
         return Verdict("promoted", f"It is not worse than {champion} by {margin:g} or more, {basis}.", evidence)
     if any(difference.upper < 0 and difference.lower <= -margin for difference in test.differences.values()):

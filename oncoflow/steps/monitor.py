@@ -1,54 +1,82 @@
-"""The monitoring step, which compares a model's recent traffic with its reference distribution."""
+"""The monitoring step: it checks a model's recent images for drift, scores it on diagnoses, and judges any shadow."""
 
 from datetime import UTC, datetime, timedelta
 
 from oncoflow.artifacts.evaluation import Metrics, read_evaluation
-from oncoflow.audit.predictions import STAGING, LoggedPrediction, newest_first
+from oncoflow.audit import runs
+from oncoflow.audit.predictions import LoggedPrediction, prediction_reader
+from oncoflow.audit.shadow import current_shadow
 from oncoflow.bundle.manifest import read_bundle
 from oncoflow.data.sheets.reader import MAX_BYTES
 from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.monitoring.drift import MIN_IMAGES, drift
-from oncoflow.monitoring.result import MonitorResult
-from oncoflow.monitoring.truth import diagnosed_metrics, performance_drop_checks
-from oncoflow.registry import Registry, find_bundle
+from oncoflow.monitoring.result import MonitorResult, ShadowComparison
+from oncoflow.monitoring.shadow import compare_shadow
+from oncoflow.monitoring.truth import (
+    by_image,
+    diagnosed_metrics,
+    logged_diagnoses,
+    performance_drop_checks,
+    sheet_diagnoses,
+)
+from oncoflow.registry import PIPELINE, Decision, Registry, find_bundle
 from oncoflow.reports.pages import render
+from oncoflow.steps import gate
 from oncoflow.store import Store
 from oncoflow.study.schema import Monitor
 
 
 def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
-    """Check a model's newest distinct images for drift, score it on any later diagnoses, and store the result."""
+    """Check a model's newest distinct images and its recent diagnoses, and store the result."""
     manifest, digest = read_bundle(find_bundle(model, store.address))
-    now = datetime.now(UTC)
-    window: dict[str, LoggedPrediction] = {}
-    for prediction in newest_first(store, manifest.name, now - timedelta(days=settings.days)):
-        if prediction.model == digest and prediction.verb == "predict" and prediction.caller.name != STAGING:
+    now, registry = datetime.now(UTC), Registry(store, manifest.name)
+    since, window = now - timedelta(days=settings.days), dict[str, LoggedPrediction]()
+    for prediction in prediction_reader(store, manifest.name).newest_first(since):
+        if prediction.model == digest and prediction.verb == "predict" and prediction.is_live:
             window.setdefault(prediction.image, prediction)
             if len(window) == settings.window:
                 break
-    checks, diagnosed = drift(list(window.values()), manifest.reference), None
-    if settings.truth:
-        diagnosed = diagnosed_metrics(
-            fetch_file(decrypt_address(settings.truth, store), MAX_BYTES), store, manifest, digest
-        )
-        for version in Registry(store, manifest.name).versions():
-            if version.digest == digest:
-                checks |= performance_drop_checks(diagnosed, read_evaluation(store.folder(version.evaluation)))
     times = [prediction.time for prediction in window.values()]
-    first, last = min(times, default=None), max(times, default=None)
     result = MonitorResult(
         name=manifest.name,
         digest=digest,
         time=now,
         images=len(window),
-        first=first,
-        last=last,
-        checks=checks,
-        truth=diagnosed,
+        first=min(times, default=None),
+        last=max(times, default=None),
+        checks=drift(list(window.values()), manifest.reference),
     )
+    diagnosed, result.unmatched_diagnoses = logged_diagnoses(store, manifest.name)
+    if settings.truth:
+        diagnosed += sheet_diagnoses(fetch_file(decrypt_address(settings.truth, store), MAX_BYTES), store, manifest)
+    if (recent := [one for one in diagnosed if (one.time or now) >= since]) or settings.truth:
+        result.truth = diagnosed_metrics(recent, manifest, digest)
+        for version in registry.ancestry(digest)[:1]:
+            result.checks |= performance_drop_checks(result.truth, read_evaluation(store.folder(version.evaluation)))
+    if (choice := current_shadow(store, manifest.name)) and choice.digest != digest:
+        shadow_manifest, _ = read_bundle(store.folder(f"bundles/{choice.digest}"))
+        result.shadow = compare_shadow(store, choice, shadow_manifest, [*window.values()], by_image(diagnosed, digest))
+        _judge_shadow(registry, digest, result.shadow)
     result.put(store)
     return result
+
+
+def _judge_shadow(registry: Registry, monitored: str, shadow: ShadowComparison) -> None:
+    """Put the comparison to the gate. It can pass or reject a version that was held, but promotes none."""
+    champion, last = registry.champion(), registry.last_decision(shadow.digest)
+    if not (shadow.differences and champion and champion.digest == monitored):
+        return
+    test = gate.ChallengerTest(images=shadow.tested, groups=shadow.tested, differences=shadow.differences)
+    margin = gate.rules_of(registry, champion).margin
+    verdict = gate.challenger_verdict(champion.reference, test, margin, "live results with a diagnosis")
+    verdict = verdict._replace(outcome="passed") if verdict.outcome == "promoted" else verdict
+    shadow.outcome, shadow.reason = verdict.outcome, verdict.reason
+    if last and last.outcome == "held" and verdict.outcome != "held":
+        fields = last.model_dump(include={"version", "digest"})
+        registry.decide(
+            Decision(**verdict._asdict(), **fields, by=PIPELINE, replaces=champion.number, run=runs.current_run())
+        )
 
 
 def page(result: MonitorResult) -> str:

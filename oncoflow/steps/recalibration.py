@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from oncoflow.artifacts.names import TRAINING_HASHES
 from oncoflow.artifacts.table import Row
-from oncoflow.audit.cohort import TRAINING_HASHES, find_cohort, find_overlap
+from oncoflow.audit.cohort import find_cohort, find_overlap
 from oncoflow.bundle.calibration import build_reference, fit_calibration, fit_thresholds
 from oncoflow.bundle.manifest import Calibration, Manifest, write_bundle
 from oncoflow.bundle.model import BundleModel
@@ -20,7 +21,7 @@ from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import summarise
 from oncoflow.evaluation.results import build_result
 from oncoflow.evaluation.robustness import RobustnessScores
-from oncoflow.evaluation.scoring import ScoredImage, labelled_predictions, score_rows, write_probes
+from oncoflow.evaluation.scoring import ScoredImage, labelled_predictions, probe_images, score_rows, write_probes
 from oncoflow.files import temporary_folder_in
 from oncoflow.registry import PIPELINE, Decision, Registry, Version
 from oncoflow.reports.evaluation import EvaluationReport, write_evaluation
@@ -88,7 +89,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
                 refitted, unseen.table, after, predictions, metrics, training_rows=unseen.rows
             )
             write_evaluation(folder, replace(evaluation, earlier=unseen.cohort), store)
-            write_probes(folder, recalibrated, unseen.rows, store)
+            write_probes(folder, recalibrated, probe_images(unseen.rows, manifest.classes), store)
 
         key_settings = study.model_dump(include={"seed", "evaluation", "gate"})
         key = (
@@ -140,7 +141,8 @@ def _verdict(
         after = [item for item in after if item.row.path not in overlap.reasons]
         before, warnings = score_rows(champion_model, [item.row for item in after], store), overlap.warnings
     test = gate.challenger_test(challenger_model.manifest, after, champion_model.manifest, before)
-    verdict = gate.challenger_verdict(champion.reference, test.model_copy(update={"overlap_warnings": warnings}), study)
+    test.overlap_warnings = warnings
+    verdict = gate.challenger_verdict(champion.reference, test, study.gate.margin)
     return verdict._replace(outcome="passed") if verdict.outcome == "promoted" else verdict
 
 
@@ -159,7 +161,7 @@ def _refit_manifest(manifest: Manifest, scored: list[ScoredImage], settings: Sta
     accepted = [item for item in scored if item.status != "refused"]
     logits = np.array([item.logits for item in accepted])
     labels = np.array([manifest.classes.index(item.row.label) for item in accepted])
-    is_cancer = np.isin(manifest.classes, manifest.cancer)
+    is_cancer = manifest.is_cancer
     calibration = preserve_sensitivity(
         fit_calibration(logits, labels),
         manifest.calibration,

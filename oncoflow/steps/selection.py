@@ -111,6 +111,8 @@ def _select_in_fold(
         provenance={
             "oncoflow": __version__,
             "data_digest": plan.table.digest,
+            # A changed test label then makes a new version too, with an evaluation of its own.
+            "labels_digest": digest(sorted((row.pixel_digest, row.label) for row in plan.table.rows if row.usable)),
             "data": credit.model_dump() if credit != Credit() else None,
             "sources": {
                 name: value.model_dump() for name, value in plan.table.named_credits.items() if name in sources

@@ -1,18 +1,31 @@
-"""The interface of every store. Nothing in a store is ever overwritten, and `work/` holds its disposable cache."""
+"""The interface of every store. `work/` holds its disposable cache.
 
+Only `oncoflow gc` and `oncoflow erase` remove or replace anything outside that cache.
+"""
+
+import os
 import re
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from oncoflow.digests import folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.files import temporary_folder_in
 from oncoflow.store.chain import CHECKSUM_MANIFEST, LogEntry, StoreDamaged, checksum_manifest, entry_key
+from oncoflow.store.pins import RUN_VARIABLE, Pins
 
 _CACHE_ID = "work/cache-id"
+
+
+class Stored(NamedTuple):
+    """An object's size in bytes, and the Unix time at which it was written."""
+
+    size: int
+    time: float
 
 
 class Store(ABC):
@@ -21,6 +34,9 @@ class Store(ABC):
     address: str
     local: Path
     """The local folder that holds fetched and newly built folders."""
+
+    def __init__(self) -> None:
+        self.pins = Pins(self, os.environ.get(RUN_VARIABLE, ""))
 
     @abstractmethod
     def read(self, key: str) -> bytes | None:
@@ -51,12 +67,42 @@ class Store(ABC):
         """The SHA-256 of each file of a published folder, bypassing any local cache. None if the folder is absent."""
 
     @abstractmethod
-    def discard(self, key: str) -> None:
-        """Remove everything under `work/<key>`. Nothing outside `work/` can be removed."""
+    def listing(self, prefix: str) -> dict[str, Stored]:
+        """Every object under a prefix, at any depth, by its relative name."""
+
+    @abstractmethod
+    def remove(self, keys: Iterable[str]) -> None:
+        """Remove some objects."""
+
+    @abstractmethod
+    def remove_folder(self, key: str) -> None:
+        """Remove everything under a key. A published folder is never seen half removed."""
+
+    @abstractmethod
+    def replace(self, key: str, data: bytes) -> None:
+        """Overwrite an object atomically."""
+
+    @abstractmethod
+    def rewrite(self, key: str, files: Mapping[str, bytes]) -> None:
+        """Replace some files of a published folder, each atomically."""
+
+    def abandoned_uploads(self, area: str) -> dict[str, Stored]:
+        """By key, the objects that interrupted writers left among the published folders of an area."""
+        return {}
+
+    def clear_local_copies(self) -> None:  # noqa: B027
+        """Remove what this machine has fetched from a remote store, except bundles, which a server may be using."""
+
+    def purge_history(self, prefix: str) -> None:  # noqa: B027
+        """Delete any earlier versions that the storage keeps of the objects whose keys start with a prefix."""
 
     @abstractmethod
     def check(self) -> None:
         """Fail if two writers could both create one object here, which would lose records."""
+
+    def discard(self, key: str) -> None:
+        """Remove everything under `work/<key>`."""
+        self.remove_folder(f"work/{key}".rstrip("/"))
 
     def cache_id(self) -> str:
         """A random id that lasts as long as `work/`. Cache keys include it, so deleting `work/` invalidates them."""
@@ -67,6 +113,7 @@ class Store(ABC):
 
     def folder(self, key: str) -> Path:
         """A folder that an earlier step published."""
+        self.pins.add(key)
         path = self.find_folder(key)
         if path is None:
             raise OncoflowError(
@@ -77,6 +124,7 @@ class Store(ABC):
 
     def build(self, key: str, builder: Callable[[Path], object]) -> Path:
         """The folder under `key`. If it is absent, `builder` first fills an empty one."""
+        self.pins.add(key)
         if self.find_folder(key) is None:
             with temporary_folder_in(self.local / "work") as scratch:
                 built = scratch / "built"
@@ -84,6 +132,7 @@ class Store(ABC):
                 builder(built)
                 if not key.startswith(("work/", "bundles/")):  # A bundle's manifest already lists its checksums.
                     (built / CHECKSUM_MANIFEST).write_bytes(checksum_manifest(folder_digests(built)))
+                self.pins.check()
                 self.publish(key, built)
         return self.folder(key)
 

@@ -2,12 +2,14 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+import io
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from minio import Minio
 from minio.datatypes import Object
+from minio.deleteobjects import DeleteObject
 from minio.error import MinioException, S3Error
 from urllib3.exceptions import HTTPError, ResponseError, SSLError
 
@@ -56,10 +58,26 @@ class Bucket:
             raise self._refusal_error("AccessDenied" if reply.status == 403 else f"HTTP {reply.status}")
         return reply.status == 200
 
-    def remove(self, key: str) -> None:
-        """Delete an object."""
+    def overwrite(self, key: str, data: bytes) -> None:
+        """Write an object, whether or not it exists."""
         with self._translate_errors():
-            self._client.remove_object(self.name, self._full_key(key))
+            self._client.put_object(self.name, self._full_key(key), io.BytesIO(data), len(data))
+
+    def remove(self, keys: Iterable[str]) -> None:
+        """Delete objects."""
+        self._delete(DeleteObject(self._full_key(key)) for key in keys)
+
+    def remove_earlier_versions(self, prefix: str) -> None:
+        """In a bucket with versioning, delete the replaced and deleted versions of keys that start with a prefix."""
+        with self._translate_errors():
+            versions = list(self._client.list_objects(self.name, self._full_key(prefix), True, include_version=True))
+        earlier = [item for item in versions if str(item.is_latest).lower() != "true"]
+        self._delete(DeleteObject(str(item.object_name), item.version_id) for item in earlier)
+
+    def _delete(self, objects: Iterable[DeleteObject]) -> None:
+        with self._translate_errors():
+            for error in self._client.remove_objects(self.name, objects):
+                raise self._refusal_error(error.code)
 
     def objects(self, prefix: str = "", *, recursive: bool) -> dict[str, Object]:
         """The objects under a prefix, by their names relative to it."""

@@ -3,6 +3,7 @@
 import hmac
 import io
 import os
+import re
 import secrets
 from typing import BinaryIO
 
@@ -65,6 +66,11 @@ def canonical_id(identifier: str) -> str:
     if text in _PLACEHOLDERS:
         return ""
     return text.lstrip("0") or "0" if text.isdigit() else text
+
+
+def is_serial_number(identifier: str) -> bool:
+    """Whether an id is a short number, such as `17` or `case 17`, which another list may give to someone else."""
+    return bool(re.fullmatch(r"\D*0*\d{1,3}", identifier.strip()))
 
 
 def key_is_intact(store: Store, name: str) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 import uuid
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from pathlib import Path
@@ -11,9 +12,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from oncoflow.digests import digest, file_digest, folder_digests
 from oncoflow.errors import OncoflowError
-from oncoflow.files import cache_folder, move_folder, temporary_folder_in
+from oncoflow.files import cache_folder, copy_folder, move_folder, remove_atomically, temporary_folder_in
 from oncoflow.parallel import thread_map
-from oncoflow.store.base import Store
+from oncoflow.store.base import Store, Stored
 from oncoflow.store.bucket import Bucket
 from oncoflow.store.chain import StoreDamaged
 
@@ -31,6 +32,7 @@ class S3Store(Store):
     """S3 has no folders, so each upload gets its own prefix, and an index written last names the valid upload."""
 
     def __init__(self, address: str) -> None:
+        super().__init__()
         self.address = address
         self._bucket = Bucket(address)
         self.local = cache_folder() / "stores" / digest(self._bucket.endpoint, address)[:16]
@@ -60,10 +62,58 @@ class S3Store(Store):
                 move_folder(scratch / upload, cached)
         return cached
 
-    def discard(self, key: str) -> None:
-        prefix = f"work/{key}".rstrip("/")
-        keys = [f"{prefix}/{name}" for name in self._bucket.objects(prefix, recursive=True)]
-        list(thread_map(self._bucket.remove, keys, _WRITERS))
+    def listing(self, prefix: str) -> dict[str, Stored]:
+        return {
+            name: Stored(item.size or 0, item.last_modified.timestamp() if item.last_modified else 0)
+            for name, item in self._bucket.objects(prefix, recursive=True).items()
+        }
+
+    def remove(self, keys: Iterable[str]) -> None:
+        self._bucket.remove(keys)
+
+    def remove_folder(self, key: str) -> None:
+        keys = [f"{key}/{name}" for name in self.listing(key)]
+        self.remove(key for key in keys if key.endswith(f"/{_INDEX}"))
+        self._remove_uploads([key for key in keys if not key.endswith(f"/{_INDEX}")])
+
+    def replace(self, key: str, data: bytes) -> None:
+        self._bucket.overwrite(key, data)
+
+    def rewrite(self, key: str, files: Mapping[str, bytes]) -> None:
+        if files:
+            with temporary_folder_in(self.local / "folders") as built:
+                copy_folder(self.folder(key), built)
+                for name, data in files.items():
+                    (built / name).write_bytes(data)
+                self.replace(f"{key}/{_INDEX}", self._upload(key, built).model_dump_json().encode())
+        if index := self._index(key):
+            others = (name for name in self.listing(key) if name.partition("/")[0] not in (_INDEX, index.upload))
+            self._remove_uploads([f"{key}/{name}" for name in others])
+
+    def abandoned_uploads(self, area: str) -> dict[str, Stored]:
+        objects, names = self.listing(area), self.names(area)
+        indexes = thread_map(lambda name: self._index(f"{area}/{name}"), names, _WRITERS)
+        valid = {f"{name}/{index.upload}" for name, index in zip(names, indexes, strict=True) if index}
+        return {
+            f"{area}/{name}": stored
+            for name, stored in objects.items()
+            if name.count("/") > 1 and "/".join(name.split("/")[:2]) not in valid
+        }
+
+    def purge_history(self, prefix: str) -> None:
+        self._bucket.remove_earlier_versions(prefix)
+
+    def clear_local_copies(self) -> None:
+        copies = [folder for folder in self.local.glob("folders/[!.]*") if not (folder / "bundle.json").exists()]
+        for folder in (*copies, self.local / "work"):
+            remove_atomically(folder, self.local)
+
+    def _remove_uploads(self, keys: list[str]) -> None:
+        """Remove objects, and this machine's copies of the uploads that they belong to."""
+        for upload in {part for key in keys for part in key.split("/") if len(part) == 32}:
+            if (cached := self.local / "folders" / upload).is_dir():
+                remove_atomically(cached, cached.parent)
+        self.remove(keys)
 
     def check(self) -> None:
         folder = f"checks/{uuid.uuid4().hex}"
@@ -105,11 +155,15 @@ class S3Store(Store):
         return actual
 
     def publish(self, key: str, built: Path) -> None:
+        index = self._upload(key, built)
+        if self.create(f"{key}/{_INDEX}", index.model_dump_json().encode()):
+            move_folder(built, self.local / "folders" / index.upload)
+
+    def _upload(self, key: str, built: Path) -> _Index:
         index = _Index(upload=uuid.uuid4().hex, files=folder_digests(built))
         for name in index.files:
             self._bucket.upload(f"{key}/{index.upload}/{name}", built / name)
-        if self.create(f"{key}/{_INDEX}", index.model_dump_json().encode()):
-            move_folder(built, self.local / "folders" / index.upload)
+        return index
 
     def _index(self, key: str) -> _Index | None:
         data = self.read(f"{key}/{_INDEX}")

@@ -118,8 +118,12 @@ class SourceSettings(Section):
 
 
 class Data(SourceSettings):
-    """A study's data: either one source, or several named `sources`, such as one for each hospital."""
+    """A study's data: either one source, or several named `sources`, such as one for each hospital.
 
+    `corrections` is a sheet of corrected labels, as `oncoflow review` writes it.
+    """
+
+    corrections: str | None = None
     sources: Annotated[dict[Name, SourceSettings], BeforeValidator(without_nulls), Field(max_length=100)] = {}
 
     @property
@@ -132,7 +136,7 @@ class Data(SourceSettings):
         """The paths or addresses that the user gave for the data."""
         sources = self.by_key.values()
         sheets = [remote.sheet for source in sources for remote in (source.tcia, source.dicomweb) if remote]
-        return [source.source for source in sources if source.source] + sheets
+        return [source.source for source in sources if source.source] + sheets + [*filter(None, [self.corrections])]
 
     @model_validator(mode="after")
     def _check_one_kind(self) -> Self:

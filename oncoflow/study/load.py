@@ -131,7 +131,7 @@ def _absolute(path: str, base: Path) -> Path:
 def _path_fields(fields: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     for source in (fields.get("data"), *named_sources(fields).values()):
         if isinstance(source, dict):
-            yield source, "source"
+            yield from ((source, key) for key in ("source", "corrections"))
             yield from ((source[key], "sheet") for key in ("tcia", "dicomweb") if isinstance(source.get(key), dict))
     for section in (fields, fields.get("compare")):
         if isinstance(section, dict) and isinstance(candidates := section.get("candidates"), dict):

@@ -126,8 +126,9 @@ class Study(Section):
 
         sources = {name: changed(source) for name, source in self.data.sources.items()}
         data, monitor = changed(self.data).model_copy(update={"sources": sources}), self.monitor
-        if monitor.truth and not (private_only and all(source.public for source in data.by_key.values())):
-            monitor = monitor.model_copy(update={"truth": change(monitor.truth)})
+        if not (private_only and all(source.public for source in data.by_key.values())):
+            monitor = monitor.model_copy(update={"truth": monitor.truth and change(monitor.truth)})
+            data = data.model_copy(update={"corrections": data.corrections and change(data.corrections)})
         return self.model_copy(update={"data": data, "monitor": monitor})
 
     def with_only_source(self, name: str) -> Self:

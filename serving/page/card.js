@@ -1,4 +1,5 @@
 // The result for one file or one exam. Text from files and from the server is set only as textContent.
+import { offerDiagnosis } from "./diagnosis.js";
 import { Viewer } from "./viewer.js";
 import { chance, MEANINGS, moment, SIDES, sizes } from "./words.js";
 
@@ -47,6 +48,7 @@ export class Card {
     const result = isExam ? exam : exam.images[0];
     this.showVerdict(result.concern, result.headline, result.probabilities && !isExam ? "" : result.reason);
     const stamp = this.showStamp(result.id || exam.id, exam.model_version);
+    offerDiagnosis(this.part(".diagnosis"), model, () => result.id || exam.id);
     if (result.probabilities) this.showProbabilities(result.probabilities, model);
 
     const ranked = new Set(exam.breasts.flatMap((breast) => breast.images).filter((index) => exam.images[index].label));

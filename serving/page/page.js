@@ -1,5 +1,6 @@
 // Signs in, takes files, and keeps the results in order of concern.
 import { Card } from "./card.js";
+import { offerDiagnosis } from "./diagnosis.js";
 import { ofChosenFolder, ofDrop, ofFiles } from "./files.js";
 import { access, asProblem, call, Problem, problemOf, queue } from "./server.js";
 
@@ -96,7 +97,9 @@ async function connect() {
   }
   byId("problem").textContent = byId("token").value = "";
   byId("sign-in").hidden = true;
-  byId("drop").hidden = false;
+  byId("drop").hidden = byId("earlier").hidden = false;
+  const earlier = byId("earlier").querySelector("form");
+  offerDiagnosis(earlier, model, () => earlier.querySelector("input").value);
   if (access.token) byId("files").focus();
   for (const card of cards) if (card.concern === "failed" && card.problem.needsToken) assess(card);
 }

@@ -1,6 +1,5 @@
 """Kills, races and a full disk lose nothing that was reported as done."""
 
-import multiprocessing
 import os
 import random
 import shutil
@@ -20,13 +19,9 @@ from oncoflow.audit.verify import Verification
 from oncoflow.registry import Registry, active_promotions
 from oncoflow.store import open_store
 from tests.audit import workers
-from tests.support import encoded, phantom
+from tests.support import PROCESSES, encoded, phantom
 
 pytestmark = pytest.mark.slow
-
-# Forked from a process that has everything imported, a worker starts in milliseconds.
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tests.audit.workers"])
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -110,8 +105,7 @@ def test_kills_while_serving(start, address):
     store = open_store(address)
     assert len(answered) >= 12
     assert all(
-        find_prediction(store, prediction["id"])[0].probabilities == prediction["probabilities"]
-        for prediction in answered
+        find_prediction(store, prediction["id"]).probabilities == prediction["probabilities"] for prediction in answered
     )
     assert Verification(store).findings == []
 

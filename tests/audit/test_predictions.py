@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from oncoflow.audit import predictions
-from oncoflow.audit.predictions import Caller, PredictionLog, find_prediction, newest_first
+from oncoflow.audit import streams
+from oncoflow.audit.predictions import Caller, PredictionLog, find_prediction, prediction_reader
 from oncoflow.audit.verify import Verification
 from oncoflow.bundle.prediction import Prediction
 from oncoflow.store import open_store
@@ -22,7 +22,7 @@ def logged(log, number):
 @pytest.mark.parametrize("kind", ["folder", "s3"])
 def test_replicas_and_threads_lose_nothing(kind, request, store, monkeypatch):
     store = open_store(request.getfixturevalue("bucket")) if kind == "s3" else store
-    monkeypatch.setattr(predictions, "_STREAM_ENTRIES", 5)
+    monkeypatch.setattr(streams, "STREAM_ENTRIES", 5)
     start = datetime.now(UTC)
     with (
         PredictionLog(store, "a-1", "d") as first,
@@ -30,10 +30,10 @@ def test_replicas_and_threads_lose_nothing(kind, request, store, monkeypatch):
         ThreadPoolExecutor(8) as pool,
     ):
         logged_predictions = list(pool.map(lambda number: logged(second if number % 2 else first, number), range(200)))
-    assert [find_prediction(store, prediction.id)[0].reason for prediction in logged_predictions] == list(
+    assert [find_prediction(store, prediction.id).reason for prediction in logged_predictions] == list(
         map(str, range(200))
     )
-    assert sorted(line.id for line in newest_first(store, "a-1", start)) == sorted(
+    assert sorted(line.id for line in prediction_reader(store, "a-1").newest_first(start)) == sorted(
         prediction.id for prediction in logged_predictions
     )
     assert len(store.names("predictions/a-1")) > 2
@@ -58,7 +58,7 @@ def test_every_way_of_asking_is_logged_and_traced_to_the_data(run, copied, tmp_p
         (served,) = server.post("predict", content=scan, headers=headers).json()["predictions"]
         (explained,) = server.post("explain", content=encoded(phantom()), headers=headers).json()["explanations"]
     typed = json.loads(oncoflow("predict", "small", tmp_path / "scan.dcm", "--json", "--store", copied.address).stdout)
-    lines = [find_prediction(copied, prediction["id"])[0] for prediction in (served, explained, typed)]
+    lines = [find_prediction(copied, prediction["id"]) for prediction in (served, explained, typed)]
     assert [(line.verb, line.caller.address) for line in lines] == [
         ("predict", "127.0.0.1"),
         ("explain", "127.0.0.1"),

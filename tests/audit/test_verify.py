@@ -31,7 +31,7 @@ def test_one_changed_byte_in_any_file_is_named(copied, entries):
     files = sorted(path for path in copied.local.rglob("*") if path.is_file() and path.stat().st_size)
     files = [path for path in files if path.parent.name != "images"] + [next(copied.local.glob("images/*"))]
     areas = {path.relative_to(copied.local).parts[0] for path in files}
-    assert areas == set(copied.names("")) - {"witnesses"} and len(areas) == 10
+    assert areas == set(copied.names("")) - {"witnesses"} and len(areas) == 11
     rng = random.Random(0)
     for path in files:
         original = path.read_bytes()

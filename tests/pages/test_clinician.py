@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.exams.support import loop, scan, ultrasound
-from tests.pages.conftest import overflows_a4, serious_violations
+from tests.pages.checks import overflows_a4, serious_violations
 from tests.server import TOKEN
 from tests.support import encoded, write_files
 
@@ -49,6 +49,21 @@ def test_a_batch_is_sorted_by_concern_and_says_what_each_result_means(opened, se
     assert not re.search(r"\bok\b", opened.inner_text("body"), re.IGNORECASE)
     assert opened.evaluate("document.documentElement.scrollWidth") <= 768
     assert all(url.startswith((server.url, "data:", "blob:")) and "scan" not in url[:200] for url in requests)
+    assert serious_violations(opened) == []
+
+
+def test_a_diagnosis_is_recorded_on_a_result_or_by_its_id(opened):
+    opened.set_input_files("#files", [CANCER])
+    result, earlier = card(opened, CANCER), opened.locator("#earlier")
+    result.get_by_label("Final diagnosis").select_option("benign")
+    result.get_by_role("button", name="Record").tap()
+    expect(result.locator(".diagnosis")).to_contain_text("Recorded: benign")
+    earlier.locator("summary").tap()
+    earlier.get_by_label("Final diagnosis").select_option("malignant")
+    for identifier, reply in (("small-1", "Not recorded. No result"), (result.locator(".id").inner_text(), "Recorded")):
+        earlier.get_by_label("Result id").fill(identifier)
+        earlier.get_by_role("button", name="Record").tap()
+        expect(earlier.get_by_role("status")).to_contain_text(reply)
     assert serious_violations(opened) == []
 
 

@@ -12,7 +12,7 @@ import oncoflow as api
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.explain.overlay import overlay
 from tests.exams.support import scan, ultrasound
-from tests.pages.conftest import overflows_a4, serious_violations
+from tests.pages.checks import overflows_a4, serious_violations
 from tests.support import encoded, oncoflow, read_csv, write_files
 
 JARGON = (
@@ -87,6 +87,12 @@ def test_the_dossier_of_a_recalibration_names_its_own_approver_and_links_everyth
     parent = (folder / "dossier/version-1/model-card.md").read_text()
     assert "NOT in use.** It was replaced by small@2" in parent
     assert re.search(r"## Later validations.*\(study small\) \| 56 \| \d+ of \d+", parent, re.DOTALL)
+
+
+def test_the_dossier_names_each_breast_and_the_monitors_alerts(page, folder):
+    page.goto((folder / "dossier/index.html").as_uri())
+    expect(page.locator("table").first).to_contain_text(re.compile("left breast.*right breast", re.DOTALL))
+    expect(page.locator(".verdict.bad")).to_contain_text("Brightness fell")
 
 
 def test_the_monitor_gives_directions_and_counts(page, folder):

@@ -9,7 +9,9 @@ import sys
 import pytest
 from minio.credentials import Credentials
 
-from oncoflow.audit.predictions import find_prediction
+from oncoflow.audit.diagnoses import DiagnosisLog
+from oncoflow.audit.predictions import Caller, find_prediction
+from oncoflow.audit.shadow import ShadowChoice, current_shadow
 from oncoflow.audit.verify import Verification
 from oncoflow.backends.kubeflow import environment
 from oncoflow.backends.kubeflow.install import read_secret
@@ -17,6 +19,7 @@ from oncoflow.backends.kubeflow.kube import CONFIG_MAPS, SERVICE_ACCOUNTS
 from oncoflow.backends.kubeflow.policies import policy
 from oncoflow.backends.kubeflow.probe import check_serving, check_steps
 from oncoflow.errors import Denied, OncoflowError
+from oncoflow.monitoring.truth import logged_diagnoses
 from oncoflow.registry import Registry
 from oncoflow.store import open_store
 from oncoflow.store.bucket import Bucket
@@ -46,10 +49,17 @@ def test_served_pods_predict_and_log_but_reach_nothing_else(plane, variables, ru
     use(monkeypatch, read_secret(plane.admin, "oncoflow") | {"ONCOFLOW_CACHE": str(tmp_path)})
     check_serving(served := open_store(STORE))
     prediction = json.loads(oncoflow("predict", f"{STORE}/bundles/{digest}", run.image(), "--json").stdout)
-    entry = find_prediction(store, prediction["id"])[1]
-    assert store.anchors(entry.key.rpartition("/")[0])
-    for key in (*private, entry.key):
-        for attempt in (served.read, Bucket(STORE).remove):
+    log = f"predictions/small/{prediction['id'].split('-')[1]}"
+    assert find_prediction(store, prediction["id"])
+    assert store.anchors(log)
+    (diagnoses := DiagnosisLog(served, "small", ["benign"])).record(
+        [diagnoses.checked(prediction["id"], "benign", Caller())]
+    )
+    assert [one.truth for one in logged_diagnoses(store, "small")[0]] == ["benign"]
+    ShadowChoice(by="tester", digest=digest).put(store, "small")
+    assert current_shadow(served, "small").digest == digest
+    for key in (*private, f"{log}/000001.jsonl"):
+        for attempt in (served.read, lambda key: served.remove([key])):
             with pytest.raises(Denied):
                 attempt(key)
     for key in ("models/small/decisions/000002.jsonl", f"bundles/{digest}/more", "secrets/log.other"):
@@ -66,7 +76,7 @@ def test_steps_may_delete_only_from_the_cache(minio, bucket, monkeypatch):
     check_steps(store := open_store(bucket))
     assert (store.names("work"), Verification(store).findings) == ([], [])
     with pytest.raises(Denied):
-        Bucket(bucket).remove("secrets/log.key")
+        Bucket(bucket).remove(["secrets/log.key"])
 
 
 def test_deploy_never_gives_served_pods_the_steps_keys(plane, variables):

@@ -35,7 +35,11 @@ RECIPE = STUDY.recipes["head"]
 @pytest.mark.slow
 def test_each_dimension_means_the_same_under_both_tuners():
     study, rng = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), np.random.default_rng(0)
-    optuna_samples = [study.ask(distributions(RECIPE)).params for _ in range(1500)]
+    space = distributions(RECIPE)
+    optuna_samples = [
+        {name: study.sampler.sample_independent(study, None, name, one) for name, one in space.items()}
+        for _ in range(1500)
+    ]
     parameters = search_space.to_katib_parameters(RECIPE)
     katib_samples = [
         search_space.from_katib_assignments(RECIPE, {p["name"]: drawn(p, rng.random()) for p in parameters})

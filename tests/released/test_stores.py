@@ -12,7 +12,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import oncoflow as api
+from oncoflow.audit.verify import Verification
 from oncoflow.bundle.graph import has_bfloat16
+from oncoflow.store import open_store
+from oncoflow.upkeep.importing import import_version
 from tests.support import encoded, oncoflow, read_csv, write_files
 
 pytestmark = pytest.mark.slow
@@ -68,3 +72,34 @@ def test_its_split_holds_when_half_the_images_are_gone(old):
     again = {row["path"]: row["split"] for row in read_csv(old / "again/images.csv")}
     assert len(again) == len(splits) // 2
     assert again.items() <= splits.items()
+
+
+def test_its_runs_are_listed_and_its_log_is_packed(old):
+    (run,) = json.loads(command(old, "runs", "--json"))
+    assert (run["model"], run["decision"]["outcome"]) == ("tiny@1", "promoted")
+    command(old, "runs", run["id"], "--out", "report")
+    assert "tiny@1 is in use" in (old / "report/report.html").read_text()
+    answer = json.loads((old / "answer.json").read_text())
+    assert "entries of the prediction log into 1 pack" in command(old, "gc")
+    command(old, "diagnosis", answer["id"], "benign")
+    assert "On 1 images with a diagnosis" in command(old, "monitor", "tiny")
+    assert "All is as it was written" in command(old, "verify")
+
+
+def test_its_model_moves_without_its_training_hashes(old):
+    command(old, "export", "tiny", "tiny.zip")
+    assert next(old.glob("store/bundles/*/seen.txt")).read_bytes()[:16] not in (old / "tiny.zip").read_bytes()
+    assert b"/tmp/phantoms" not in (old / "tiny.zip").read_bytes()
+    store = open_store(str(old / "other"))
+    import_version(store, old / "tiny.zip")
+    prediction = api.load_model("tiny", store.address).predict(old / "scan.png")
+    expected = json.loads((old / "answer.json").read_text())["probabilities"]
+    assert (prediction.probabilities, Verification(store).findings) == (pytest.approx(expected, abs=1e-4), [])
+
+
+def test_an_image_is_erased_from_it(old):
+    path = next(row["path"] for row in read_csv(old / "images.csv") if row["split"] == "train")
+    assert "tiny@1 (in use)" in command(old, "erase", "--image", f"phantoms/{path}", "--reason", "Request 1")
+    contents = [file.read_bytes() for file in (old / "store").rglob("*") if file.is_file()]
+    assert not any(path.encode() in data or data == (old / "phantoms" / path).read_bytes() for data in contents)
+    assert "Erased on request" in command(old, "verify")

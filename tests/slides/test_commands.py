@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import shutil
 
 import numpy as np
 import openslide
@@ -119,6 +120,15 @@ def test_one_failed_case_does_not_lose_the_others(folder):
     logs = re.sub(r"tmp\.[A-Za-z0-9]{10}\b", "", logs)  # The random name of a folder from mktemp may hold any letters.
     assert not any(secret in logs + done.stderr for secret in ("Roe", "absent.tif"))
     oncoflow("verify", "--store", folder / "store")
+
+    store = shutil.copytree(folder / "store", folder / "erased")
+    assert (
+        "1 case(s) of slides"
+        in oncoflow("erase", "--patient", "=ROE", "--reason", "Request 1", "--store", store).stdout
+    )
+    assert not any(b"=Roe" in path.read_bytes() for path in store.rglob("*") if path.is_file())
+    assert [path.name[-2:] for path in store.glob("cases/*-?")] == ["-4"]
+    oncoflow("verify", "--store", store)
 
 
 def test_stain_augmentation_is_scikit_images_deconvolution():

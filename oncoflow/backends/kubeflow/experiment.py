@@ -4,11 +4,11 @@ A `Job` here is oncoflow's training job: one candidate model on one outer fold. 
 """
 
 from oncoflow.artifacts.job import TrainingJob
-from oncoflow.audit.runs import RUN_VARIABLE
 from oncoflow.backends.kubeflow import pods
 from oncoflow.backends.kubeflow.kube import KubeObject
 from oncoflow.backends.kubeflow.search_space import DIVERGED, METRIC, to_katib_parameters
 from oncoflow.digests import digest
+from oncoflow.store.pins import RUN_VARIABLE
 from oncoflow.study.cluster import Cluster
 from oncoflow.study.schema import Study
 

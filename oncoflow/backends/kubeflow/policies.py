@@ -17,7 +17,7 @@ from urllib3.exceptions import HTTPError
 from oncoflow.errors import OncoflowError
 from oncoflow.store.connection import Connection
 
-ROLES = ("pipeline", "serving")
+ROLES = ("pipeline", "serving", "upkeep")
 
 
 def store_from_environment() -> str:

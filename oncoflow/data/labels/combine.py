@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from oncoflow.artifacts.table import UNNAMED_SOURCE, Table
 from oncoflow.digests import digest
 from oncoflow.store.pseudonyms import Pseudonyms
-from oncoflow.study.base import label_key
 
 
 def combine_sources(tables: Mapping[str, Table], pseudonyms: Pseudonyms) -> Table:
@@ -18,7 +17,7 @@ def combine_sources(tables: Mapping[str, Table], pseudonyms: Pseudonyms) -> Tabl
     namespaces_by_patient: dict[str, set[str]] = defaultdict(set)
     for name, table in tables.items():
         info = combined.sources[name] = table.sources[UNNAMED_SOURCE]
-        namespace = label_key(info.namespace) or name
+        namespace = info.namespace_of_source(name)
         has_several_sites = len({row.site_name for row in table.rows} - {""}) > 1
         for row in table.rows:
             row.source, row.path = name, f"{name}/{row.path}"

@@ -1,29 +1,11 @@
+"""What every page must pass."""
+
 import os
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-
-from tests.support import program
 
 AXE = Path(__file__).parents[2] / ".tools/node_modules/axe-core/axe.min.js"
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 768, "height": 1024}, has_touch=True, timezone_id="Asia/Tokyo") as tabs:
-        page, errors = tabs.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        assert errors == []
 
 
 def serious_violations(page):

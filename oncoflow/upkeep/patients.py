@@ -1,0 +1,112 @@
+"""Finds what a store holds of one patient. An id may mean several people, since hospitals number their own."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from oncoflow.artifacts.table import UNNAMED_SOURCE, Row, SourceInfo, Table
+from oncoflow.data.dedup.cache import load_fingerprints
+from oncoflow.data.dedup.fingerprint import compute_fingerprint
+from oncoflow.data.dedup.similarity import find_near_duplicates
+from oncoflow.data.erasures import in_namespace
+from oncoflow.data.tables import keep_table, read_table
+from oncoflow.digests import file_digest
+from oncoflow.images.decode import decode, read_file
+from oncoflow.steps.cases import CaseList, case_key
+from oncoflow.store import Store
+from oncoflow.store.pseudonyms import is_serial_number
+
+
+@dataclass
+class Person:
+    """Someone's rows in any table, the store keys of their slide cases, and the `ids` that keep them out of runs."""
+
+    rows: list[Row] = field(default_factory=list)
+    cases: list[str] = field(default_factory=list)
+    ids: set[str] = field(default_factory=set)
+
+    @property
+    def description(self) -> str:
+        """Enough to tell this person from another with the same id. It names a file."""
+        if not self.rows:
+            return f"the slides of {self.cases[0]}"
+        row = self.rows[0]
+        site = f" at {row.site_name}" if row.site_name else ""
+        return f"{len({row.pixel_digest for row in self.rows}):,} image(s){site}, such as {row.path}"
+
+
+def stored_tables(store: Store, *, with_cache: bool = True) -> Iterator[tuple[str, Table]]:
+    """Each lasting table and, if asked, each one that only the cache holds, with its key."""
+    lasting = store.names("tables")
+    cached = sorted(set(store.names("work/ingested")) - set(lasting)) if with_cache else []
+    for key in (*(f"tables/{name}" for name in lasting), *(f"work/ingested/{name}" for name in cached)):
+        if table := read_table(store, key):
+            yield key, table
+
+
+def keep_cached_tables(store: Store) -> None:
+    """Give a lasting copy to each cached table of 0.2.0 or earlier, and to one that may stand in for such a table."""
+    has_earlier_evaluations = any(
+        b'"table":' not in store.read_from(f"evaluations/{name}", "metrics.json") for name in store.names("evaluations")
+    )
+    for key, table in stored_tables(store):
+        if key.startswith("work/") and (has_earlier_evaluations or not table.sources):
+            keep_table(store, table)
+
+
+def namespace_of(table: Table, row: Row) -> str:
+    """The namespace of a row's patient id."""
+    name = "" if row.source == UNNAMED_SOURCE else row.source
+    return table.sources.get(row.source, SourceInfo()).namespace_of_source(name)
+
+
+def people_with_id(store: Store, pseudonym: str, identifier: str) -> list[Person]:
+    """The people who have an id. Records are of one person if they share an image, or a namespace and a true id."""
+    joined, parts = DisjointSet(), defaultdict[object, Person](Person)
+    lasting = set()
+    for key, table in stored_tables(store):
+        for row in table.rows:
+            # The cache also has each named source as a table of its own, without its namespace.
+            if key.startswith("work/") and row.pixel_digest in lasting:
+                continue
+            if pseudonym in (*(patients := row.unscoped_patients or row.patients), row.serial_id):
+                lasting |= set() if key.startswith("work/") else {row.pixel_digest}
+                namespace = namespace_of(table, row)
+                part = parts[node := (namespace, patients[0], key) if row.serial_id else (namespace, pseudonym)]
+                part.rows.append(row)
+                part.ids.add(in_namespace(patients[0] if row.serial_id else pseudonym, namespace))
+                joined.add(node)
+                joined.add(row.pixel_digest)
+                joined.merge(node, row.pixel_digest)
+    for run in store.names("runs"):
+        for index, case in enumerate(batch.cases if (batch := CaseList.get(store, run)) else ()):
+            if case.is_of(identifier):
+                part = parts[node := ("slides", str(case.slides)) if is_serial_number(identifier) else ("", pseudonym)]
+                part.cases.append(case_key(run, index))
+                joined.add(node)
+    people = defaultdict[object, Person](Person)
+    for root, part in ((joined[node], part) for node, part in parts.items()):
+        people[root].rows += part.rows
+        people[root].cases += part.cases
+        people[root].ids |= part.ids
+    return sorted(people.values(), key=lambda person: person.description)
+
+
+def image_names(store: Store, rows: Sequence[Row], files: Sequence[Path]) -> set[str]:
+    """The digests of some rows' and files' images, and the names of their near-duplicates in the store."""
+    names = {name for row in rows for name in (row.pixel_digest, row.stored, row.file)}
+    folders = [f"work/ingested/{name}" for name in store.names("work/ingested")]
+    images = {row.stored for _, table in stored_tables(store) for row in table.rows}
+    masks = {mask for _, table in stored_tables(store) for row in table.rows for mask in row.masks}
+    fingerprints = load_fingerprints(store, (images | set(store.names("images"))) - masks - {""}, folders)
+    own = [fingerprints[name] for name in names & fingerprints.keys()]
+    for file in files:
+        image = decode(read_file(file))
+        names |= {image.digest, file_digest(file)}
+        own.append(compute_fingerprint(image.pixels))
+    others = sorted(fingerprints.keys() - names)
+    pairs = find_near_duplicates(own, [fingerprints[name] for name in others]) if own and others else []
+    return names | {others[pair.second] for pair in pairs}
