@@ -13,7 +13,7 @@ from benchmarks.harness import HEADER, Setting
 from oncoflow.bundle.graph import has_bfloat16
 from oncoflow.parallel import CORES
 
-SUITES = ("pipeline", "fine_tuning", "commands", "exams", "serving", "shapley", "slides", "audit", "records")
+SUITES = ("pipeline", "fine_tuning", "commands", "exams", "serving", "shapley", "slides", "audit", "records", "shadow")
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("data", type=Path)
