@@ -112,7 +112,7 @@ def erase(
         list[Path] | None, Option(metavar="FILE", help="An image of the patient, for data without ids. Repeatable.")
     ] = None,
     which: Annotated[
-        list[int] | None, Option(min=1, metavar="N", help="Which of several people with this id. Repeatable.")
+        list[str] | None, Option(metavar="CODE", help="Which of several people with this id. Repeatable.")
     ] = None,
     by: Person = None,
     dry_run: DryRun = False,
@@ -137,8 +137,11 @@ def erase(
             ErasureLog(opened_store).append(erasure)
             finish_erasures(opened_store)
     verb = "Would erase" if dry_run and is_new else "Erased" if is_new else f"On {erasure.time:%Y-%m-%d} this erased"
-    print(f"{verb} {erasure.images:,} image(s) and {erasure.cases:,} case(s) of slides, with all that came from them.")
+    print(
+        f"{verb} {erasure.images:,} image(s) and {erasure.cases:,} case(s) of slides, with rows, pictures and caches."
+    )
     _print_learners(opened_store, erasure)
+    print("The logs of predictions and splits keep only hashes and pseudonyms. `gc --retention-days` ends the first.")
     print("Delete the patient also from the data's source, from --out folders, from backups and from other machines.")
 
 

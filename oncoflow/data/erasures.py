@@ -78,7 +78,14 @@ class ErasureLog:
         """Whether an image, or its patient, was erased."""
         patients = row.unscoped_patients or row.patients
         scoped = (in_namespace(patient, namespace) for patient in patients)
-        return self.covers(row.pixel_digest, row.stored, row.file, *patients, *scoped)
+        is_stray = not (patients or row.usable) and self.covers_path(row.path)
+        return is_stray or self.covers(row.pixel_digest, row.stored, row.file, *patients, *scoped)
+
+    def covers_path(self, path: str) -> bool:
+        """Whether a file that is not used, and so has no patient, is an erased patient's by its path or its folder."""
+        *folders, _ = parts = path.split("/")
+        # The first part may be the name of a source.
+        return self.covers(f"path {path}", f"path {'/'.join(parts[1:])}", *(f"folder {name}" for name in folders))
 
     def rewrites(self, folder: str) -> dict[str, list[str]]:
         """The digests that each redacted file of a folder has had, oldest first."""

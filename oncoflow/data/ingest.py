@@ -175,7 +175,7 @@ def _ingest_source(study: Study, name: str, store: Store, erasures: ErasureLog) 
 def _drop_erased(table: Table, fingerprints_file: Path, erasures: ErasureLog, namespace: str) -> None:
     """Remove the rows and the fingerprints of erased patients. They are counted, but not named."""
     for unused in table.unused:
-        if erasures.covers(unused.path):
+        if erasures.covers_path(unused.path):
             unused.path = ""
     kept = [index for index, row in enumerate(table.rows) if not erasures.covers_row(row, namespace)]
     if dropped := len(table.rows) - len(kept):

@@ -12,11 +12,11 @@ _NOTE = '<p class="quiet">A picture was removed.</p>'
 
 
 def without_images(page: str, is_removed: Callable[[str], bool]) -> str:
-    """A page without the pictures of some stored images, given by name.
+    """A page without the pictures of some stored images, given by name, and without its list of unreadable files.
 
     A report of 0.2.0 or earlier does not say which image a picture shows, so it loses all its pictures.
     """
-    if not _MARKED.search(page):
+    if not _MARKED.search(page := _FILE_NAMES.sub("", page)):
         return _PICTURE.sub("", page)
     return _MARKED.sub(lambda block: _NOTE if is_removed(block[1]) else block[0], page)
 

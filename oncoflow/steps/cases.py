@@ -62,7 +62,9 @@ def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None)
     cases = read_cases(decrypt_address(sheet, store))
     if (erasures := ErasureLog(store)).erasures:
         pseudonym = partial(Pseudonyms(store).of, "patient")
-        cases = [ERASED_CASE if erasures.covers(pseudonym(canonical_id(case.name))) else case for case in cases]
+        for index, case in enumerate(cases):
+            if erasures.covers(pseudonym(canonical_id(case.name)), *(f"slide {slide}" for slide, _ in case.slides)):
+                cases[index] = ERASED_CASE
     batch = CaseList(model=pinned, classes=manifest.classes, tile_microns=tile_microns, cases=cases)
     store.append(f"runs/{runs.current_run()}/batch", 0, batch.model_dump_json().encode())
     return len(batch.cases)

@@ -69,8 +69,9 @@ class Bucket:
 
     def remove_earlier_versions(self, prefix: str) -> None:
         """In a bucket with versioning, delete the replaced and deleted versions of keys that start with a prefix."""
+        full_prefix = self._full_key(prefix) + "/" * prefix.endswith("/")
         with self._translate_errors():
-            versions = list(self._client.list_objects(self.name, self._full_key(prefix), True, include_version=True))
+            versions = list(self._client.list_objects(self.name, full_prefix, True, include_version=True))
         earlier = [item for item in versions if str(item.is_latest).lower() != "true"]
         self._delete(DeleteObject(str(item.object_name), item.version_id) for item in earlier)
 

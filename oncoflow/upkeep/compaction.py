@@ -54,9 +54,12 @@ def expire(store: Store, days: int, by: str, *, dry_run: bool = False) -> int:
     """Delete the packs of each day whose newest line is over `days` old. Returns the number of lines."""
     now, lines = datetime.now(UTC), 0
     for streams in (Streams(store, name) for name in stream_logs(store)):
-        for day in streams.days():
+        loose = streams.loose_by_day() if dry_run else {}  # A real run has packed these first.
+        for day in sorted(day for day in {*streams.days(), *loose} if day <= f"{now - timedelta(days):%Y-%m-%d}"):
             records = streams.index(day)
             kept = [part for n, record in enumerate(records) if not expiry_of(records, n) for part in record.segments]
+            unpacked = _unpacked_entries(streams, records, loose.get(day, []), [])
+            kept += [segment for batch in _batches(unpacked) for segment in _segments(batch)]
             if kept and max(segment.newest for segment in kept) < now - timedelta(days):
                 record = IndexRecord(expiry=Expiry(time=now, by=by, days=days))
                 if dry_run or store.append(streams.index_key(day), len(records), record.model_dump_json().encode()):
@@ -75,15 +78,16 @@ def remove_expired_packs(store: Store) -> None:
                 expired |= {
                     name for name, stored in packs.items() if stored.time < expiries[-1].time.timestamp() - 3600
                 }
-                store.remove(streams.pack_key(day, name) for name in expired - kept if name in packs)
+                doomed = (expired - kept) & packs.keys()
+                for stream in {part.stream for one in records if one.pack in doomed for part in one.segments}:
+                    store.purge_history(f"{streams.log_key(stream)}/")
+                store.remove(streams.pack_key(day, name) for name in doomed)
+                store.purge_history(f"packs/{streams.name}/{day}/")
 
 
 def _pack_day(streams: Streams, day: str, loose: Sequence[str], result: Compaction) -> None:
     records = streams.index(day)
-    tails = {segment.stream: segment for record in records for segment in record.segments}
-    entries = (
-        entry for stream in loose for entry in _intact_entries(streams, stream, tails.get(stream), result.damage)
-    )
+    entries = _unpacked_entries(streams, records, loose, result.damage)
     for position, batch in enumerate(_batches(entries), len(records)):
         data = pack_bytes(batch)
         record = IndexRecord(pack=hashlib.sha256(data).hexdigest(), segments=list(_segments(batch)))
@@ -91,6 +95,13 @@ def _pack_day(streams: Streams, day: str, loose: Sequence[str], result: Compacti
         if not streams.store.append(streams.index_key(day), position, record.model_dump_json().encode()):
             return  # Another compaction is at work on this day.
         result.entries, result.packs = result.entries + len(batch), result.packs + 1
+
+
+def _unpacked_entries(
+    streams: Streams, records: Sequence[IndexRecord], loose: Sequence[str], damage: list[str]
+) -> Iterator[LogEntry]:
+    tails = {segment.stream: segment for record in records for segment in record.segments}
+    return (entry for stream in loose for entry in _intact_entries(streams, stream, tails.get(stream), damage))
 
 
 def _intact_entries(streams: Streams, stream: str, tail: Segment | None, damage: list[str]) -> Iterator[LogEntry]:

@@ -39,7 +39,7 @@ from oncoflow.slides.sheet import ERASED_CASE
 from oncoflow.steps import cases
 from oncoflow.store import Store
 from oncoflow.store.chain import LogEntry, entry_key
-from oncoflow.upkeep.patients import keep_cached_tables, namespace_of, stored_tables
+from oncoflow.upkeep.patients import copy_name, keep_cached_tables, namespace_of, stored_tables
 
 _COPIES_OF_SOURCES = ("dicomweb", "downloads", "idc", "objects", "unpacked")
 
@@ -85,7 +85,10 @@ def _redact_evaluation(store: Store, key: str, log: ErasureLog, paths_by_table: 
     known = next((name for name in (data.table, data.digest) if name and name in paths_by_table), "")
     paths = set(paths_by_table.get(known, ()))
     paths |= {line[0] for line in _lines(store.read_from(key, TRAINING_IMAGES))[1:] if log.covers(line[4])}
-    is_affected = any(line[0] in paths for line in _lines(store.read_from(key, IMAGES)))
+    listed = {line[0] for name in (IMAGES, LEFT_OUT) for line in _lines(store.read_from(key, name))}
+    paths |= {path for path in listed if not known and log.covers(f"given {path}")}
+    paths |= {line[0] for line in _lines(store.read_from(key, LEFT_OUT)) if log.covers_path(line[0])}
+    is_affected = not listed.isdisjoint(paths)
 
     def table(text: bytes) -> bytes:
         header, *lines = _lines(text)
@@ -93,8 +96,7 @@ def _redact_evaluation(store: Store, key: str, log: ErasureLog, paths_by_table: 
         return text if kept == lines else _csv([header, *kept])
 
     def page(text: bytes) -> bytes:
-        is_marked = b"<!--image " in text
-        return without_images(text.decode(), log.covers).encode() if is_affected or is_marked else text
+        return without_images(text.decode(), log.covers).encode() if is_affected else text
 
     def records(field: str, name: str, text: bytes) -> bytes:
         whole = json.loads(text)
@@ -110,7 +112,9 @@ def _redact_evaluation(store: Store, key: str, log: ErasureLog, paths_by_table: 
 
 def _redacted_table(table: Table, log: ErasureLog, text: bytes) -> bytes:
     rows = [row for row in table.rows if not log.covers_row(row, namespace_of(table, row))]
-    return text if rows == table.rows else table.model_copy(update={"rows": rows}).model_dump_json().encode()
+    unused = [one for one in table.unused if not log.covers_path(one.path)]
+    redacted = table.model_copy(update={"rows": rows, "unused": unused})
+    return text if redacted == table else redacted.model_dump_json().encode()
 
 
 def _redact_cases(store: Store, run: str, log: ErasureLog) -> None:
@@ -155,7 +159,9 @@ def _clear_copies_of_sources(log: ErasureLog) -> None:
     """Remove this machine's downloaded or unpacked copies of any source that holds an erased file."""
     entries = [entry for kind in _COPIES_OF_SOURCES for entry in (cache_folder() / kind).glob("[!.]*")]
     digests = {entry: {file_digest(path) for path in _files(entry)} for entry in track(entries, "Searching the cache")}
-    holders = [entry for entry in entries if log.covers(*digests[entry])]
+    holders = [
+        entry for entry in entries if log.covers(*digests[entry], *(copy_name(path.name) for path in _files(entry)))
+    ]
     unpacked = {entry.name for entry in holders}  # An unpacked folder is named by the start of its archive's digest.
     archives = [entry for entry in entries if any(digest[:24] in unpacked for digest in digests[entry])]
     for entry in (*archives, *holders):

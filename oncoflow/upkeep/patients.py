@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from oncoflow.artifacts.table import UNNAMED_SOURCE, Row, SourceInfo, Table
@@ -13,7 +14,7 @@ from oncoflow.data.dedup.fingerprint import compute_fingerprint
 from oncoflow.data.dedup.similarity import find_near_duplicates
 from oncoflow.data.erasures import in_namespace
 from oncoflow.data.tables import keep_table, read_table
-from oncoflow.digests import file_digest
+from oncoflow.digests import digest, file_digest
 from oncoflow.images.decode import decode, read_file
 from oncoflow.steps.cases import CaseList, case_key
 from oncoflow.store import Store
@@ -27,6 +28,11 @@ class Person:
     rows: list[Row] = field(default_factory=list)
     cases: list[str] = field(default_factory=list)
     ids: set[str] = field(default_factory=set)
+
+    @property
+    def code(self) -> str:
+        """What `--which` calls this person. Unlike a position in a list, it never comes to mean someone else."""
+        return digest(min([row.pixel_digest for row in self.rows] or self.cases))[:6]
 
     @property
     def description(self) -> str:
@@ -57,6 +63,11 @@ def keep_cached_tables(store: Store) -> None:
             keep_table(store, table)
 
 
+def copy_name(address: str) -> str:
+    """The name under which the cached copy of a downloaded file is erased."""
+    return f"copy of {PurePosixPath(address.partition('?')[0]).name}"
+
+
 def namespace_of(table: Table, row: Row) -> str:
     """The namespace of a row's patient id."""
     name = "" if row.source == UNNAMED_SOURCE else row.source
@@ -75,7 +86,8 @@ def people_with_id(store: Store, pseudonym: str, identifier: str) -> list[Person
             if pseudonym in (*(patients := row.unscoped_patients or row.patients), row.serial_id):
                 lasting |= set() if key.startswith("work/") else {row.pixel_digest}
                 namespace = namespace_of(table, row)
-                part = parts[node := (namespace, patients[0], key) if row.serial_id else (namespace, pseudonym)]
+                is_serial = row.serial_id or is_serial_number(identifier)
+                part = parts[node := (namespace, patients[0], key) if is_serial else (namespace, pseudonym)]
                 part.rows.append(row)
                 part.ids.add(in_namespace(patients[0] if row.serial_id else pseudonym, namespace))
                 joined.add(node)
@@ -86,6 +98,7 @@ def people_with_id(store: Store, pseudonym: str, identifier: str) -> list[Person
             if case.is_of(identifier):
                 part = parts[node := ("slides", str(case.slides)) if is_serial_number(identifier) else ("", pseudonym)]
                 part.cases.append(case_key(run, index))
+                part.ids |= {name for slide, _ in case.slides for name in (f"slide {slide}", copy_name(slide))}
                 joined.add(node)
     people = defaultdict[object, Person](Person)
     for root, part in ((joined[node], part) for node, part in parts.items()):
@@ -95,18 +108,26 @@ def people_with_id(store: Store, pseudonym: str, identifier: str) -> list[Person
     return sorted(people.values(), key=lambda person: person.description)
 
 
-def image_names(store: Store, rows: Sequence[Row], files: Sequence[Path]) -> set[str]:
-    """The digests of some rows' and files' images, and the names of their near-duplicates in the store."""
-    names = {name for row in rows for name in (row.pixel_digest, row.stored, row.file)}
+def image_digests(row: Row) -> tuple[str, ...]:
+    """The names of a row's image. One that is not used has none, since a blank image may be anyone's."""
+    return (row.pixel_digest, row.stored, row.file) if row.usable else ()
+
+
+def image_names(store: Store, rows: Sequence[Row], files: Sequence[Path], masks: set[str]) -> set[str]:
+    """The digests of some rows' and files' images, and the names of their near-duplicates in the store.
+
+    `masks` are the names of all known masks, which are no patient's by themselves.
+    """
+    names = {name for row in rows for name in image_digests(row)}
     folders = [f"work/ingested/{name}" for name in store.names("work/ingested")]
     images = {row.stored for _, table in stored_tables(store) for row in table.rows}
-    masks = {mask for _, table in stored_tables(store) for row in table.rows for mask in row.masks}
     fingerprints = load_fingerprints(store, (images | set(store.names("images"))) - masks - {""}, folders)
     own = [fingerprints[name] for name in names & fingerprints.keys()]
     for file in files:
         image = decode(read_file(file))
-        names |= {image.digest, file_digest(file)}
-        own.append(compute_fingerprint(image.pixels))
+        if masks.isdisjoint(digests := {image.digest, file_digest(file)}) and np.ptp(image.pixels):
+            names |= digests
+            own.append(compute_fingerprint(image.pixels))
     others = sorted(fingerprints.keys() - names)
     pairs = find_near_duplicates(own, [fingerprints[name] for name in others]) if own and others else []
     return names | {others[pair.second] for pair in pairs}

@@ -8,7 +8,8 @@ import pytest
 from scipy.special import expit, logit, softmax
 from scipy.stats import norm
 
-from oncoflow.bundle.calibration import fit_calibration, fit_thresholds, rule_out_threshold
+from oncoflow.artifacts.table import Row
+from oncoflow.bundle.calibration import build_reference, fit_calibration, fit_thresholds, rule_out_threshold
 from oncoflow.bundle.manifest import Calibration, read_bundle
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
@@ -23,6 +24,15 @@ RNG = np.random.default_rng(0)
 def sample_logits_and_labels(count):
     logits = 2 * RNG.standard_normal((count, 3))
     return logits, (softmax(logits, axis=1).cumsum(1) < RNG.random((count, 1))).sum(1)
+
+
+def test_a_missed_cancer_is_judged_by_a_threshold_that_its_own_patient_did_not_set(run):
+    manifest = read_bundle(run.model)[0].model_copy(update={"calibration": Calibration(temperature=1, bias=[0] * 3)})
+    manifest.thresholds.cancer_probability = 0.01
+    logits = np.log([[0.05, 0.9, 0.05]] * 30 + [[0.97, 0.02, 0.01], [0.1, 0.8, 0.1]])
+    rows = [Row(path="", label="malignant" if n < 31 else "benign", group=str(n)) for n in range(32)]
+    counts = build_reference(manifest, logits, [{"novelty": 1}] * 32, rows).cancer_counts
+    assert dict(counts) == {"cancers": 31, "missed": 1, "ruled_out": 1, "others": 1, "false_alarms": 1}
 
 
 def test_calibration_undoes_overconfidence_and_a_shifted_prior():

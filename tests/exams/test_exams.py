@@ -12,7 +12,9 @@ import pytest
 from PIL import Image
 
 import oncoflow as api
+from oncoflow.bundle.pooling import Pooled
 from oncoflow.data.sources.phantoms import draw_phantom
+from oncoflow.exams.loops import LoopResult
 from tests.exams.support import loop, scan, ultrasound
 from tests.support import dicom, encoded, oncoflow, program, read_csv, write_files
 
@@ -77,6 +79,15 @@ def test_a_lesion_that_shows_for_a_second_is_found_and_length_does_not_alarm(mod
     short, long = (model.exam(ultrasound(loop(*[(still, 30) for still in NORMALS[:3]] * times))) for times in (1, 8))
     assert (short.label, long.label, long.status) == ("normal", "normal", short.status)
     assert long.probabilities["malignant"] == pytest.approx(short.probabilities["malignant"], abs=0.01)
+
+
+def test_a_loop_keeps_its_outline_unless_it_is_cleared(model, monkeypatch):
+    data = ultrasound(loop((NORMALS[0], 60), (CANCER, 30)))
+    pooled = Pooled("uncertain", "", np.array([0.1, 0.3, 0.6]))
+    for status, outlines in (("uncertain", 1), ("ok", 0)):
+        result = LoopResult(pooled._replace(status=status), [], [80])
+        monkeypatch.setattr("oncoflow.exams.assess.assess_loop", lambda *_, result=result: result)
+        assert len(model.exam(data).images[0].lesions) == outlines
 
 
 def test_files_of_different_patients_are_never_pooled(model, tmp_path):

@@ -1,18 +1,19 @@
 """Diameters, scales, sampling and pooling, which need no model."""
 
 import io
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import pydicom
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from pydicom.uid import JPEG2000Lossless, RLELossless
+from pydicom.uid import DeflatedExplicitVRLittleEndian, JPEG2000Lossless, RLELossless
 
-from oncoflow.bundle.manifest import Thresholds
-from oncoflow.bundle.pooling import pool, pool_probabilities
+from oncoflow.bundle.manifest import Manifest, Thresholds
+from oncoflow.bundle.pooling import Pooled, pool, pool_images, pool_probabilities
+from oncoflow.bundle.prediction import Prediction, View
 from oncoflow.exams.loops import sampled_indices
 from oncoflow.images.decode import decode
 from oncoflow.images.errors import ImageTooLarge, UnreadableImage
@@ -22,7 +23,7 @@ from oncoflow.images.lesions import lesions_mask, measure_lesions
 from tests.exams.support import loop, scan, ultrasound
 from tests.support import dicom, encoded, region
 
-MANIFEST = SimpleNamespace(
+MANIFEST = Manifest.model_construct(
     classes=["benign", "malignant", "normal"],
     cancer=["malignant"],
     normal=["normal"],
@@ -90,6 +91,14 @@ def test_chosen_frames_are_read_from_any_container(kind):
     np.testing.assert_array_equal([frame.pixels for frame in reader.read([0, 7, 19])], frames[[0, 7, 19]])
 
 
+def test_a_deflated_loop_is_refused_with_its_remedy():
+    dataset = pydicom.dcmread(io.BytesIO(ultrasound(loop((scan(), 4)))))
+    dataset.file_meta.TransferSyntaxUID = DeflatedExplicitVRLittleEndian
+    dataset.save_as(file := io.BytesIO())
+    with pytest.raises(UnreadableImage, match="A deflated loop"):
+        list(open_frames(file).read([1]))
+
+
 def test_a_loop_that_is_cut_short_or_too_long_is_refused():
     data = ultrasound(loop((scan(), 20)))
     with pytest.raises(UnreadableImage, match="cut short"):
@@ -121,5 +130,19 @@ def test_pooling_ignores_order_and_repeats_and_stays_within_its_images(probabili
     ],
 )
 def test_cancer_is_ruled_out_only_on_enough_unsuspicious_images(images, missing, expected):
-    status, _, pooled = pool(images, MANIFEST, assessed=len(images), missing=missing)
+    status, _, pooled, _ = pool(images, MANIFEST, assessed=len(images), missing=missing)
     assert (status, None if pooled is None else MANIFEST.classes[pooled.argmax()]) == expected
+
+
+@pytest.mark.parametrize(("kind", "status"), [("still", "ok"), ("loop", "uncertain"), ("dual view", "uncertain")])
+def test_an_uncertain_loop_or_dual_view_is_not_outvoted(kind, status):
+    doubtful = Prediction(
+        status="uncertain",
+        label="normal",
+        probabilities={"benign": 0.05, "malignant": 0.35, "normal": 0.6},
+        reason="",
+        model_version="",
+        views=[View(box=(0, 0, 1, 1), status="ok")] * 2 * (kind == "dual view"),
+    )
+    images = [Pooled.of(doubtful, MANIFEST, is_loop=kind == "loop"), *[Pooled("ok", "", NORMAL)] * 30]
+    assert (pool_images(images, MANIFEST).status, pool_images(images[:1], MANIFEST).status) == (status, "uncertain")

@@ -10,7 +10,7 @@ from oncoflow.api.gateway_model import LocalModel
 from oncoflow.data.sources.dicomweb import DicomWeb
 from oncoflow.pacs import gateway as gateway_module
 from oncoflow.pacs.intake import take
-from oncoflow.pacs.settings import GatewaySettings
+from oncoflow.pacs.settings import GatewaySettings, Selection
 from oncoflow.pacs.spool import Spool
 from tests.exams.support import ultrasound
 from tests.pacs.test_gateway import CANCER, NORMAL, impression
@@ -59,4 +59,17 @@ def test_a_cancer_whose_result_is_lost_is_not_overruled_and_can_be_sent_again(ru
     assert "Suspicious" in answer("first", cancer)
     assert "cannot be ruled out" in answer("second", ultrasound(NORMAL), ultrasound(NORMAL))
     assert "Suspicious" in answer("second", cancer)
+    spool.close()
+
+
+def test_a_selected_study_that_the_model_cannot_use_is_reported(run, tmp_path, caplog):
+    selection = Selection.parse(["BodyPartExamined=*"])
+    settings = GatewaySettings(tmp_path / "state", dicomweb="http://127.0.0.1:1", selection=selection)
+    (path := (spool := Spool(settings.state)).incoming / "0").write_bytes(
+        ultrasound(CANCER, BodyPartExamined="THYROID")
+    )
+    assert take(path, spool, settings) == "kept"
+    model = LocalModel(str(run.model), str(tmp_path / "store"))
+    gateway_module.Gateway(settings, model, spool)._assess(spool.next_study(float("inf")))
+    assert (spool.next_object(), "A selected study gets no result" in caplog.text) == (None, True)
     spool.close()

@@ -15,6 +15,7 @@ from tests.support import oncoflow, read_csv
 pytestmark = pytest.mark.slow
 
 QUICK = ["--set", "tuning.trials=0", "--set", "explanations.methods=[]"]
+QUICK += ["--set", "candidates.head.outline_epochs=0", "--set", "evaluation.robustness.sample=0"]
 
 
 @pytest.fixture

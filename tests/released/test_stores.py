@@ -98,8 +98,10 @@ def test_its_model_moves_without_its_training_hashes(old):
 
 
 def test_an_image_is_erased_from_it(old):
-    path = next(row["path"] for row in read_csv(old / "images.csv") if row["split"] == "train")
-    assert "tiny@1 (in use)" in command(old, "erase", "--image", f"phantoms/{path}", "--reason", "Request 1")
+    paths = {row["split"]: row["path"] for row in read_csv(old / "images.csv")}.values()
+    images = (f"--image=phantoms/{path}" for path in paths)
+    assert "tiny@1 (in use)" in command(old, "erase", *images, "--reason", "Request 1")
     contents = [file.read_bytes() for file in (old / "store").rglob("*") if file.is_file()]
-    assert not any(path.encode() in data or data == (old / "phantoms" / path).read_bytes() for data in contents)
+    for path in paths:
+        assert not any(path.encode() in data or data == (old / "phantoms" / path).read_bytes() for data in contents)
     assert "Erased on request" in command(old, "verify")

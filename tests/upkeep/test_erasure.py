@@ -132,8 +132,11 @@ def test_earlier_versions_in_a_bucket_are_erased_too(ward, patients, minio, buck
         }
         return traces(contents | everything(store.local), files, patients[1])
 
+    for text in (b"first", b"second"):
+        store.replace("workflows/of-someone-else", text)
     assert found()
     erase_patient(bucket, patients[1])
+    assert len(list(minio.client.list_objects(name, "workflows/", include_version=True))) == 2
     assert (found(), Verification(store).findings) == (set(), [])
 
 
@@ -149,8 +152,9 @@ def test_a_serial_number_that_two_hospitals_use_needs_a_choice(store, tmp_path):
     ingest(study, store)
     with pytest.raises(api.OncoflowError, match="Choose with --which") as refusal:
         erase("Request 1", "002", store=store.address)
-    assert "2: 1 image(s) at south, such as south/1.png" in refusal.value.private
-    erase("Request 1", "002", which=[2], store=store.address)
+    code = re.search(r"--which (\w+): 1 image\(s\) at south, such as south/1.png", refusal.value.private)[1]
+    for _ in range(2):  # A repeat must not take the other patient.
+        erase("Request 1", "002", which=[code], store=store.address)
     (tmp_path / "south/1.png").write_bytes(encoded(phantom(77)))  # A new image of the same patient.
     assert [row.path for row in ingest(study, store).table.rows if "1.png" in row.path] == ["north/1.png"]
     assert len(store.names("images")) == 5
@@ -166,3 +170,18 @@ def test_copies_without_an_id_and_the_unpacked_archive_are_erased(store, tmp_pat
     erase("Request 1", image=[folder / "0.png"], store=store.address)
     assert [(store.local / "images" / name).read_bytes() for name in store.names("images")] == [encoded(phantom(21))]
     assert not traces(everything(cache_folder() / "unpacked"), [folder / "0.png"], "AB-90001")
+
+
+def test_the_patients_stray_files_are_forgotten_and_a_shared_blank_mask_stays(store, tmp_path):
+    blank = encoded(0 * phantom(30))
+    files = {"AB-90001/a.png": encoded(phantom(30)), "AB-90001/a_mask.png": blank, "AB-90001/cut.png": b"\x89PNG"}
+    files |= {"AB-90001/Jane Roe.pdf": b"%PDF", "AB-90001/unlisted.png": encoded(phantom(31)), "ab90001.txt": "Seen."}
+    files |= {"AB-90002/a.png": encoded(np.resize(phantom(32), phantom(30).shape)), "AB-90002/a_mask.png": blank}
+    sheet = "".join(f"{name},normal,{name[:8]}\n" for name in ("AB-90001/a.png", "AB-90001/cut.png", "AB-90002/a.png"))
+    study = study_for(write_files(tmp_path, files | {"labels.csv": f"path,label,patient\n{sheet}"}))
+    ingest(study, store)
+    erase("Request 1", "AB-90001", image=[tmp_path / "AB-90001/a_mask.png"], store=store.address)
+    assert len(store.names("images")) == 2
+    ingest(study, store)
+    assert not re.search(rb"(?i)AB-?90001|Jane Roe", b"".join(everything(store.local).values()))
+    assert Verification(store).findings == []

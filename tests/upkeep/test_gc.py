@@ -83,13 +83,13 @@ def test_compaction_does_not_hide_damage(store, index, is_removed):
 
 def test_an_expired_prediction_is_told_from_a_lost_one(either, monkeypatch):
     ids = fill(either, 9)
-    compaction.compact(either)
-    assert compaction.expire(either, 30, "the officer") == 0
+    assert compaction.expire(either, 30, "the officer", dry_run=True) == 0
 
     class Later(datetime):
         now = staticmethod(lambda _: datetime.now(UTC) + timedelta(31))
 
     monkeypatch.setattr(compaction, "datetime", Later)
+    assert compaction.expire(either, 30, "the officer", dry_run=True) == 9
     gc(dry_run=True, retention_days=30, store=either.address)
     check(either, ids)
     gc(retention_days=30, store=either.address)

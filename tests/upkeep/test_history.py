@@ -128,3 +128,9 @@ def test_a_correction_applies_only_to_the_image_and_label_that_were_reviewed(tmp
 def test_a_doubtful_sheet_of_corrections_is_refused(tmp_path, text, message):
     with pytest.raises(api.OncoflowError, match=message):
         corrected(tmp_path, text)
+
+
+def test_an_earlier_reviewer_is_not_taken_for_the_author_of_a_new_correction(tmp_path):
+    (tmp_path / "sheet.csv").write_text("number,path,corrected_label,author\n1,a.png,normal,\n,b.png,normal,Earlier\n")
+    with pytest.raises(api.OncoflowError, match=r"Row 2 .* has no author"):
+        read_corrections(tmp_path / "sheet.csv", CLASSES)

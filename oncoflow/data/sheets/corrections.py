@@ -19,6 +19,7 @@ _HEADINGS = (
     ("author", "reviewer", "correctedby"),
     ("image",),
     ("label", "oldlabel"),
+    ("number",),
 )
 
 
@@ -36,14 +37,19 @@ def read_corrections(path: Path, classes: Sequence[str]) -> list[Correction]:
         number: [row[index].removeprefix("'") if index is not None and index < len(row) else "" for index in indices]
         for number, row in sheet.rows
     }
-    authors = {label_key(cells[2]): cells[2] for cells in rows.values() if cells[2]}
+    # In the sheet that `review` writes, the rows without a number are an earlier reviewer's.
+    authors = {
+        label_key(cells[2]): cells[2] for cells in rows.values() if cells[2] and (cells[5] or indices[5] is None)
+    }
     corrections = []
-    for number, (file, corrected, author, image, label) in rows.items():
+    for number, (file, corrected, author, image, label, _) in rows.items():
         where = f"Row {number} of the sheet of corrections"
         if not corrected:
             continue
         if label_key(corrected) not in names:
             raise OncoflowError(f"{where} is none of {', '.join(classes)} or {EXCLUDE}. Correct it.")
+        if label and label_key(label) not in names:
+            raise OncoflowError(f"{where} has a `label` that is none of {', '.join(classes)}. Restore it.")
         if not author and len(authors) != 1:
             raise OncoflowError(f"{where} has no author. Fill in who made the correction.")
         if not (file or image):
@@ -55,7 +61,7 @@ def read_corrections(path: Path, classes: Sequence[str]) -> list[Correction]:
                 image=image.lower(),
                 old_label=names.get(label_key(label), ""),
                 label=names[label_key(corrected)],
-                author=" ".join((author or next(iter(authors.values()))).split()),
+                author="".join(filter(str.isprintable, " ".join((author or next(iter(authors.values()))).split()))),
             )
         )
     return corrections

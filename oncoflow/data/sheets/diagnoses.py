@@ -37,7 +37,9 @@ def read_diagnoses(sheet: Path) -> list[DiagnosisRow]:
     indices, rows = [index for index in columns(table.header) if index is not None], dict[str, DiagnosisRow]()
     for number, row in table.rows:
         prediction_id, label = (row[index] if index < len(row) else "" for index in indices)
-        if prediction_id and label:
+        if label and not prediction_id:
+            raise OncoflowError(f"Row {number} of the truth sheet has a diagnosis but no id. Fill it in.")
+        if label:
             first = rows.setdefault(prediction_id.lower(), DiagnosisRow(number, prediction_id.lower(), label))
             if label_key(first.diagnosis) != label_key(label):
                 raise OncoflowError(
