@@ -14,10 +14,9 @@ TAG = $(shell $(PYTHON) -m oncoflow.code_version)
 BUILD = $(ENGINE) build $(BUILD_OPTIONS) --build-arg PIP_OPTIONS="$(PIP_OPTIONS)"
 # kserve 0.21 declares Python 3.13 at most. It is pure Python, and our serving tests run it on 3.14.
 PINNED = --constraint constraints.txt --ignore-requires-python
+UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 # uv knows where PyTorch publishes its CPU build, which lacks 4 GB of CUDA libraries.
-CPU_TORCH = ($(BIN)/pip install --quiet --constraint constraints.txt uv && UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=0 \
-	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --torch-backend cpu --no-deps \
-	--constraint constraints.txt torch torchvision 2>/dev/null)
+CPU_TORCH = UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=0 $(UV_INSTALL) --torch-backend cpu --no-deps torch torchvision 2>/dev/null
 # Each worker runs whole test files. Tests run in a random order, which the seed fixes.
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --randomly-seed $(SEED)
 
@@ -27,8 +26,10 @@ install: $(VENV)/installed
 
 $(VENV)/installed: .python-version pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
 	@nvidia-smi >/dev/null 2>&1 || $(CPU_TORCH) || echo "PyTorch's CPU build cannot be had, so its default build is used."
-	$(BIN)/pip install $(PINNED) --editable '.[dev]'
+	@$(UV_INSTALL) --requirement pyproject.toml --extra dev || echo "uv has failed, so pip installs the packages, more slowly."
+	$(BIN)/pip install --quiet $(PINNED) --editable '.[dev]'
 	touch $@
 
 # Enough to predict, without torch.

@@ -45,7 +45,7 @@ class DataChanges:
     @property
     def relabelled_tests(self) -> list[Change]:
         """The test images whose label has changed."""
-        return [one for one in self.changes if one.split == "test" and one.old_label and one.label != one.old_label]
+        return [one for one in self.changes if one.split == "test" and "" != one.old_label != one.label != ""]
 
     @property
     def summary(self) -> str:
@@ -60,6 +60,8 @@ class DataChanges:
             text += (
                 f" The label of {tests:,} TEST image(s) has changed, so the two were not tested against the same truth."
             )
+        if tests := sum(change.change == "removed" and change.split == "test" for change in self.changes):
+            text += f" {tests:,} of those removed were TEST images."
         return text
 
 
@@ -106,7 +108,7 @@ def data_changes(store: Store, earlier: str, evaluation: str, since: str) -> Dat
     changes = []
     for old, new in match_images(used_images(store, earlier), used_images(store, evaluation)):
         if old and not new:
-            changes.append(Change("removed", old.path, old.label, "", ""))
+            changes.append(Change("removed", old.path, old.label, "", old.split))
         elif new and not old:
             changes.append(Change("added", new.path, "", new.label, new.split))
         elif old and new and (is_replaced(old, new) or old.label != new.label):

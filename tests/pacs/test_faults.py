@@ -63,7 +63,7 @@ def test_a_cancer_whose_result_is_lost_is_not_overruled_and_can_be_sent_again(ru
 
 
 def test_a_selected_study_that_the_model_cannot_use_is_reported(run, tmp_path, caplog):
-    selection = Selection.parse(["BodyPartExamined=*"])
+    selection = Selection.parse(["BodyPartExamined=THYROID"])
     settings = GatewaySettings(tmp_path / "state", dicomweb="http://127.0.0.1:1", selection=selection)
     (path := (spool := Spool(settings.state)).incoming / "0").write_bytes(
         ultrasound(CANCER, BodyPartExamined="THYROID")
