@@ -44,7 +44,7 @@ demo: install
 
 # Tests start hundreds of processes, each of which would compile the source again where Python may not cache it.
 bytecode: install
-	@$(BIN)/python -m compileall -q oncoflow components pipelines serving
+	@$(BIN)/python -m compileall -q oncoflow components pipelines serving tests
 
 test: bytecode tools
 	$(TOOLS) $(PYTEST) $(PYTEST_ARGS)

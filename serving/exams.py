@@ -64,7 +64,7 @@ def add_exam_route(app: FastAPI, model: BundleModel, log: PredictionLog, shadow:
         assessor = ExamAssessor(model, log, caller_of(request.headers), options.mm_per_pixel)
 
         def assess(files: Sequence[ExamFile], earlier: Sequence[ImageResult]) -> str:
-            with recording_errors():
+            with recording_errors(), shadow.paused():
                 exams = assessor.assess(files, earlier)
             for exam in exams:
                 metrics.EXAMS.labels(exam.result.concern).inc()

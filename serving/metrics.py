@@ -12,4 +12,4 @@ SECONDS = Histogram(
 IN_FLIGHT = Gauge("oncoflow_requests_in_flight", "Requests that are being read, queued or answered.", ["verb"])
 EXAMS = Counter("oncoflow_exams", "Exam results, by their kind.", ["concern"])
 PREDICTIONS = Counter("oncoflow_predictions", "Answers, by status and label.", ["status", "label"])
-SHADOWED = Counter("oncoflow_shadow_images", "Images passed to the shadow model, or skipped.", ["outcome"])
+SHADOWED = Counter("oncoflow_shadow_images", "Images that the shadow model assessed or skipped.", ["outcome"])

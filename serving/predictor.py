@@ -46,8 +46,9 @@ class Predictor(kserve.Model):
 
     async def predict(self, payload: Any, headers: Any = None) -> Any:
         loop = asyncio.get_running_loop()
-        predictions, files = await loop.run_in_executor(self._workers, self._predict_batch, payload, headers)
-        await loop.run_in_executor(self._recorders, record, self._log, predictions, files, headers, "predict")
+        with self._shadow.paused():
+            predictions, files = await loop.run_in_executor(self._workers, self._predict_batch, payload, headers)
+            await loop.run_in_executor(self._recorders, record, self._log, predictions, files, headers, "predict")
         for prediction, file in zip(predictions, files, strict=True):
             metrics.PREDICTIONS.labels(prediction.status, prediction.label or "").inc()
             self._shadow.offer(prediction.id, partial(bytes, file or b""), caller_of(headers))
@@ -56,7 +57,8 @@ class Predictor(kserve.Model):
         return {"predictions": [prediction.model_dump() for prediction in predictions]}
 
     async def explain(self, payload: Any, headers: Any = None) -> bytes:
-        return await self._sidecar.explain(payload, headers)
+        with self._shadow.paused():
+            return await self._sidecar.explain(payload, headers)
 
     async def get_input_types(self) -> list[dict[str, Any]]:
         return [{"name": protocol.V2_INPUT, "datatype": "BYTES", "shape": [-1]}]

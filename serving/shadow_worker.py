@@ -1,14 +1,14 @@
-"""The process of a shadow model. It reads images from its standard input, and only logs its predictions.
+"""The process of a shadow model.
 
-python -m oncoflow.serving.shadow_worker STORE DIGEST
+    python -m oncoflow.serving.shadow_worker BUNDLE
+
+Each image on its standard input follows a line with its length, and is answered by a line of JSON.
 """
 
 import json
 import os
-import signal
 import sys
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 from oncoflow.errors import OncoflowError, user_errors
@@ -23,39 +23,25 @@ def yield_to_everything() -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def shadow(address: str, digest: str) -> None:
-    """Predict from each image, which follows a line of JSON with its prediction's id and its length."""
-    from oncoflow.audit.predictions import Caller
-    from oncoflow.audit.shadow import SUFFIX, ShadowPrediction
-    from oncoflow.audit.streams import StreamWriter
+def answer_images(bundle: str) -> None:
+    """Predict until the input ends."""
     from oncoflow.bundle.model import BundleModel
     from oncoflow.images.decode import decode
     from oncoflow.images.errors import UnreadableImage
-    from oncoflow.store import open_store
 
-    store = open_store(address)
-    model = BundleModel(store.folder(f"bundles/{digest}"), throughput=True)
-    writer = StreamWriter(store, model.manifest.name + SUFFIX, "The shadow's prediction could not be recorded.")
-    try:
-        for header in iter(sys.stdin.buffer.readline, b""):
-            prediction_id, length = json.loads(header)
-            if len(data := sys.stdin.buffer.read(length)) < length:
-                return
-            try:
-                prediction = model.predict(decode(data))
-            except UnreadableImage as error:
-                prediction = model.refuse(str(error))
-            fields = {"time": datetime.now(UTC), "caller": Caller(), "verb": "predict", "model": digest, "image": ""}
-            writer.write([ShadowPrediction.model_validate(vars(prediction) | fields | {"shadows": prediction_id})])
-    finally:
-        writer.anchor()
+    model = BundleModel(Path(bundle))
+    for length in iter(sys.stdin.buffer.readline, b""):
+        try:
+            prediction = model.predict(decode(sys.stdin.buffer.read(int(length))))
+        except UnreadableImage as error:
+            prediction = model.refuse(str(error))
+        print(json.dumps(prediction.model_dump(mode="json") | {"signals": prediction.signals}), flush=True)
 
 
 if __name__ == "__main__":
     yield_to_everything()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
-        with user_errors():
-            shadow(*sys.argv[1:])
+        with user_errors(), suppress(BrokenPipeError):
+            answer_images(*sys.argv[1:])
     except OncoflowError as error:
         sys.exit(f"The shadow model has failed: {error}")

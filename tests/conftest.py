@@ -1,5 +1,6 @@
 import inspect
 import os
+import re
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,12 +70,13 @@ def _starts_commands(item):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """Run the longest files first, so that no worker is left with one of them at the end."""
-    items.sort(key=lambda item: item.path.parent.name != "pipelines")
+    items.sort(key=lambda item: item.path.parent.name not in ("pipelines", "upkeep"))
 
 
 def pytest_itemcollected(item):
     """Mark as slow each test that needs a pipeline run, a server, a command's own process or real data."""
-    if {"run", "ward", "minio", "plane", "orthanc", "real_data"} & set(item.fixturenames) or _starts_commands(item):
+    needs = {*item.fixturenames, *(["minio"] if "s3" in re.findall(r"\w+", item.name) else [])}
+    if {"run", "ward", "minio", "plane", "orthanc", "real_data"} & needs or _starts_commands(item):
         item.add_marker("slow")
 
 

@@ -129,7 +129,7 @@ class Manifest(BaseModel):
         """How often this model missed a cancer, and where that was measured."""
         sources = {name: Credit(**source) for name, source in (self.provenance.get("sources") or {}).items()}
         title = data_title(Credit(**self.provenance.get("data") or {}), sources)
-        where = f"from the data that it was built on{f' ({title})' if title else ''}, set aside to test it"
+        where = f"in its development data{f' ({title})' if title else ''}, each assessed without being learnt from"
         if "recalibrated" in self.provenance:
             where = "from the hospital to which it was recalibrated"
         return self.reference.track_record(self.is_cancer, where)

@@ -41,9 +41,9 @@ class Reference(BaseModel):
         """A few sentences for a clinician on the cancers that the model missed here, and on its false alarms."""
         if counts := self.cancer_counts:
             return (
-                f"Of {counts.cancers:,} images of cancer {where}, this model took {counts.missed:,} for something "
-                f"else, and for {counts.ruled_out:,} of those it said that cancer was unlikely. It took "
-                f"{counts.false_alarms:,} of {counts.others:,} other images for cancer. At another hospital it may "
+                f"Of {counts.cancers:,} images of cancer {where}, this model missed {counts.missed:,}, "
+                f"and for {counts.ruled_out:,} of those it said that cancer was unlikely. It raised a false alarm on "
+                f"{counts.false_alarms:,} of {counts.others:,} other images. At another hospital it may "
                 "miss more."
             )
         if not self.errors:

@@ -139,4 +139,4 @@ def _print_comparison(comparison: "RunComparison") -> None:
     print(comparison.data.summary)
     print(f"They scored {comparison.shared_images:,} of the same images against the same labels.")
     for name, one in comparison.paired.items():
-        print(f"  {metric_title(name)} there, second less first: {one.lower:+.3f} to {one.upper:+.3f} (90% interval)")
+        print(f"  {metric_title(name)} there, second minus first: {one.lower:+.3f} to {one.upper:+.3f} (90% interval)")

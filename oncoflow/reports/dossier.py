@@ -62,6 +62,8 @@ def write_dossier(root: Path, store: Store, trace: Trace, alerts: Sequence[str])
 
     values = {"trace": trace, "versions": versions, "parts": parts, "meaning": meaning, "v": first}
     values |= {"manifest": manifest, "alerts": alerts}
+    line = trace.prediction
+    values["concern"] = concern_of(line.as_prediction(), manifest) if line and line.verb != "slide" else ""
     page = render("dossier.html", **values, standing=standing(first, trace.decisions), table=None, reveal=True)
     (root / INDEX).write_text(page, encoding="utf-8")
 

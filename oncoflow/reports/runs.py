@@ -121,6 +121,6 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{key}.")
         elif isinstance(value, str) and value.startswith("private://"):
-            yield prefix + key, f"a private location, ending {value[-6:]} when encrypted"
+            yield prefix + key, f"private location {value[-6:]}"
         else:
             yield prefix + key, value

@@ -6,8 +6,8 @@ export const MEANINGS = {
   unclear: "The model cannot tell what this shows. Do not treat this as a normal result.",
   "not-assessed": "The model gave no answer. This does not mean normal: cancer has not been ruled out.",
   failed: "This is a fault of the service, not a finding. Nothing has been assessed, so cancer has not been ruled out.",
-  "other-finding": "The model sees a finding that it does not take for cancer.",
-  "no-finding": "The model sees no lesion in what it was shown.",
+  "other-finding": "The model sees a finding that it does not take for cancer. This does not replace a radiologist's reading.",
+  "no-finding": "The model sees no lesion in what it was shown. This does not replace a radiologist's reading.",
 };
 
 export const SIDES = { left: "Left breast", right: "Right breast", unknown: "Side not recorded" };

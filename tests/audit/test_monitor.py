@@ -40,6 +40,7 @@ def alerts(rng, count=100, **changes):
     return {name for name, check in drift(traffic(rng, count, **changes), reference).items() if check.alert}
 
 
+@pytest.mark.slow
 def test_usual_traffic_seldom_alerts_in_small_windows_or_large():
     rng = np.random.default_rng(0)
     assert sum(bool(alerts(rng)) for _ in range(100)) <= 3

@@ -61,6 +61,7 @@ def test_the_threshold_meets_its_target_on_new_cancers():
 
 
 @pytest.mark.parametrize(("patients", "images"), [(5, 1), (10, 1), (10, 12), (20, 12), (60, 12)])
+@pytest.mark.slow
 def test_the_threshold_holds_for_few_patients_and_for_many_images_of_each(patients, images):
     rng, missed = np.random.default_rng(0), []
     for _ in range(4000):

@@ -36,6 +36,7 @@ def test_marks_on_lesions_are_flagged_with_examples_and_advice(tmp_path, store):
 
 
 @pytest.mark.parametrize("is_named", [False, True])
+@pytest.mark.slow
 def test_a_sheets_columns_are_checked_and_even_marks_are_no_shortcut(tmp_path, store, is_named):
     changes = ["data.layout.sheets=[{extra: {age: Age}}]"] * is_named
     folder = audited(tmp_path, store, lambda n: n // 3 % 2, *changes)

@@ -147,6 +147,7 @@ def test_bus_bra_is_read_from_its_real_sheet_and_drawn_images(real_data, tmp_pat
     assert table.credit.title == "BUS-BRA"
 
 
+@pytest.mark.slow
 def test_a_patient_keeps_the_split_when_the_source_is_named_or_renamed(tmp_path, store):
     splits = []
     for seed, name in enumerate(["", "north=", "renamed=", ""]):

@@ -110,6 +110,7 @@ def test_every_interval_holds_its_value_and_none_is_a_point(seed, count, perfect
 
 
 @pytest.mark.parametrize(("cancers", "sensitivity"), [(5, 0.7), (5, 0.97), (30, 0.9)])
+@pytest.mark.slow
 def test_intervals_cover_the_truth_when_a_patients_images_fail_together(cancers, sensitivity):
     rng = np.random.default_rng(0)
 

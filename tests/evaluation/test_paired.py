@@ -25,6 +25,7 @@ def test_with_losses_alone_the_bound_is_the_exact_binomial_one_and_duplicates_ad
 
 
 @pytest.mark.parametrize(("cancers", "wins"), [(20, 0), (60, 0.02), (150, 0.08)])
+@pytest.mark.slow
 def test_a_model_that_is_worse_by_the_margin_seldom_passes(cancers, wins):
     rng, labels, passed = np.random.default_rng(0), np.repeat([1, 0], cancers), []
     for _ in range(300):

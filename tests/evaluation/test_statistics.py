@@ -66,6 +66,7 @@ def test_holm():
     assert holm([0.04, None, 0.01, 0.03, 0.9]) == pytest.approx([0.09, None, 0.04, 0.09, 0.9])
 
 
+@pytest.mark.slow
 def test_a_comparison_finds_a_real_gap_and_duplicates_add_no_evidence():
     variants = [Variant("study", "study", []), *(Variant(name, "candidate", []) for name in ("good", "twin", "poor"))]
     skills = {"study": 0.6, "good": 0.6, "twin": 0.6, "poor": 0}

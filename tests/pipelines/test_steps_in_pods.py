@@ -58,6 +58,7 @@ def test_later_steps_find_the_study_and_get_no_variable_through_metadata(store):
         assert step.study == study
 
 
+@pytest.mark.slow
 def test_only_a_passing_failure_starts_a_step_again(store, tmp_path, monkeypatch):
     monkeypatch.setenv(runs.RUN_VARIABLE, "run")
     environment = os.environ | {RETRIES_VARIABLE: "2", "ONCOFLOW_POD_NAMESPACE": "kubeflow"}

@@ -16,6 +16,7 @@ from tests.support import phantom
 from tests.training.test_conformance import study_with
 
 
+@pytest.mark.slow
 def test_bfloat16_is_used_only_where_it_was_checked_and_can_run(bench, monkeypatch):
     folder = bench.bundle(study_with(bench, "close-up", bfloat16=True))
     model, images = BundleModel(folder), [phantom(seed) for seed in range(5)]

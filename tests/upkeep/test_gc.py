@@ -99,6 +99,7 @@ def test_an_expired_prediction_is_told_from_a_lost_one(either, monkeypatch):
     assert Verification(either).findings == []
 
 
+@pytest.mark.slow
 def test_compaction_runs_beside_a_writer_and_verify(store):
     ids, findings = [], []
     writer = threading.Thread(target=lambda: ids.extend(fill(store, 150)))
