@@ -1,4 +1,4 @@
-"""Recognises pictures that are not a scanner's own export: negatives, photographs and stained slides."""
+"""Recognises pictures that are not a scanner's own export: negatives, photographs, stained slides and radiographs."""
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ _SIDE = 256
 # The limits are on the median residual of colour in grey levels, and on the log power of a spectral peak.
 _COLOUR_NOISE, _SOME_COLOUR_NOISE = 3.5, 1.8
 _MOIRE = 3.4
+_MIN_LAYERING, _MIN_SPECKLE = 1.1, 0.022  # The scans of three hospitals have at least 1.45 and 0.030.
 
 
 def scan_defect(original: np.ndarray, cleaned: np.ndarray) -> str:
@@ -21,7 +22,19 @@ def scan_defect(original: np.ndarray, cleaned: np.ndarray) -> str:
             return "This looks like a photograph or a colour image. Export the greyscale scan from the scanner."
     if _is_negative(grey):
         return "This looks like a negative, with dark echoes on a light ground. Export the scan without inversion."
+    if not _has_speckle(grey):
+        return "This does not look like an upright ultrasound scan. If it is one, export it with the skin at the top."
     return ""
+
+
+def _has_speckle(grey: np.ndarray) -> bool:
+    """Speckle covers nearly all that is not black, and changes faster with depth than across."""
+    size = [max(2, round(_SIDE * length / max(grey.shape))) for length in grey.shape[::-1]]
+    small = cv2.resize(grey, size, interpolation=cv2.INTER_AREA).astype(np.float32)
+    down, across = (np.abs(np.diff(small, axis=axis)).clip(max=30).mean() for axis in (0, 1))
+    smooth = cv2.GaussianBlur(small, (0, 0), 2)
+    contrast = cv2.blur(np.abs(small - smooth), (9, 9))[is_lit := smooth > 30] / smooth[is_lit]
+    return bool(down >= _MIN_LAYERING * across and (not contrast.size or np.quantile(contrast, 0.25) >= _MIN_SPECKLE))
 
 
 def _is_negative(grey: np.ndarray) -> bool:

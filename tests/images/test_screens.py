@@ -88,6 +88,13 @@ def test_any_picture_gives_an_input(pixels, is_grey):
     assert isinstance(scan_defect(prepared.window.crop(pixels), prepared.cropped), str)
 
 
+@given(SEEDS)
+def test_a_smooth_picture_or_a_scan_on_its_side_is_refused(seed):
+    upright = phantom(seed)
+    pictures = upright, upright.T.copy(), cv2.GaussianBlur(upright, (0, 0), 5)
+    assert ["upright ultrasound" in scan_defect(pixels, pixels) for pixels in pictures] == [False, True, True]
+
+
 def test_a_very_large_screen_is_cropped_alike():
     large = cv2.resize(np.pad(scan(5), 100), None, fx=6, fy=6)
     assert np.abs(np.subtract(boxes(large), [(600, 600, 3120, 2760)])).max() <= 20
