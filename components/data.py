@@ -1,7 +1,7 @@
 """The components that ingest, split and preprocess the data, and define the training jobs.
 
 A study is the configuration of a run, passed as JSON. It lists the candidate models, and a job trains one of them on
-one outer fold.
+one outer fold. The `mode` says how far a run goes, from an audit of the data to the promotion of a model.
 """
 
 from kfp.dsl import HTML, Artifact, Dataset, Input, Output

@@ -52,7 +52,7 @@ class Thresholds(BaseModel):
 class Architecture(BaseModel):
     """Enough to rebuild a network as a torch module, offline.
 
-    `copies` is the number of heads in the head ensemble. `bfloat16` says that the network passed its parity check in
+    `copies` is the number of heads in the head ensemble. `bfloat16` says that the network matches its float32 outputs in
     that precision. `blocks` lists the backbone's blocks whose outputs are used, `tuned_blocks` counts the fine-tuned
     blocks after them, and `width` is a head's hidden size.
     """
@@ -101,7 +101,10 @@ class Member(BaseModel):
 
 
 class Manifest(BaseModel):
-    """A bundle's description, with the SHA-256 of each of its other files. The `normal` classes show no lesion."""
+    """A bundle's description, with the SHA-256 of each of its other files. The `normal` classes show no lesion.
+
+    `reference` summarises the model's held-out predictions, against which drift is measured.
+    """
 
     format: int = FORMAT
     notice: str = NOTICE

@@ -1,4 +1,4 @@
-"""The lasting copy of each ingested table, which says whose each stored image is after the cache is gone."""
+"""The permanent copy of each ingested table, which says whose each stored image is after the cache is gone."""
 
 import json
 from pathlib import Path
@@ -10,12 +10,12 @@ TABLE_FILE = "table.json"
 
 
 def table_key(table: Table) -> str:
-    """The store key of an ingested table's lasting copy."""
+    """The store key of an ingested table's permanent copy."""
     return f"tables/{table.key.rpartition('/')[2]}"
 
 
 def keep_table(store: Store, table: Table) -> None:
-    """Store the lasting copy of a table."""
+    """Store the permanent copy of a table."""
 
     def build(folder: Path) -> None:
         table.save(folder / TABLE_FILE)

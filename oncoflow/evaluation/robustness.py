@@ -23,7 +23,7 @@ class _Outcome:
 
 
 class RobustnessScores:
-    """Collects outcomes image by image. A perturbation that the gate limits is tried on every image."""
+    """Collects outcomes image by image. A perturbation that can block a promotion is tried on every image."""
 
     def __init__(self, rows: Sequence[Row], study: Study) -> None:
         settings, self._seed = study.evaluation.robustness, study.seed

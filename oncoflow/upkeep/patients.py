@@ -1,4 +1,9 @@
-"""Finds what a store holds of one patient. An id may mean several people, since hospitals number their own."""
+"""Finds what a store holds of one patient, for an erasure. An id may mean several people.
+
+A table lists the images of one ingestion. It is in the cache, and has a permanent copy if its images were stored. A
+namespace is the hospital that issued an id, and `unscoped_patients` are a row's pseudonyms without it. An image's
+names are the digests of its pixels and of its file.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -45,16 +50,16 @@ class Person:
 
 
 def stored_tables(store: Store, *, with_cache: bool = True) -> Iterator[tuple[str, Table]]:
-    """Each lasting table and, if asked, each one that only the cache holds, with its key."""
-    lasting = store.names("tables")
-    cached = sorted(set(store.names("work/ingested")) - set(lasting)) if with_cache else []
-    for key in (*(f"tables/{name}" for name in lasting), *(f"work/ingested/{name}" for name in cached)):
+    """Each permanent table and, if asked, each one that only the cache holds, with its key."""
+    permanent = store.names("tables")
+    cached = sorted(set(store.names("work/ingested")) - set(permanent)) if with_cache else []
+    for key in (*(f"tables/{name}" for name in permanent), *(f"work/ingested/{name}" for name in cached)):
         if table := read_table(store, key):
             yield key, table
 
 
 def keep_cached_tables(store: Store) -> None:
-    """Give a lasting copy to each cached table of 0.2.0 or earlier, and to one that may stand in for such a table."""
+    """Give a permanent copy to each cached table of 0.2.0 or earlier, and to one that may stand in for such a table."""
     has_earlier_evaluations = any(
         b'"table":' not in store.read_from(f"evaluations/{name}", "metrics.json") for name in store.names("evaluations")
     )
@@ -75,16 +80,19 @@ def namespace_of(table: Table, row: Row) -> str:
 
 
 def people_with_id(store: Store, pseudonym: str, identifier: str) -> list[Person]:
-    """The people who have an id. Records are of one person if they share an image, or a namespace and a true id."""
+    """The people who have an id.
+
+    Records are one person's if they share an image or, unless the id is a serial number, a namespace.
+    """
     joined, parts = DisjointSet(), defaultdict[object, Person](Person)
-    lasting = set()
+    permanent = set()
     for key, table in stored_tables(store):
         for row in table.rows:
             # The cache also has each named source as a table of its own, without its namespace.
-            if key.startswith("work/") and row.pixel_digest in lasting:
+            if key.startswith("work/") and row.pixel_digest in permanent:
                 continue
             if pseudonym in (*(patients := row.unscoped_patients or row.patients), row.serial_id):
-                lasting |= set() if key.startswith("work/") else {row.pixel_digest}
+                permanent |= set() if key.startswith("work/") else {row.pixel_digest}
                 namespace = namespace_of(table, row)
                 is_serial = row.serial_id or is_serial_number(identifier)
                 part = parts[node := (namespace, patients[0], key) if is_serial else (namespace, pseudonym)]
