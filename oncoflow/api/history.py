@@ -24,11 +24,10 @@ def open_run(
     identifier: Location, *, out: Location | None = None, store: Location | None = None
 ) -> tuple[RunSummary, list[str], Path | None]:
     """A run, sentences on what had changed since the one before it, and the path of its report in `out`."""
-    summaries = list_runs(opened := open_store(store_address(store)))
+    output, summaries = _output(out), list_runs(opened := open_store(store_address(store)))
     run = find_run(opened, summaries, os.fspath(identifier))
     changes = reports.run_changes(opened, summaries, run) if run.kind == "run" and run.metrics else None
-    if out is not None:
-        output = OutputFolder(Path(out), "runs", [*EVALUATION_FILES, CHANGES])
+    if output:
         files.deliver(output, reports.run_files(opened, _evaluated(run), changes))
     return run, changes.sentences if changes else [], None if out is None else Path(out) / REPORT
 
@@ -38,13 +37,16 @@ def compare_runs(
     first: Location, second: Location, *, out: Location | None = None, store: Location | None = None
 ) -> tuple[reports.RunComparison, Path | None]:
     """How two runs differ in settings, data and metrics, and the path of the page in `out`."""
-    summaries = list_runs(opened := open_store(store_address(store)))
+    output, summaries = _output(out), list_runs(opened := open_store(store_address(store)))
     pair = (_evaluated(find_run(opened, summaries, os.fspath(identifier))) for identifier in (first, second))
     comparison = reports.compare_runs(opened, *pair)
-    if out is not None:
-        output = OutputFolder(Path(out), "runs", [*EVALUATION_FILES, CHANGES])
+    if output:
         files.deliver(output, {REPORT: comparison.page(), CHANGES: reports.changes_csv(comparison.data)})
     return comparison, None if out is None else Path(out) / REPORT
+
+
+def _output(out: Location | None) -> OutputFolder | None:
+    return None if out is None else OutputFolder(Path(out), "runs", [*EVALUATION_FILES, CHANGES])
 
 
 def _evaluated(run: RunSummary) -> RunSummary:

@@ -52,7 +52,7 @@ class Thresholds(BaseModel):
 class Architecture(BaseModel):
     """Enough to rebuild a network as a torch module, offline.
 
-    `copies` is the number of heads in the head ensemble. `bfloat16` says that the network matches its float32 outputs in
+    `copies` is the number of heads in the head ensemble. `bfloat16` says that the network gives its float32 outputs in
     that precision. `blocks` lists the backbone's blocks whose outputs are used, `tuned_blocks` counts the fine-tuned
     blocks after them, and `width` is a head's hidden size.
     """

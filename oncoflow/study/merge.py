@@ -5,9 +5,9 @@ from typing import Any
 Fields = dict[str, Any]
 
 _NO_LOCATION = {"source": None, "sha256": None, "phantoms": None}
-# These keys of `data` say where one source is, so its named sources do not inherit them.
 _NO_SERVER = {"tcia": None, "dicomweb": None}
-_LOCATION_KEYS = {*_NO_LOCATION, *_NO_SERVER, "sources"}
+# These keys of `data` say where one source is, or apply to all together, so named sources do not inherit them.
+_UNSHARED_KEYS = {*_NO_LOCATION, *_NO_SERVER, "sources", "corrections"}
 
 
 def merged(base: Any, overlay: Any, *, expand_wildcard: bool = True) -> Any:
@@ -58,4 +58,4 @@ def named_sources(fields: Fields) -> Fields:
 
 
 def _shared_keys(data: Fields) -> Fields:
-    return {key: value for key, value in data.items() if key not in _LOCATION_KEYS}
+    return {key: value for key, value in data.items() if key not in _UNSHARED_KEYS}

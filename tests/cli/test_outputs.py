@@ -31,6 +31,8 @@ COMMANDS = {
     "trace": (["demo"], [*EVALUATION, "model-card.md", "study.json", "lineage.html", "version-1/x"]),
     "predict": (["MODEL", "scan.png"], ["results.csv"]),
     "exam": (["MODEL", __file__], ["exam.json", "report.html", "dicom/mine.dcm"]),
+    "runs": (["demo"], [*EVALUATION, "changes.csv"]),
+    "review": (["demo"], ["report.html", "corrections.csv"]),
     "monitor": (["MODEL"], ["report.html", "metrics.json", "metrics.prom"]),
 }
 

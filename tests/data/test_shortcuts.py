@@ -27,6 +27,7 @@ def audited(folder, store, is_marked, *changes):
     return inspected(study, store)[1]
 
 
+@pytest.mark.slow
 def test_marks_on_lesions_are_flagged_with_examples_and_advice(tmp_path, store):
     folder = audited(tmp_path, store, lambda n: LABELS[n] != "normal" and n // 3 % 4)
     assert json.loads((folder / data.SHORTCUTS).read_text()) == ["marks"]

@@ -39,6 +39,7 @@ def two(tmp_path):
     return {"north": hospital(tmp_path / "n", 1), "south": hospital(tmp_path / "s", 2, CLASSES[:2])}
 
 
+@pytest.mark.slow
 def test_equal_ids_are_one_patient_only_within_a_namespace(two, store):
     plan, folder = planned(store, two)
     rows = read_csv(folder / "images.csv")

@@ -11,10 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from oncoflow.data.sheets.corrections import read_corrections
 from oncoflow.data.sheets.label_rows import read_label_rows
 from oncoflow.data.splits.folds import read_folds
 from oncoflow.errors import OncoflowError
-from oncoflow.monitoring.truth import diagnosed_metrics
+from oncoflow.monitoring.truth import sheet_diagnoses
 from oncoflow.slides.sheet import read_cases
 from oncoflow.store import open_store
 from oncoflow.study.data import Sheet
@@ -22,9 +23,9 @@ from tests.fuzz.strategies import altered, spliced
 
 CLASSES = ["benign", "malignant"]
 ROWS = [
-    ["path", "label", "patient", "mask", "fold", "mpp", "id"],
-    ["a/1.png", "benign", "7", "a/1_mask.png", "0", "0.25", "busi-6b3b0c52d41e9a07-1-0-5f1c"],
-    ["a/2.png", "malignant", "8", "", "1", "", "busi-6b3b0c52d41e9a07-2-0-5f1c"],
+    ["path", "label", "patient", "mask", "fold", "mpp", "id", "corrected_label", "author"],
+    ["a/1.png", "benign", "7", "a/1_mask.png", "0", "0.25", "busi-6b3b0c52d41e9a07-1-0-5f1c", "malignant", "R"],
+    ["a/2.png", "malignant", "8", "", "1", "", "busi-6b3b0c52d41e9a07-2-0-5f1c", "", ""],
 ]
 
 
@@ -60,8 +61,10 @@ def check(path):
         scales = [scale for case in read_cases(str(path)) for _, scale in case.slides]
         assert all(scale is None or 0 < scale < math.inf for scale in scales)
     with suppress(OncoflowError):
-        metrics = diagnosed_metrics(path, open_store(str(path.parent / "store")), SimpleNamespace(classes=CLASSES), "")
-        assert metrics["images"] == 0
+        manifest = SimpleNamespace(name="busi", classes=CLASSES)
+        assert sheet_diagnoses(path, open_store(str(path.parent / "store")), manifest) == []
+    with suppress(OncoflowError):
+        assert all(one.label in (*CLASSES, "exclude") and one.author for one in read_corrections(path, CLASSES))
 
 
 @given(spliced(as_csv(ROWS)) | spliced(as_csv(ROWS).decode().encode("utf-16")) | altered(ROWS).map(as_csv))

@@ -27,6 +27,7 @@ def test_a_key_of_data_applies_to_every_source_unless_the_source_sets_it():
     }
     assert study.data.sources["breast-usg"].labels == {"normal": None}
     assert load_study(study.model_dump(mode="json")) == study
+    assert load_study("breast-multisite", overrides=["data.corrections=/back.csv"]).data.corrections == "/back.csv"
 
 
 def test_a_study_without_named_sources_lends_its_settings_to_each():

@@ -50,7 +50,8 @@ def read_corrections(path: Path, classes: Sequence[str]) -> list[Correction]:
             raise OncoflowError(f"{where} is none of {', '.join(classes)} or {EXCLUDE}. Correct it.")
         if label and label_key(label) not in names:
             raise OncoflowError(f"{where} has a `label` that is none of {', '.join(classes)}. Restore it.")
-        if not author and len(authors) != 1:
+        author = " ".join((author or (next(iter(authors.values())) if len(authors) == 1 else "")).split())
+        if not (author := "".join(filter(str.isprintable, author))):
             raise OncoflowError(f"{where} has no author. Fill in who made the correction.")
         if not (file or image):
             raise OncoflowError(f"{where} names no image. Fill in its path.")
@@ -61,7 +62,7 @@ def read_corrections(path: Path, classes: Sequence[str]) -> list[Correction]:
                 image=image.lower(),
                 old_label=names.get(label_key(label), ""),
                 label=names[label_key(corrected)],
-                author="".join(filter(str.isprintable, " ".join((author or next(iter(authors.values()))).split()))),
+                author=author,
             )
         )
     return corrections
