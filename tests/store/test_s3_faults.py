@@ -53,7 +53,7 @@ def proxy(bucket, monkeypatch):
             self.end_headers()
             self.wfile.write(body)
 
-        do_GET = do_PUT = do_DELETE = forward
+        do_GET = do_PUT = do_DELETE = do_POST = forward
 
         def log_message(self, *_):
             pass
