@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel
@@ -17,7 +17,9 @@ from oncoflow.errors import OncoflowError
 from oncoflow.registry import Decision
 from oncoflow.store import Store
 from oncoflow.store.pins import RUN_VARIABLE
-from oncoflow.study.schema import Study
+
+if TYPE_CHECKING:  # `oncoflow trace` starts faster without it.
+    from oncoflow.study.schema import Study
 
 EVALUATE = "evaluate"
 
@@ -42,7 +44,7 @@ class RunOutcome(BaseModel):
     failure: str = ""
 
     @classmethod
-    def of(cls, study: Study, mode: str, **results: Any) -> "RunOutcome":
+    def of(cls, study: "Study", mode: str, **results: Any) -> "RunOutcome":
         """The outcome of a run that ends now. The study's private locations must be encrypted."""
         settings = study.model_dump(mode="json")
         return cls(study=study.name, mode=mode, time=datetime.now(UTC), settings=settings, **results)
@@ -65,7 +67,7 @@ def record_outcome(store: Store, outcome: RunOutcome, run: str = "") -> None:
 
 
 @contextmanager
-def recording_failure(store: Store, study: Study, mode: str, run: str) -> Iterator[None]:
+def recording_failure(store: Store, study: "Study", mode: str, run: str) -> Iterator[None]:
     """If the block fails or is interrupted, record that as the outcome of a local run."""
     try:
         yield

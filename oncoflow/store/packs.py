@@ -153,7 +153,7 @@ class Streams:
 
     def packed_entries(self, day: str, position: int) -> dict[str, LogEntry]:
         """The entries, by key, of the pack at a position of the day's index that was read last."""
-        return self._unpack(day, position)
+        return self._read_pack(day, position)
 
     def _packed_entry(self, records: Sequence[IndexRecord], stream: str, number: int) -> LogEntry | None:
         for position, record in enumerate(records):
