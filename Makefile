@@ -18,9 +18,10 @@ UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --p
 # uv knows where PyTorch publishes its CPU build, which lacks 4 GB of CUDA libraries.
 CPU_TORCH = UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=0 $(UV_INSTALL) --torch-backend cpu --no-deps torch torchvision 2>/dev/null
 # Each worker runs whole test files. Tests run in a random order, which the seed fixes.
-PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --randomly-seed $(SEED)
+# Tests start hundreds of processes, which must be allowed to cache bytecode.
+PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --randomly-seed $(SEED)
 
-.PHONY: bytecode install install-light demo test test-quick test-gpu fuzz bench soak lint tools package wheels images policies deploy test-live clean
+.PHONY: install install-light demo test test-quick test-gpu fuzz bench soak lint tools package wheels images policies deploy test-live clean
 
 install: $(VENV)/installed
 
@@ -42,15 +43,11 @@ demo: install
 	$(BIN)/oncoflow run demo --out out/demo
 	@echo "To have the oncoflow command in this shell: source $(BIN)/activate"
 
-# Tests start hundreds of processes, each of which would compile the source again where Python may not cache it.
-bytecode: install
-	@$(BIN)/python -m compileall -q oncoflow components pipelines serving tests
-
-test: bytecode tools
+test: install tools
 	$(TOOLS) $(PYTEST) $(PYTEST_ARGS)
 
-test-quick: bytecode
-	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
+test-quick: install
+	$(PYTEST) -m 'not slow' --hypothesis-profile quick $(PYTEST_ARGS)
 
 # It installs nothing, and needs only torch, timm, Lightning and pytest: in the virtual environment, or else in python3.
 test-gpu: GPU_PYTHON = $(or $(wildcard $(BIN)/python),python3)

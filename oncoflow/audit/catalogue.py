@@ -3,7 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
+
+from pydantic import ValidationError
 
 from oncoflow.artifacts.evaluation import EvaluationResult
 from oncoflow.artifacts.names import METRICS
@@ -12,6 +15,7 @@ from oncoflow.errors import OncoflowError
 from oncoflow.parallel import thread_map
 from oncoflow.registry import Decision, Registry, Version, find_version
 from oncoflow.store import Store
+from oncoflow.store.chain import StoreDamaged
 
 _READ_THREADS = 8
 _MIN_PREFIX = 6
@@ -40,14 +44,22 @@ class RunSummary:
         return self.version if self.decision and self.metrics else None
 
 
+def stored_metrics(store: Store, evaluation: str) -> EvaluationResult | None:
+    """The metrics of an evaluation, or None if the store has none."""
+    try:
+        return EvaluationResult.model_validate_json(text) if (text := store.read_from(evaluation, METRICS)) else None
+    except ValidationError:
+        raise StoreDamaged(f"{evaluation}/{METRICS}", "has changed") from None
+
+
 def list_runs(store: Store) -> list[RunSummary]:
     """Everything that a store has a record of, oldest first."""
     registries = [Registry(store, name) for name in store.names("models")]
     versions = {version.digest: version for registry in registries for version in registry.versions()}
     decisions = [decision for registry in registries for decision in registry.decisions()]
     keys = [f"evaluations/{name}" for name in store.names("evaluations")]
-    files = zip(keys, thread_map(lambda key: store.read_from(key, METRICS), keys, _READ_THREADS), strict=True)
-    evaluations = {key: EvaluationResult.model_validate_json(file) for key, file in files if file}
+    results = zip(keys, thread_map(partial(stored_metrics, store), keys, _READ_THREADS), strict=True)
+    evaluations = {key: metrics for key, metrics in results if metrics}
 
     summaries = list(_recorded_runs(store, evaluations, versions))
     listed, by_evaluation = {run.evaluation for run in summaries}, {v.evaluation: v for v in versions.values()}

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from oncoflow.artifacts.csv_files import path_cell
-from oncoflow.artifacts.evaluation import EvaluationResult
-from oncoflow.artifacts.names import IMAGES, METRICS
+from oncoflow.artifacts.names import IMAGES
 from oncoflow.artifacts.table import EXCLUDED
+from oncoflow.audit.catalogue import stored_metrics
 from oncoflow.data.tables import read_table
 from oncoflow.registry import Registry, Version
 from oncoflow.store import Store
@@ -66,8 +66,9 @@ class DataChanges:
 
 
 def used_images(store: Store, evaluation: str) -> list[UsedImage]:
-    """The images that an evaluation's run trained or tested on."""
-    table = read_table(store, EvaluationResult.model_validate_json(store.read_from(evaluation, METRICS)).data.table)
+    """The images that an evaluation's run trained or tested on. An imported or a lost evaluation has none."""
+    metrics = stored_metrics(store, evaluation)
+    table = read_table(store, metrics.data.table) if metrics else None
     digests = {path_cell(row.path): row.pixel_digest for row in table.rows} if table else {}
     lines = csv.DictReader(io.StringIO(store.read_from(evaluation, IMAGES).decode(), newline=""))
     return [
@@ -122,7 +123,8 @@ def changes_of_version(store: Store, version: Version) -> DataChanges | None:
     trained = [one for one in Registry(store, version.name).versions() if not (one.parent or one.origin)]
     if version not in trained[1:]:
         return None
-    earlier = trained[trained.index(version) - 1]
+    if stored_metrics(store, (earlier := trained[trained.index(version) - 1]).evaluation) is None:
+        return None
     return data_changes(store, earlier.evaluation, version.evaluation, earlier.reference)
 
 

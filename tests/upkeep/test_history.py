@@ -11,6 +11,8 @@ from oncoflow.artifacts.table import Row, Table
 from oncoflow.data.labels.corrections import apply_corrections
 from oncoflow.data.sheets.corrections import read_corrections
 from oncoflow.evaluation.label_errors import rank_labels
+from oncoflow.registry import Registry
+from oncoflow.reports.card import model_card
 from tests.pages.checks import overflows_a4, serious_violations
 from tests.support import oncoflow, read_csv
 from tests.upkeep.conftest import STUDY
@@ -134,3 +136,12 @@ def test_an_earlier_reviewer_is_not_taken_for_the_author_of_a_new_correction(tmp
     (tmp_path / "sheet.csv").write_text("number,path,corrected_label,author\n1,a.png,normal,\n,b.png,normal,Earlier\n")
     with pytest.raises(api.OncoflowError, match=r"Row 2 .* has no author"):
         read_corrections(tmp_path / "sheet.csv", CLASSES)
+
+
+def test_a_lost_earlier_evaluation_does_not_stop_a_later_card(ward, tmp_path):
+    first, second = Registry(store := ward.copy(tmp_path), "ward").versions()
+    shutil.rmtree(store.local / first.evaluation)
+    assert "Since ward@1" not in model_card(store, second)
+    (store.local / second.evaluation / "metrics.json").write_text("{")
+    with pytest.raises(api.OncoflowError, match=r"metrics\.json has changed"):
+        api.runs(store=store.address)
