@@ -18,7 +18,7 @@ from oncoflow.store import Store
 from oncoflow.store.chain import LogEntry, StoreDamaged
 from oncoflow.store.packs import Expiry, IndexRecord, Segment, Streams, expiry_of, pack_bytes, stream_logs
 
-_PACK_LINES = 5_000  # `trace` unpacks a whole pack.
+_PACK_LINES = 10_000  # `trace` unpacks a whole pack.
 _READ_THREADS = 8
 
 
