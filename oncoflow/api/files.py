@@ -4,12 +4,11 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from oncoflow.artifacts.names import EVALUATION_FILES, REPORT
+from oncoflow.artifacts.names import EVALUATION_FILES
 from oncoflow.artifacts.outputs import OutputFolder
 from oncoflow.files import copy_folder
 from oncoflow.registry import Version
 from oncoflow.reports.card import CARD, model_card
-from oncoflow.reports.decision import report_with_decision
 from oncoflow.store import Store
 
 MODEL = ("model", CARD)
@@ -31,6 +30,5 @@ def evaluation_files(evaluation: Path) -> dict[str, Path]:
 
 
 def model_files(store: Store, version: Version) -> dict[str, Path | str]:
-    """A version's bundle, its card, and its report with the decision, by their names in the output folder."""
-    pages = {CARD: model_card(store, version), REPORT: report_with_decision(store, version, version.evaluation, None)}
-    return {"model": store.folder(f"bundles/{version.digest}"), **pages}
+    """A version's bundle and card, by their names in the output folder."""
+    return {"model": store.folder(f"bundles/{version.digest}"), CARD: model_card(store, version)}

@@ -52,14 +52,29 @@ def stored_metrics(store: Store, evaluation: str) -> EvaluationResult | None:
         raise StoreDamaged(f"{evaluation}/{METRICS}", "has changed") from None
 
 
+def stored_evaluations(store: Store) -> dict[str, EvaluationResult]:
+    """The metrics of every evaluation, by its key."""
+    keys = [f"evaluations/{name}" for name in store.names("evaluations")]
+    results = zip(keys, thread_map(partial(stored_metrics, store), keys, _READ_THREADS), strict=True)
+    return {key: metrics for key, metrics in results if metrics}
+
+
+def external_validations(store: Store, digest: str) -> dict[str, EvaluationResult]:
+    """Each evaluation of a bundle on other data by its key, oldest first."""
+    external = [
+        (key, metrics)
+        for key, metrics in stored_evaluations(store).items()
+        if metrics.scheme == "external" and digest in metrics.models.values()
+    ]
+    return dict(sorted(external, key=lambda pair: pair[1].time.timestamp() if pair[1].time else 0))
+
+
 def list_runs(store: Store) -> list[RunSummary]:
     """Everything that a store has a record of, oldest first."""
     registries = [Registry(store, name) for name in store.names("models")]
     versions = {version.digest: version for registry in registries for version in registry.versions()}
     decisions = [decision for registry in registries for decision in registry.decisions()]
-    keys = [f"evaluations/{name}" for name in store.names("evaluations")]
-    results = zip(keys, thread_map(partial(stored_metrics, store), keys, _READ_THREADS), strict=True)
-    evaluations = {key: metrics for key, metrics in results if metrics}
+    evaluations = stored_evaluations(store)
 
     summaries = list(_recorded_runs(store, evaluations, versions))
     listed, by_evaluation = {run.evaluation for run in summaries}, {v.evaluation: v for v in versions.values()}

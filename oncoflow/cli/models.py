@@ -117,6 +117,7 @@ def recalibrate(
     from oncoflow.cli import results
     from oncoflow.evaluation.metrics import HEADLINE_METRICS, metric_title
     from oncoflow.registry import find_bundle
+    from oncoflow.reports.decision import report_with_decision
     from oncoflow.steps import external, recalibration
     from oncoflow.store import open_store
     from oncoflow.store.pins import pinning
@@ -139,7 +140,8 @@ def recalibrate(
         print(f"  {metric_title(name):<22} {metrics.before[name]:.3f} before, {metrics[name]:.3f} after")
     results.print_decision(version.name, decision)
     if output:
-        files.deliver(output, files.evaluation_files(evaluation) | files.model_files(opened_store, version))
+        report = {REPORT: report_with_decision(opened_store, version, version.evaluation, None)}
+        files.deliver(output, files.evaluation_files(evaluation) | files.model_files(opened_store, version) | report)
         print(f"Report: {output.folder / REPORT}")
     if decision.outcome in ("held", "passed"):
         arguments = "promote", version.reference, "--reason", "Recalibrated to our site"

@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 from oncoflow.artifacts.credit import Credit
-from oncoflow.artifacts.evaluation import DataSummary, EvaluationResult, read_evaluation
-from oncoflow.artifacts.names import BUNDLE_MANIFEST, METRICS
+from oncoflow.artifacts.evaluation import DataSummary, read_evaluation
+from oncoflow.artifacts.names import BUNDLE_MANIFEST
+from oncoflow.audit.catalogue import external_validations
 from oncoflow.audit.changes import changes_of_version
 from oncoflow.bundle.manifest import Manifest
 from oncoflow.data.erasures import ErasureLog
 from oncoflow.explain.methods import TITLES
-from oncoflow.parallel import thread_map
 from oncoflow.registry import Registry, Version
 from oncoflow.registry.history import history, standing
 from oncoflow.reports.pages import render
@@ -48,15 +48,6 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
         reveal=metrics.data.public or not hide_private,
         text=_escape_markdown,
     )
-
-
-def external_validations(store: Store, digest: str) -> dict[str, EvaluationResult]:
-    """Each evaluation of a bundle on other data by its key, oldest first."""
-    keys = [f"evaluations/{name}" for name in store.names("evaluations")]
-    files = zip(keys, thread_map(lambda key: store.read_from(key, METRICS), keys, 8), strict=True)
-    results = ((key, EvaluationResult.model_validate_json(file)) for key, file in files if digest.encode() in file)
-    external = [(key, one) for key, one in results if one.scheme == "external" and digest in one.models.values()]
-    return dict(sorted(external, key=lambda pair: pair[1].time.timestamp() if pair[1].time else 0))
 
 
 def _escape_markdown(value: object) -> str:

@@ -39,6 +39,7 @@ def write_review(
         scan = CropWindow.of(pixels, *row.scan).crop(pixels)
         return thumbnail(scan, _COPY_SIDE if is_copy else _PICTURE_SIDE, quality=92)
 
+    unranked = training_images - len(suspects)
     # An image that a reviewer has corrected is not put to them again.
     suspects = [suspect for suspect in suspects if not suspect.row.corrected_by]
     earlier = [["", *cells(row)] for row in table.rows if row.corrected_by]
@@ -52,9 +53,7 @@ def write_review(
         table=table,
         reveal=True,
         shown=suspects[:count],
-        unranked=training_images
-        - len(suspects)
-        - sum(row.usable and row.split != "test" for row in table.rows if row.corrected_by),
+        unranked=unranked,
         training_images=training_images,
         picture=picture,
         max_copies=_MAX_COPIES,

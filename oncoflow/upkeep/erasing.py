@@ -14,12 +14,10 @@ from functools import partial
 from pathlib import Path
 
 from oncoflow.artifacts.cohort import COHORT
-from oncoflow.artifacts.csv_files import path_cell
-from oncoflow.artifacts.evaluation import EvaluationResult
+from oncoflow.artifacts.csv_files import path_cell, table_text
 from oncoflow.artifacts.names import (
     IMAGES,
     LEFT_OUT,
-    METRICS,
     PREDICTIONS,
     PROBES,
     REPORT,
@@ -27,6 +25,7 @@ from oncoflow.artifacts.names import (
     TRAINING_IMAGES,
 )
 from oncoflow.artifacts.table import Table
+from oncoflow.audit.catalogue import stored_metrics
 from oncoflow.audit.verify import folder_findings
 from oncoflow.data.erasures import ErasureLog, Finished, Rewrite
 from oncoflow.data.tables import TABLE_FILE
@@ -69,8 +68,7 @@ def finish_erasures(store: Store) -> None:
         _redact_evaluation(store, f"evaluations/{name}", log, paths)
     for run in store.names("runs"):
         _redact_cases(store, run, log)
-    for key in [f"images/{name}" for name in store.names("images") if log.covers(name)]:
-        store.remove([key])
+    store.remove(f"images/{name}" for name in store.names("images") if log.covers(name))
     store.purge_history("images/")
     for key, table in stored_tables(store, with_cache=False):
         _rewrite(store, key, {TABLE_FILE: partial(_redacted_table, table, log)}, log)
@@ -78,22 +76,23 @@ def finish_erasures(store: Store) -> None:
 
 
 def _redact_evaluation(store: Store, key: str, log: ErasureLog, paths_by_table: Mapping[str, set[str]]) -> None:
-    if not (metrics := store.read_from(key, METRICS)):
+    if not (metrics := stored_metrics(store, key)):
         return
     # One of 0.2.0 or earlier names no table. Its data may have changed since, so the paths of every table then count.
-    data = EvaluationResult.model_validate_json(metrics).data
+    data = metrics.data
     known = next((name for name in (data.table, data.digest) if name and name in paths_by_table), "")
     paths = set(paths_by_table.get(known, ()))
     paths |= {line[0] for line in _lines(store.read_from(key, TRAINING_IMAGES))[1:] if log.covers(line[4])}
-    listed = {line[0] for name in (IMAGES, LEFT_OUT) for line in _lines(store.read_from(key, name))}
+    used, left_out = ({line[0] for line in _lines(store.read_from(key, name))} for name in (IMAGES, LEFT_OUT))
+    listed = used | left_out
     paths |= {path for path in listed if not known and log.covers(f"given {path}")}
-    paths |= {line[0] for line in _lines(store.read_from(key, LEFT_OUT)) if log.covers_path(line[0])}
+    paths |= set(filter(log.covers_path, left_out))
     is_affected = not listed.isdisjoint(paths)
 
     def table(text: bytes) -> bytes:
         header, *lines = _lines(text)
         kept = [line for line in lines if line[0] not in paths]
-        return text if kept == lines else _csv([header, *kept])
+        return text if kept == lines else table_text(header, kept).encode()
 
     def page(text: bytes) -> bytes:
         return without_images(text.decode(), log.covers).encode() if is_affected else text
@@ -131,7 +130,7 @@ def _redact_cases(store: Store, run: str, log: ErasureLog) -> None:
     def table(text: bytes) -> bytes:
         header, *lines = _lines(text)
         blank = [ERASED_CASE.name, "", "erased", *[""] * (len(header) - 3)]
-        return _csv([header, *(blank if index in erased else line for index, line in enumerate(lines))])
+        return table_text(header, (blank if index in erased else line for index, line in enumerate(lines))).encode()
 
     _rewrite(store, f"cases/{run}", {cases.TABLE: table}, log)
     # The list of cases is a log of one entry, so no other entry depends on its digest.
@@ -174,8 +173,3 @@ def _files(entry: Path) -> Iterable[Path]:
 
 def _lines(text: bytes) -> list[list[str]]:
     return list(csv.reader(io.StringIO(text.decode(), newline="")))
-
-
-def _csv(lines: Iterable[list[str]]) -> bytes:
-    csv.writer(text := io.StringIO()).writerows(lines)
-    return text.getvalue().encode()

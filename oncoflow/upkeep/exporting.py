@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from oncoflow.artifacts.evaluation import EvaluationResult
 from oncoflow.artifacts.names import BUNDLE_MANIFEST, METRICS, REPORT, SHARED_REPORT, TRAINING_HASHES
+from oncoflow.audit.catalogue import external_validations
 from oncoflow.audit.lineage import upstream_steps
 from oncoflow.audit.trace import trace
 from oncoflow.audit.verify import folder_findings
@@ -20,7 +21,7 @@ from oncoflow.registry import Decision, Version
 from oncoflow.registry.history import history, standing
 from oncoflow.registry.records import Origin
 from oncoflow.registry.signed_file import write_signed
-from oncoflow.reports.card import CARD, external_validations, model_card
+from oncoflow.reports.card import CARD, model_card
 from oncoflow.reports.redaction import without_any_image
 from oncoflow.store import Store
 

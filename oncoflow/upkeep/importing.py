@@ -13,12 +13,13 @@ from PIL import Image
 from oncoflow.artifacts.cohort import COHORT, Cohort
 from oncoflow.artifacts.csv_files import write_training_images
 from oncoflow.artifacts.evaluation import read_evaluation
-from oncoflow.artifacts.names import REPORT, SHARED_REPORT
+from oncoflow.artifacts.names import BUNDLE_MANIFEST, REPORT, SHARED_REPORT
 from oncoflow.backends.kubeflow.settings import recorded_study
 from oncoflow.backends.local.deployer import LocalDeployer
+from oncoflow.bundle.manifest import Manifest, read_bundle
 from oncoflow.bundle.model import BundleModel
 from oncoflow.data.sources.phantoms import draw_phantom
-from oncoflow.digests import digest, folder_digests
+from oncoflow.digests import digest, file_digest, folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.minimums import shortfalls
 from oncoflow.evaluation.scoring import write_probes
@@ -37,23 +38,23 @@ def import_version(store: Store, file: Path, trust: Sequence[str] = ()) -> tuple
     folder, signer = open_signed(file, trust)
     if (fields := json.loads((folder / EXPORT_FILE).read_bytes()))["format"] > FORMAT:
         raise OncoflowError(f"{file} has format {fields['format']}. Upgrade oncoflow to import it.")
-    exported, model = Export.model_validate(fields).versions, BundleModel(folder / BUNDLE_FOLDER)
-    registry = Registry(store, model.manifest.name)
+    exported, (manifest, _) = Export.model_validate(fields).versions, read_bundle(folder / BUNDLE_FOLDER)
+    registry = Registry(store, manifest.name)
     for record in map(Path.read_bytes, folder.glob("lineage/*")):
         store.create(f"lineage/{hashlib.sha256(record).hexdigest()}", record)
     for number in reversed(range(len(exported))):
         version = _register(registry, exported[number], folder / str(number), signer)
         if (decision := registry.last_decision(version.digest)) is None:
-            decision = _decide(registry, version, model, is_ancestor=number > 0)
+            decision = _decide(registry, version, manifest, is_ancestor=number > 0)
     assert decision
     return version, decision
 
 
 def _register(registry: Registry, exported: Version, folder: Path, signer: str) -> Version:
-    store, model = registry.store, BundleModel(folder / "bundle")
-    if known := registry.ancestry(model.digest):
+    if known := registry.ancestry(file_digest(folder / "bundle" / BUNDLE_MANIFEST)):
         return known[0]
     assert exported.origin
+    store, model = registry.store, BundleModel(folder / "bundle")
 
     def copy_evaluation(source: Path, target: Path) -> None:
         copy_folder(source, target)
@@ -83,8 +84,8 @@ def _drawn_images(store: Store) -> list[str]:
     return names
 
 
-def _decide(registry: Registry, version: Version, model: BundleModel, *, is_ancestor: bool) -> Decision:
-    study, champion = recorded_study(model.manifest, [], []), registry.champion()
+def _decide(registry: Registry, version: Version, manifest: Manifest, *, is_ancestor: bool) -> Decision:
+    study, champion = recorded_study(manifest, [], []), registry.champion()
     deployer = LocalDeployer(study, registry.store)
     verdict = _verdict(registry, version, deployer.blocking_reason(registry.decisions()), is_ancestor)
     replaces = champion.number if champion else None
