@@ -35,7 +35,7 @@ def outlined_picture(file: ExamFile | None, result: ImageResult, max_side: int =
 
 def _draw_lesions(picture: Image.Image, result: ImageResult) -> None:
     draw, stroke = ImageDraw.Draw(picture), max(2, picture.width // 400)
-    font = ImageFont.load_default(max(14, picture.width // 40))
+    font = ImageFont.load_default(max(14, picture.width // 28))
 
     def placed(points: Sequence[tuple[float, float]]) -> list[float]:
         return ((np.array(points) + 0.5) * picture.size / (result.size or picture.size)).ravel().tolist()

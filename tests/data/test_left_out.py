@@ -85,10 +85,11 @@ def test_a_mix_of_modalities_is_not_guessed(tmp_path, store):
     assert reasons(table_of(tmp_path, store, "data.modalities=[mg]")).keys() == {"benign/1.dcm", "benign/3.dcm"}
 
 
-def test_a_cancer_in_one_breast_does_not_label_the_other(tmp_path, store):
+@pytest.mark.parametrize("left", ["L", "left breast", "\uff4c\uff45\uff46\uff54"])
+def test_a_cancer_in_one_breast_does_not_label_the_other(left, tmp_path, store):
     names = [f"D1-{patient}/{side}{view}.dcm" for patient in (1, 2) for side in "01" for view in "ab"]
     scans = {name: dicom(SCANS[n], ImageLaterality="LR"[int(name[5])]) for n, name in enumerate(names)}
-    sheet = "ID1,LeftRight,classification\nD1-1,R,Malignant\nD1-2,L,Malignant\nD1-2,R,Benign\n"
+    sheet = f"ID1,LeftRight,classification\nD1-1,R,Malignant\nD1-2,{left},Malignant\nD1-2,R,Benign\n"
     table = table_of(write_files(tmp_path, scans | {"labels.csv": sheet}) / "labels.csv", store)
     assert [row.label for row in table.rows[::2]] == ["", "malignant", "malignant", "benign"]
     assert "only the other side" in table.rows[0].note

@@ -1,6 +1,7 @@
 """Laterality: the side of the body that a label or an image belongs to."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from oncoflow.study.base import normalise_text
@@ -12,11 +13,10 @@ _PATTERNS = {"L": r"l|lt|left|l(cc|mlo)", "R": r"r|rt|right|r(cc|mlo)", BOTH: r"
 
 def parse_laterality(text: str) -> str:
     """`L`, `R` or `BOTH` if the text names a side of the body, or else an empty string."""
-    words = normalise_text(text).split()
+    text = normalise_text(unicodedata.normalize("NFKC", text))
+    words = text.split()
     lateralities = {code for code in "LR" if any(re.fullmatch(_PATTERNS[code], word) for word in words)}
-    return (
-        BOTH if len(lateralities) > 1 or re.fullmatch(_PATTERNS[BOTH], normalise_text(text)) else "".join(lateralities)
-    )
+    return BOTH if len(lateralities) > 1 or re.fullmatch(_PATTERNS[BOTH], text) else "".join(lateralities)
 
 
 def image_laterality(name: str, path: Path) -> str:
