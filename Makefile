@@ -17,9 +17,9 @@ PINNED = --constraint constraints.txt --ignore-requires-python
 UV_INSTALL = $(BIN)/uv pip install --quiet --system-certs --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 # uv knows where PyTorch publishes its CPU build, which lacks 4 GB of CUDA libraries.
 CPU_TORCH = UV_HTTP_TIMEOUT=20 UV_HTTP_RETRIES=0 $(UV_INSTALL) --torch-backend cpu --no-deps torch torchvision 2>/dev/null
-# Each worker runs whole test files. Tests run in a random order, which the seed fixes.
+# Each worker runs whole test files, which tests/conftest.py makes into groups. Tests run in a random order, which the seed fixes.
 # Tests start hundreds of processes, which must be allowed to cache bytecode.
-PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder --randomly-seed $(SEED)
+PYTEST = PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder --randomly-seed $(SEED)
 
 .PHONY: install install-light demo test test-quick test-gpu fuzz bench soak lint tools package wheels images policies deploy test-live clean
 

@@ -75,7 +75,12 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_itemcollected(item):
-    """Mark as slow each test that needs a pipeline run, a server, a command's own process or real data."""
+    """Mark as slow each test that needs a pipeline run, a server, a command's own process or real data.
+
+    A file's tests go to one worker. So do all of `upkeep`, which share a costly store.
+    """
+    folder = item.path.parent.name
+    item.add_marker(pytest.mark.xdist_group(folder if folder == "upkeep" else f"{folder}.{item.path.stem}"))
     needs = {*item.fixturenames, *(["minio"] if "s3" in re.findall(r"\w+", item.name) else [])}
     if {"run", "ward", "minio", "plane", "orthanc", "real_data"} & needs or _starts_commands(item):
         item.add_marker("slow")

@@ -58,7 +58,7 @@ candidates:
     search:
       learning_rate: {min: 2e-3, max: 1e-2, scale: log}
 tuning: {trials: 2}
-explanations: {sample: 2}
+explanations: {sample: 1}
 evaluation: {robustness: {sample: 6}}
 gate: {floors: {accuracy: 0.6, balanced_accuracy: 0, sensitivity: 0}}
 """

@@ -1,6 +1,7 @@
 """The models that a study compares. Each candidate is a recipe (one model's settings) or an ensemble of recipes."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
@@ -37,9 +38,11 @@ class Recipe(Section):
         """This recipe at one point of its search space."""
         return self.model_validate(self.model_dump() | dict(values) | {"search": {}})
 
-    def is_integer(self, setting: str) -> bool:
+    @classmethod
+    @cache
+    def is_integer(cls, setting: str) -> bool:
         """Whether a setting takes integers only."""
-        schema = self.model_json_schema()["properties"][setting]
+        schema = cls.model_json_schema()["properties"][setting]
         return any(option.get("type") == "integer" for option in schema.get("anyOf", [schema]))
 
     def search_extremes(self) -> list[Self]:

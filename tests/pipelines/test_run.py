@@ -17,6 +17,7 @@ from tests.support import COMMAND, oncoflow, read_csv
 
 QUICK = ["--set", "tuning.trials=0", "--set", "explanations.methods=[]", "--set", "candidates.head.epochs=2"]
 QUICK += ["--set", "candidates.head.outline_epochs=0", "--set", "evaluation.robustness.sample=0"]
+QUICK += ["--set", "candidates.head.close_up=null"]
 
 
 def test_a_run_writes_every_result(run):

@@ -32,7 +32,6 @@ STUDY = load_study(
 RECIPE = STUDY.recipes["head"]
 
 
-@pytest.mark.slow
 def test_each_dimension_means_the_same_under_both_tuners():
     study, rng = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)), np.random.default_rng(0)
     space = distributions(RECIPE)
