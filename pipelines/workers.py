@@ -99,3 +99,4 @@ def _serve() -> None:
 
 if __name__ == "__main__":
     _serve()
+    gc.freeze()  # The run waits for this exit, which need not collect every loaded module.

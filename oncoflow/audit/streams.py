@@ -143,5 +143,5 @@ class LineReader[L: Line]:
                 yield line
 
     def _lines(self, stream: str, number: int) -> list[L]:
-        entry = self._streams.entry(stream, number)
-        return [self._type.model_validate_json(line) for line in entry.body.split(b"\n")] if entry else []
+        body = self._streams.body(stream, number)
+        return [self._type.model_validate_json(line) for line in body.split(b"\n")] if body else []

@@ -1,5 +1,7 @@
 """The `oncoflow` command. Commands import their work when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -56,6 +58,7 @@ app.add_typer(cluster.schedule, name="schedule")
 def main() -> None:
     """Run the command line. A failure that the user can fix is one message and a non-zero exit."""
     warnings.formatwarning = lambda message, *_, **__: f"{message}\n"
+    atexit.register(gc.freeze)  # Collecting every loaded module at exit would take a quarter of a short command's time.
     try:
         with user_errors():
             app(prog_name="oncoflow")

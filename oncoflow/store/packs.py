@@ -94,7 +94,7 @@ class Streams:
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name = store, name
         self._indexes: dict[str, list[IndexRecord]] = {}
-        self._unpack = lru_cache(8)(self._read_pack)
+        self._unpack = lru_cache(8)(self._read_bodies)
 
     def log_key(self, stream: str) -> str:
         """The key of a stream's loose entries."""
@@ -141,41 +141,46 @@ class Streams:
             for segment in record.segments
         ]
 
-    def entry(self, stream: str, number: int) -> LogEntry | None:
-        """An entry, or None if there never was one. Raises `Expired` if its retention has ended."""
+    def body(self, stream: str, number: int) -> bytes | None:
+        """An entry's body, or None if there never was one. Raises `Expired` if its retention has ended."""
         day = day_of(stream)
+        if body := self._packed_body(self._indexes.get(day, []), stream, number):
+            return body
+        if entry := self.store.entry(self.log_key(stream), number):
+            return entry.body
         # An entry is packed before its loose copy is removed, so the index is read again last.
-        return (
-            self._packed_entry(self._indexes.get(day, []), stream, number)
-            or self.store.entry(self.log_key(stream), number)
-            or self._packed_entry(self.index(day), stream, number)
-        )
+        return self._packed_body(self.index(day), stream, number)
 
     def packed_entries(self, day: str, position: int) -> dict[str, LogEntry]:
         """The entries, by key, of the pack at a position of the day's index that was read last."""
-        return self._read_pack(day, position)
-
-    def _packed_entry(self, records: Sequence[IndexRecord], stream: str, number: int) -> LogEntry | None:
-        for position, record in enumerate(records):
-            if any(part.stream == stream and part.first <= number <= part.last for part in record.segments):
-                if expiry := expiry_of(records, position):
-                    raise Expired(expiry)
-                return self._unpack(day_of(stream), position)[entry_key(self.log_key(stream), number)]
-        return None
-
-    def _read_pack(self, day: str, position: int) -> dict[str, LogEntry]:
-        record = self._indexes[day][position]
-        data = self.store.read(key := self.pack_key(day, record.pack))
-        if data is None and (expiry := expiry_of(self.index(day), position)):
-            raise Expired(expiry)
-        if data is None or hashlib.sha256(data).hexdigest() != record.pack:
-            raise StoreDamaged(key, "is missing" if data is None else "has changed")
-        bodies, entries = iter(lzma.decompress(data).split(_SEPARATOR)), {}
+        record, bodies, entries = self._indexes[day][position], iter(self._read_bodies(day, position)), {}
         for segment in record.segments:
             previous, log = segment.previous, self.log_key(segment.stream)
             for number in range(segment.first, segment.last + 1):
                 entry = LogEntry(entry_key(log, number), next(bodies, b""), previous)
                 entries[entry.key], previous = entry, entry.digest
             if previous != segment.digest:
+                key = self.pack_key(day, record.pack)
                 raise StoreDamaged(key, f"does not hold the entries of {log} that were written")
         return entries
+
+    def _packed_body(self, records: Sequence[IndexRecord], stream: str, number: int) -> bytes | None:
+        for position, record in enumerate(records):
+            offset = 0
+            for segment in record.segments:
+                if segment.stream == stream and segment.first <= number <= segment.last:
+                    if expiry := expiry_of(records, position):
+                        raise Expired(expiry)
+                    return self._unpack(day_of(stream), position)[offset + number - segment.first]
+                offset += segment.last + 1 - segment.first
+        return None
+
+    def _read_bodies(self, day: str, position: int) -> list[bytes]:
+        """The bodies in a pack. The hash-chained index vouches for its digest."""
+        record = self._indexes[day][position]
+        data = self.store.read(key := self.pack_key(day, record.pack))
+        if data is None and (expiry := expiry_of(self.index(day), position)):
+            raise Expired(expiry)
+        if data is None or hashlib.sha256(data).hexdigest() != record.pack:
+            raise StoreDamaged(key, "is missing" if data is None else "has changed")
+        return lzma.decompress(data).split(_SEPARATOR)
