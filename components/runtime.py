@@ -57,7 +57,7 @@ class StepContext:
             return next(
                 artifact.metadata[STUDY] for _, artifact in artifacts(self.arguments) if STUDY in artifact.metadata
             )
-        self.store.pins.add(key := f"work/studies/{digest(study_json)[:32]}")
+        self.store.keep_from_gc(key := f"work/studies/{digest(study_json)[:32]}")
         self.store.create(key, study_json.encode())
         return key
 
@@ -142,7 +142,7 @@ def write_result(artifact: dsl.Artifact, result: StepResult) -> None:
 
 
 def write_decision(artifact: dsl.Artifact, decision: Decision) -> None:
-    """Put a decision in an artifact."""
+    """Put the decision on whether to promote a model version in an artifact."""
     summary = {name: getattr(decision, name) for name in ("outcome", "version", "by")} | artifact.metadata
     artifact.metadata = summary | decision.model_dump(include={"reason", "digest"})
     # The UI previews only the start of a file, so what is shown comes first.
@@ -151,7 +151,7 @@ def write_decision(artifact: dsl.Artifact, decision: Decision) -> None:
 
 
 def read_decision(artifact: dsl.Artifact) -> Decision:
-    """The decision in an artifact."""
+    """The promotion decision in an artifact."""
     return Decision.model_validate_json(Path(artifact.path).read_bytes())
 
 

@@ -41,7 +41,7 @@ class TrainingJob(Record):
 
     def put(self, store: Store) -> str:
         """Store the job, so that a trial on another machine can read it, and return its key."""
-        store.pins.add(self.key)
+        store.keep_from_gc(self.key)
         store.create(self.key, self.model_dump_json().encode())
         return self.key
 

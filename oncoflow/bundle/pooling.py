@@ -19,21 +19,24 @@ _MIN_PROBABILITY = 1e-6
 
 
 class Pooled(NamedTuple):
-    """A result for one image or several. A refused one has no probabilities. `doubt` is explained under `pool`."""
+    """A result for one image or several. A refused one has no probabilities.
+
+    `why_uncertain` is any reason not to rule cancer out that the probabilities do not show.
+    """
 
     status: Status
     reason: str
     probabilities: np.ndarray | None = None
-    doubt: str = ""
+    why_uncertain: str = ""
 
     @classmethod
     def of(cls, prediction: Prediction, manifest: Manifest, *, is_loop: bool = False) -> "Pooled":
         """One image's prediction, ready to be pooled with others."""
-        by_class, doubt = prediction.probabilities, ""
+        by_class, why_uncertain = prediction.probabilities, ""
         if (is_loop or prediction.views) and concern_of(prediction, manifest) == Concern.NOT_RULED_OUT:
-            doubt = "cancer could not be ruled out in a loop or a dual view"
+            why_uncertain = "cancer could not be ruled out in a loop or a dual view"
         probabilities = np.array([by_class[name] for name in manifest.classes]) if by_class else None
-        return cls(prediction.status, prediction.reason, probabilities, doubt)
+        return cls(prediction.status, prediction.reason, probabilities, why_uncertain)
 
 
 def pool_probabilities(probabilities: np.ndarray, manifest: Manifest, weights: np.ndarray | None = None) -> np.ndarray:
@@ -61,12 +64,12 @@ def pool(
     missing: int,
     noun: str = "images",
     weights: np.ndarray | None = None,
-    doubt: str = "",
+    why_uncertain: str = "",
 ) -> Pooled:
     """The result of a set of which `missing` members were refused or unreadable.
 
-    Cancer is ruled out only if most of the set was assessed, none of it was labelled a cancer, and there is no `doubt`,
-    which is a reason that the probabilities do not show.
+    Cancer is ruled out only if most of the set was assessed, none of it was labelled a cancer, and
+    `why_uncertain` is empty.
     """
     counts = f"{assessed} of {assessed + missing} {noun} could be assessed"
     if not probabilities:
@@ -76,9 +79,9 @@ def pool(
     label = manifest.classes[int(pooled.argmax())]
     if status == "ok" and label not in manifest.cancer:
         if any(manifest.classes[int(member.argmax())] in manifest.cancer for member in probabilities):
-            doubt = "at least one suggests cancer"
-        if doubt:
-            status, reason = "uncertain", f"Most {noun} look {label}, but {doubt}."
+            why_uncertain = "at least one suggests cancer"
+        if why_uncertain:
+            status, reason = "uncertain", f"Most {noun} look {label}, but {why_uncertain}."
         elif missing >= assessed:
             return Pooled("refused", f"Only {counts}, which is too few to rule cancer out.")
     if status == "ok":
@@ -91,5 +94,7 @@ def pool_images(images: Sequence[Pooled], manifest: Manifest) -> Pooled:
     if len(images) == 1:
         return images[0]
     assessed = [image.probabilities for image in images if image.probabilities is not None]
-    doubt = next((image.doubt for image in images if image.doubt), "")
-    return pool(assessed, manifest, assessed=len(assessed), missing=len(images) - len(assessed), doubt=doubt)
+    why_uncertain = next((image.why_uncertain for image in images if image.why_uncertain), "")
+    return pool(
+        assessed, manifest, assessed=len(assessed), missing=len(images) - len(assessed), why_uncertain=why_uncertain
+    )

@@ -27,7 +27,7 @@ def patient_predictions(scored: Sequence[ScoredImage], predictions: LabelledPred
     for images in by_patient.values():
         manifest = images[0].manifest.model_copy(update={"classes": classes, "cancer": cancer})
         results = [
-            Pooled(image.status, "", None if image.status == "refused" else image.probabilities, image.doubt)
+            Pooled(image.status, "", None if image.status == "refused" else image.probabilities, image.why_uncertain)
             for image in images
         ]
         status, _, pooled, _ = pool_images(results, manifest)

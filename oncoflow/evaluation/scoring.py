@@ -12,7 +12,7 @@ from oncoflow.artifacts.names import PROBES
 from oncoflow.artifacts.probe import BFLOAT16_TOLERANCE, TOLERANCE, ExpectedPrediction
 from oncoflow.artifacts.table import Row
 from oncoflow.bundle.manifest import Manifest
-from oncoflow.bundle.model import BundleModel
+from oncoflow.bundle.model import Assessment, BundleModel
 from oncoflow.bundle.pooling import Pooled
 from oncoflow.bundle.prediction import Status
 from oncoflow.data.stored_images import lesion_mask, stored_pixels
@@ -20,6 +20,7 @@ from oncoflow.evaluation.metrics import LabelledPredictions
 from oncoflow.evaluation.outlines import OutlineScore, score_outline
 from oncoflow.evaluation.robustness import RobustnessScores
 from oncoflow.evaluation.sampling import alternate_classes
+from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -34,7 +35,7 @@ _MAX_PROBES = 8
 class ScoredImage:
     """A row and a bundle's prediction for it. `signals` holds the image statistics that drift monitoring compares.
 
-    `doubt` is why a dual view keeps cancer from being ruled out for its patient, if it does.
+    `why_uncertain` is why a dual view keeps cancer from being ruled out for its patient, if it does.
     """
 
     row: Row
@@ -44,7 +45,7 @@ class ScoredImage:
     signals: dict[str, float]
     manifest: Manifest
     outline: OutlineScore | None = None
-    doubt: str = ""
+    why_uncertain: str = ""
 
 
 def explanation_scores(rows: Sequence[Row], study: Study) -> "ExplanationScores | None":
@@ -69,17 +70,21 @@ def score_rows(
 
     With `outlines`, a model that can outline is also scored on each row that has a mask.
     """
-    scored = []
-    for row in track(rows, "Scoring images"):
+
+    def assess(row: Row) -> tuple[Row, np.ndarray, Assessment]:
         pixels = stored_pixels(store, row.stored)
-        assessment = model.assess(pixels, row.regions)
+        return row, pixels, model.assess(pixels, row.regions)
+
+    scored = []
+    # One thread prepares an image while the networks run on the other's.
+    for row, pixels, assessment in track(thread_map(assess, rows, 2), "Scoring images", len(rows)):
         is_perturbed = robustness is not None and robustness.needs(row)
         lesion, outline = lesion_mask(store, row) if explanations or is_perturbed or outlines else None, None
         if outlines and model.can_outline and lesion is not None:
             outline = score_outline(model.lesions(assessment, lesion.shape), lesion)
         result = assessment.forward.logits, assessment.probabilities, assessment.status, assessment.signals
-        doubt = Pooled.of(model.prediction(assessment), model.manifest).doubt
-        scored.append(ScoredImage(row, *result, model.manifest, outline, doubt))
+        why_uncertain = Pooled.of(model.prediction(assessment), model.manifest).why_uncertain
+        scored.append(ScoredImage(row, *result, model.manifest, outline, why_uncertain))
         if explanations:
             explanations.add(model, row, lesion, assessment)
         if robustness:

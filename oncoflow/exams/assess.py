@@ -112,7 +112,7 @@ class ExamAssessor:
 
     def _poolable(self, image: ImageResult) -> Pooled:
         pooled = Pooled.of(image, self.model.manifest, is_loop=image.frame_count > 1)
-        return pooled if image.receipt else pooled._replace(doubt=_UNVERIFIED)
+        return pooled if image.receipt else pooled._replace(why_uncertain=_UNVERIFIED)
 
     def _fields(self, pooled: Pooled) -> dict[str, Any]:
         fields = result_fields(pooled.status, pooled.probabilities, self.model.manifest)

@@ -89,7 +89,7 @@ def ingest(study: Study, store: Store, backend: Backend, mode: Mode, folds: str,
         code=code,
         cache_id=cache_id,
     )
-    store.pins.add(key := f"work/inputs/{digest(inputs)[:32]}")
+    store.keep_from_gc(key := f"work/inputs/{digest(inputs)[:32]}")
     store.create(key, inputs.model_copy(update={"generation": secrets.token_hex(8)}).model_dump_json().encode())
     return f"{key}#{read_inputs(store, key).generation}"
 

@@ -111,9 +111,13 @@ class Store(ABC):
             self.create(_CACHE_ID, secrets.token_hex(16).encode())
         return (self.read(_CACHE_ID) or b"").decode()
 
+    def keep_from_gc(self, key: str) -> None:
+        """Keep `oncoflow gc` from freeing a cached entry while the current run uses it."""
+        self.pins.add(key)
+
     def folder(self, key: str) -> Path:
         """A folder that an earlier step published."""
-        self.pins.add(key)
+        self.keep_from_gc(key)
         path = self.find_folder(key)
         if path is None:
             raise OncoflowError(
@@ -124,7 +128,7 @@ class Store(ABC):
 
     def build(self, key: str, builder: Callable[[Path], object]) -> Path:
         """The folder under `key`. If it is absent, `builder` first fills an empty one."""
-        self.pins.add(key)
+        self.keep_from_gc(key)
         if self.find_folder(key) is None:
             with temporary_folder_in(self.local / "work") as scratch:
                 built = scratch / "built"

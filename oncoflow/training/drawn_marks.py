@@ -12,7 +12,7 @@ from oncoflow.images.drawing import with_calipers
 from oncoflow.images.marks import without_marks
 
 
-def with_removed_marks(images: ImageDataset, share: float, seed: int) -> ImageDataset:
+def with_inpainted_calipers(images: ImageDataset, share: float, seed: int) -> ImageDataset:
     """The dataset, with traces of calipers on about this share of its images. Each image's are fixed by the seed."""
     return images.transformed(partial(_redrawn, share, seed)) if share else images
 

@@ -28,21 +28,25 @@ Extract = Callable[[ImageDataset, int, Allocate], None]
 
 
 def cached_features(
-    images: ImageDataset, store: Store, settings: str, extract: Extract, *, outlines: bool = False
+    images: ImageDataset, store: Store, settings: str, extract: Extract, *, decoder_targets: bool = False
 ) -> FeatureDataset:
     """A feature dataset whose shards are kept in the store. `settings` is a digest of all that `extract` depends on.
 
-    With `outlines`, the shards also hold what a decoder needs to learn them.
+    `decoder_targets` adds the masks and grey images on which the segmentation decoder trains.
     """
 
     def build(subset: ImageDataset, number: int, folder: Path) -> None:
-        extract(subset, number, partial(_allocate, lambda name, *layout: new_array(folder / name, *layout), outlines))
+        extract(
+            subset,
+            number,
+            partial(_allocate, lambda name, *layout: new_array(folder / name, *layout), decoder_targets),
+        )
 
     code = code_digest("training/augment.py", "training/feature_cache.py")
     shards = []
     for number, (shard, subset) in enumerate(images.by_shard()):
         assert np.array_equal(subset.ids, shard.targets["id"]), "Only whole shards are cached."
-        key = f"work/features/{digest(shard.digest, number, settings, outlines, code)[:32]}"
+        key = f"work/features/{digest(shard.digest, number, settings, decoder_targets, code)[:32]}"
         shards.append(
             Shard(shard.targets, key, partial(ShardArrays.open, store.build(key, partial(build, subset, number))))
         )
@@ -70,12 +74,12 @@ def temporary_features(images: ImageDataset, store: Store, extract: Extract) -> 
 
 def _allocate(
     new: Callable[[str, DTypeLike, tuple[int, ...]], np.ndarray],
-    outlines: bool,
+    decoder_targets: bool,
     shape: tuple[int, ...],
     dtype: DTypeLike,
 ) -> ShardArrays:
     inputs = new(INPUTS_FILE, dtype, shape)
-    if not outlines:
+    if not decoder_targets:
         return ShardArrays(inputs, new(MASKS_FILE, np.float32, shape[:-1]))
     masks = new(MASKS_FILE, np.float16, (*shape[:2], OUTLINE_SIDE, OUTLINE_SIDE))
     return ShardArrays(inputs, masks, new(GREYS_FILE, np.uint8, (*shape[:2], 2 * OUTLINE_SIDE, 2 * OUTLINE_SIDE)))

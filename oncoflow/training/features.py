@@ -2,19 +2,19 @@
 
 import numpy as np
 import torch
+from torch import nn
 from torch.nn import functional
 
 from oncoflow.data.dataset.batch import ImageBatch
 from oncoflow.data.dataset.datasets import ImageDataset
 from oncoflow.data.dataset.shards import ShardArrays
-from oncoflow.models.backbone import Backbone
 from oncoflow.training.augment import Augmentation
 from oncoflow.training.trainer import Trainer
 
 
 def extract_view(
     trainer: Trainer,
-    backbone: Backbone,
+    backbone: nn.Module,
     images: ImageDataset,
     augmentation: Augmentation | None,
     destination: ShardArrays,

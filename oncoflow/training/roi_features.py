@@ -14,7 +14,8 @@ from oncoflow.models.backbone import Backbone
 from oncoflow.store import Store
 from oncoflow.study.recipe import FrozenHead
 from oncoflow.training.augment import view_augmentations
-from oncoflow.training.drawn_marks import with_removed_marks
+from oncoflow.training.drawn_marks import with_inpainted_calipers
+from oncoflow.training.exported_backbone import fastest_form
 from oncoflow.training.feature_cache import Allocate, temporary_features
 from oncoflow.training.features import extract_view
 from oncoflow.training.trainer import Trainer
@@ -40,17 +41,17 @@ def roi_features(
     views, (channels, height, width) = min(recipe.views, _MAX_VIEWS), backbone.feature_shape()
     # Jittering the ROI replaces zooming, which would bring black borders into the crop.
     augment = recipe.augment.model_copy(update={"zoom": (1, 1), "zoom_height": None})
-    rng = np.random.default_rng(seed)
+    rng, extractor = np.random.default_rng(seed), fastest_form(backbone, trainer, backbone.size, len(rois) * views)
 
     def extract(shard: ImageDataset, number: int, allocate: Allocate) -> None:
         arrays = allocate((len(shard), views, height, width, channels), np.float16)
         for view, augmentation in enumerate(view_augmentations(augment, views, len(shard), seed + number)):
             regions = {key: rois[key].jittered(rng) for key in shard.ids.tolist()} if view else rois
             crops = roi_crops(
-                with_removed_marks(shard, recipe.drawn_marks if view else 0, view), regions, backbone.size
+                with_inpainted_calipers(shard, recipe.drawn_marks if view else 0, view), regions, backbone.size
             )
             extract_view(
-                trainer, backbone, crops, augmentation, arrays, view, f"ROI features, view {view + 1} of {views}"
+                trainer, extractor, crops, augmentation, arrays, view, f"ROI features, view {view + 1} of {views}"
             )
 
     return temporary_features(images.subset(sorted(rois)), store, extract)

@@ -31,8 +31,8 @@ from oncoflow.training.sampler import TrainingSampler
 from oncoflow.training.state import TrainingState
 
 _MAX_LOADER_THREADS = 4
-# A CPU is fastest on batches that fit its cache, and a GPU on large ones.
-_INFERENCE_BATCH_SIZES = {"cpu": 4, "cuda": 64}
+# A CPU is fastest on batches that fit its cache and keep each core busy, and a GPU on large ones.
+_INFERENCE_BATCH_SIZES = {"cpu": 2 * min(max(CORES, 2), 16), "cuda": 64}
 
 log = logging.getLogger(__name__)
 

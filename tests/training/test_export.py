@@ -11,7 +11,9 @@ from oncoflow.export.graphs import export_network
 from oncoflow.models.backbone import Backbone
 from oncoflow.models.heads import HeadEnsemble, PooledHead
 from oncoflow.models.network import Network
+from oncoflow.training.exported_backbone import ExportedBackbone, fastest_form
 from oncoflow.training.tasks import fold_task
+from oncoflow.training.trainer import Trainer
 from tests.support import phantom
 from tests.training.test_conformance import study_with
 
@@ -31,6 +33,16 @@ def test_bfloat16_is_used_only_where_it_was_checked_and_can_run(bench, monkeypat
         gap = abs(elsewhere.assess(image).probabilities - probabilities).max()
         assert gap < 0.03
         assert (gap > 0) == model.manifest.allows_bfloat16
+
+
+@pytest.mark.slow
+def test_many_images_get_their_features_from_a_graph_that_agrees_with_torch(bench):
+    trainer, images = Trainer.create(mixed_precision=False, accelerator="cpu"), bench.images.evenly_spaced(5)
+    backbone = Backbone("test_vit", [1], 64).eval()
+    few, many = (fastest_form(backbone, trainer, images.image_size, count) for count in (10, 10_000))
+    assert (few, type(many)) == (backbone, ExportedBackbone)
+    with torch.no_grad():
+        torch.testing.assert_close(many(images.as_batch().image), few(images.as_batch().image), atol=1e-3, rtol=0)
 
 
 def test_a_network_that_cannot_bear_bfloat16_stays_in_float32(bench, tmp_path):

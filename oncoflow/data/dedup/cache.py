@@ -35,7 +35,7 @@ def load_fingerprints(store: Store, names: Collection[str], folders: Iterable[st
     loaded: dict[str, np.ndarray] = {}
 
     def load_from(key: str) -> None:
-        store.pins.add(key)
+        store.keep_from_gc(key)
         index = json.loads(store.read_from(key, _index_name()) or "[]")
         if wanted := {name: position for position, name in enumerate(index) if name in names and name not in loaded}:
             fingerprints = np.load(store.folder(key) / FINGERPRINTS_FILE, mmap_mode="r")
