@@ -1,4 +1,4 @@
-"""The record of the images that a model was trained on. It stays in the store, and never enters a bundle."""
+"""The record of the images that a model was trained on. It stays in the store, and never ships with the model."""
 
 from pydantic import BaseModel
 
@@ -27,8 +27,8 @@ class CohortImage(BaseModel):
 class Cohort(Record):
     """The images on which a model was fitted, tuned or calibrated.
 
-    Only a bundle from 0.2.0 or earlier has `training_set_hashes`. `fingerprint_keys` lists the store's folders with
-    the images' fingerprints, and `warning` says why the list of images may be incomplete.
+    Only a model from 0.2.0 or earlier has `training_set_hashes`. `fingerprint_keys` lists the store's folders with
+    the images' features for near-duplicate search, and `warning` says why the list of images may be incomplete.
     """
 
     format: int = 1

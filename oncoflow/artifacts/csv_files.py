@@ -35,7 +35,7 @@ def write_training_images(folder: Path, rows: Sequence[Row]) -> None:
 def write_predictions(
     folder: Path, classes: Sequence[str], predictions: Iterable[tuple[Row, str, Sequence[float]]]
 ) -> None:
-    """One line for each held-out row, from its status and probabilities."""
+    """One line for each held-out row, from its status (`ok`, `uncertain` or `refused`) and probabilities."""
     lines = [
         (row, [status, classes[list(probabilities).index(max(probabilities))], *(f"{p:.9f}" for p in probabilities)])
         for row, status, probabilities in predictions
@@ -59,7 +59,10 @@ def path_cell(path: str) -> str:
 
 
 def _write_rows(path: Path, header: list[str], lines: Sequence[tuple[Row, list[str]]]) -> None:
-    """Write each row's path, label, group and split, then its own cells, and last its site if any row has one."""
+    """Write each row's path, label, group and split, then its own cells, and last its site if any row has one.
+
+    A group is the images that share a patient or are near-duplicates.
+    """
     has_sites = any(row.site_name for row, _ in lines)
     write_table(
         path,
@@ -77,7 +80,7 @@ def write_table(path: Path, header: list[str], lines: Iterable[list[str]]) -> No
 
 
 def table_text(header: list[str], lines: Iterable[list[str]]) -> str:
-    """The content of such a file."""
+    """The content of the file that `write_table` writes."""
     writer = csv.writer(text := io.StringIO())
     writer.writerow(header)
     writer.writerows(map(as_text, line) for line in lines)

@@ -42,7 +42,7 @@ class MetricSet[T](_Fields):
     """A value, or an interval, for each metric. Sensitivity, specificity and AUC are for cancer against the rest.
 
     The `index_` errors compare the predicted and the true class's index. `ok`, `uncertain` and `refused` are the
-    fractions of predictions with each status.
+    fractions of predictions with each status: confident, not confident, or withheld as unsuitable.
     """
 
     accuracy: T
@@ -66,7 +66,7 @@ class MetricSet[T](_Fields):
 
 
 class CancerCounts(BaseModel):
-    """Of the `missed` cancers, `ruled_out` had the status `ok`. Of the `others`, `false_alarms` were called cancer."""
+    """`ruled_out` counts cancers `missed` with confidence. Of the `others`, `false_alarms` were called cancer."""
 
     cancers: int
     missed: int
@@ -80,7 +80,10 @@ class CancerCounts(BaseModel):
 
 
 class Metrics(MetricSet[float | None]):
-    """The metrics of a set of predictions. The confusion matrix has a row for each true class."""
+    """The metrics of a set of predictions. The confusion matrix has a row for each true class.
+
+    `groups` counts the sets of images that share a patient or are near-duplicates.
+    """
 
     images: int
     groups: int
@@ -137,7 +140,10 @@ class ReaderComparison(_Fields):
 
 
 class ExplanationMetrics(_Fields):
-    """One explanation method's localisation on `lesions` images, and its faithfulness on a sample of `images`."""
+    """One explanation method's localisation on `lesions` images, and its faithfulness on a sample of `images`.
+
+    `peak_in_lesion` is the pointing game's hit rate, and `centre_in_lesion` that of always pointing at the centre.
+    """
 
     lesions: int
     peak_in_lesion: float | None
@@ -163,7 +169,8 @@ class LabelChanges(_Fields):
 class OutlineMetrics(_Fields):
     """The mean Dice score, and the median relative error of the longest diameter, over images with masked `lesions`.
 
-    Those that were `not_outlined`, because they were refused or labelled normal, count as wholly wrong.
+    An outline is a predicted segmentation. The images that were `not_outlined`, because they were refused or labelled
+    normal, count as wholly wrong.
     """
 
     lesions: int
@@ -212,7 +219,7 @@ class DataSummary(Credit):
 
 
 class EvaluationResult(Metrics):
-    """Everything that an evaluation measured. `models` gives the digest of the bundle that scored each outer fold."""
+    """Everything that an evaluation measured. `models` gives the digest of the model that scored each outer fold."""
 
     scheme: Scheme | Literal["external", "recalibration"]
     models: dict[str, str]
@@ -235,7 +242,7 @@ class EvaluationResult(Metrics):
     overlap_warnings: list[str] = []
     """Why the images may not be new to the model."""
     floors: dict[str, float] | None = None
-    """The gate's minimum metrics. An external validation has none."""
+    """The minimum metrics for the model's promotion. An external validation has none."""
     shortfalls: list[str] = []
     """A description of each minimum that the model missed."""
     model_classes: dict[str, str] = {}

@@ -1,6 +1,6 @@
 """The names of the files that steps write and users read."""
 
-BUNDLE_MANIFEST = "bundle.json"
+BUNDLE_MANIFEST = "bundle.json"  # A bundle is an exported model's folder.
 CHANGES = "changes.csv"
 CORRECTIONS = "corrections.csv"
 IMAGES = "images.csv"
@@ -8,9 +8,9 @@ LEFT_OUT = "left-out.csv"
 METRICS = "metrics.json"
 PREDICTIONS = "predictions.csv"
 PROBLEMS = "problems.csv"
-PROBES = "probes.json"
+PROBES = "probes.json"  # The predictions that a newly deployed server must reproduce.
 REPORT = "report.html"
-SHARED_REPORT = "shared.html"
+SHARED_REPORT = "shared.html"  # The report without private images or file names.
 TRAINING_IMAGES = "training-images.csv"
 
 TRAINING_HASHES = "seen.txt"

@@ -28,7 +28,7 @@ class OuterFold(BaseModel):
 
 
 class Plan(Record):
-    """A grouped table and its outer folds."""
+    """The table of images, and the outer folds of its nested cross-validation."""
 
     table: Table
     scheme: Scheme

@@ -9,7 +9,10 @@ BFLOAT16_TOLERANCE = 0.1
 
 
 class ExpectedPrediction(BaseModel):
-    """A stored image file, by digest, and the evaluation's prediction for it. A refused image has no probabilities."""
+    """A stored image file, by digest, and the evaluation's prediction for it.
+
+    `probabilities` is None if the model refused to classify the image.
+    """
 
     file: str
     probabilities: dict[str, float] | None

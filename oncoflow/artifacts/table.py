@@ -1,4 +1,7 @@
-"""The table of images that each step reads and adds to."""
+"""The table of images that each step reads and adds to.
+
+A study is the configuration of a run. It has one data source, or several named ones, such as one for each hospital.
+"""
 
 from typing import NamedTuple
 
@@ -16,7 +19,7 @@ UNNAMED_SOURCE = "(data)"
 
 
 class Marks(NamedTuple):
-    """What is drawn on a scan: its counts of small sharp marks and small coloured ones, and its share in colour."""
+    """Burnt-in calipers and text on a scan: the counts of small sharp and coloured marks, and its share in colour."""
 
     strokes: int = 0
     coloured_spots: int = 0
@@ -41,7 +44,7 @@ class Row(BaseModel):
 
     `original` is shared by the augmented copies of one image. `extra` holds the sheet's columns that the study names,
     and `categories` a number for the value in each other column that has only a few.
-    `regions` are the DICOM ultrasound regions, and `scan` is the part of a screen that the study uses.
+    `regions` are the DICOM ultrasound regions, and `scan` is the part of a scanner's screen that the study uses.
 
     Related images, such as one patient's, share a `group`, which is never divided between splits. If a reviewer
     relabelled or excluded the image, `corrected_from` is the label that its source gives.
@@ -137,7 +140,8 @@ class SourceInfo(BaseModel):
 class Table(Record):
     """Every file of a study's sources.
 
-    `digest` identifies the images by name and pixels. `key` is the store's folder with the rows' fingerprints.
+    `digest` identifies the images by name and pixels. `key` is the store's folder with the rows' features for
+    near-duplicate search. `findings` are remarks on the data, for the report.
     """
 
     rows: list[Row]

@@ -15,7 +15,10 @@ ERASED = "Its patient's data was erased."
 
 
 class Erasure(BaseModel):
-    """A request to erase a patient. `versions` are those that had learnt from the patient's images."""
+    """A request to erase a patient. `versions` are the model versions that had learnt from the patient's images.
+
+    `cases` counts the patient's sets of whole-slide images.
+    """
 
     format: int = 1
     kind: Literal["erasure"] = "erasure"
@@ -75,11 +78,11 @@ class ErasureLog:
         return bool(self._hashes) and any(self.hash_of(name) in self._hashes for name in names if name)
 
     def covers_row(self, row: Row, namespace: str) -> bool:
-        """Whether an image, or its patient, was erased."""
+        """Whether an image, or its patient, was erased. `namespace` names the hospital that issued the patient's id."""
         patients = row.unscoped_patients or row.patients
         scoped = (in_namespace(patient, namespace) for patient in patients)
-        is_stray = not (patients or row.usable) and self.covers_path(row.path)
-        return is_stray or self.covers(row.pixel_digest, row.stored, row.file, *patients, *scoped)
+        is_erased_by_path = not (patients or row.usable) and self.covers_path(row.path)
+        return is_erased_by_path or self.covers(row.pixel_digest, row.stored, row.file, *patients, *scoped)
 
     def covers_path(self, path: str) -> bool:
         """Whether a file that is not used, and so has no patient, is an erased patient's by its path or its folder."""

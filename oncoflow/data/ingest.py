@@ -82,7 +82,7 @@ class Ingested:
 
     @property
     def previews(self) -> dict[str, str]:
-        """Pictures of some images that have marks, by pixel digest."""
+        """Pictures of some images that have burnt-in calipers or text, by pixel digest."""
         return json.loads((self.folder / PREVIEWS_FILE).read_bytes())
 
 

@@ -1,4 +1,8 @@
-"""Measures the scan and the marks in each ultrasound image at ingestion, and keeps pictures of some for the audit."""
+"""Measures the scan and the marks in each ultrasound image at ingestion, and keeps pictures of some for the audit.
+
+The scan is the part of the scanner's screen that shows tissue. Marks are burnt-in calipers, text and Doppler colour,
+and a spot is one small mark.
+"""
 
 import json
 from collections import defaultdict

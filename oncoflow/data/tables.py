@@ -1,4 +1,4 @@
-"""The permanent copy of each ingested table, which says whose each stored image is after the cache is gone."""
+"""The permanent copy of each ingested image table. It links stored images to patients after the cache is gone."""
 
 import json
 from pathlib import Path
@@ -31,6 +31,7 @@ def read_table(store: Store, key: str) -> Table | None:
     if "fingerprint" not in fields:
         return Table.model_validate(fields)
     # This is a table of 0.2.0 or earlier, in which each image is stored under the digest of its file.
+    # Its `fingerprint` is the table's digest, and a row's `picture` is the digest of its pixels.
     kept = "path", "label", "patients", "file", "masks", "split"
     rows = [
         Row(**{name: row[name] for name in kept}, stored=row["file"], pixel_digest=row["picture"])

@@ -18,7 +18,7 @@ class UnreadableImage(OncoflowError):
     """The bytes are not an image that oncoflow can use."""
 
     is_bad_file = True
-    """Whether the file is faulty. If not, it gets an ordinary `refused` prediction instead of an error."""
+    """Whether the file is faulty. If not, the model answers with the status `refused` instead of an error."""
 
 
 class ImageTooLarge(UnreadableImage):
@@ -65,7 +65,7 @@ def check_file_size(size: int) -> None:
 
 
 def check_loop_size(width: int, height: int, frames: int) -> None:
-    """Enforce the limits on a file that is read one frame at a time."""
+    """Enforce the limits on a cine loop, which is read one frame at a time."""
     check_size(width, height, 1)
     if frames > MAX_LOOP_FRAMES:
         raise ImageTooLarge(f"The loop has more than {MAX_LOOP_FRAMES:,} frames. Export a shorter one.")

@@ -42,9 +42,10 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class Header:
-    """The patient's id, the study's UID, the modality's code and the laterality, `L` or `R`. Any may be empty.
+    """The patient's id, the DICOM study's UID, the modality's code and the laterality, `L` or `R`. Any may be empty.
 
-    `regions` are the parts of an ultrasound screen that show tissue.
+    `regions` are the parts of an ultrasound screen that show tissue. `is_own_result` says that oncoflow wrote
+    the file.
     """
 
     patient: str = ""

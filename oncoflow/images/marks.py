@@ -1,7 +1,8 @@
 """Finds and removes what is drawn on an ultrasound scan: calipers, text, pictograms and Doppler colour.
 
-Ink differs from tissue in one of three ways. It has a colour of its own, it is perfectly flat, or it is sharper than
-an ultrasound beam can resolve, above all across the image. Nothing is fitted, so no style of mark is favoured.
+Ink, the pixels of these marks, differs from tissue in one of three ways. It has a colour of its own, it is perfectly
+flat, or it is sharper than an ultrasound beam can resolve, above all from side to side. Nothing is fitted, so no style
+of mark is favoured.
 """
 
 from typing import NamedTuple
@@ -74,7 +75,7 @@ def _strokes(grey: np.ndarray) -> np.ndarray:
     seeds = np.minimum(across, cv2.add(step_across, step_across)) > _threshold(
         across, _MIN_CONTRAST_ACROSS, _MULTIPLE_ACROSS
     )
-    # Fascia is thin and bright too, so a level stroke must be far sharper than the tissue, or perfectly even.
+    # Fascia is thin and bright too, so a horizontal stroke must be far sharper than the tissue, or perfectly even.
     step_down, is_even = np.minimum(step_down, thin), _morph(grey, cv2.MORPH_GRADIENT, 1, 7) == 0
     seeds |= (step_down > _threshold(step_down, _MIN_CONTRAST_DOWN, _MULTIPLE_DOWN)) | (
         is_even & (step_down > _MIN_CONTRAST) & (thin > 40)

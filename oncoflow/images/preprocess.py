@@ -88,7 +88,8 @@ class CropWindow:
 class ModelInput(NamedTuple):
     """A model's input as size × size × 3 bytes, and the brightness and contrast that it had before harmonising.
 
-    `cropped` is the window's content before resizing, without its marks if the settings remove them.
+    Harmonising normalises away a scanner's gain and contrast. `cropped` is the window's content before resizing,
+    without its marks (burnt-in calipers and text) if the settings remove them.
     """
 
     image: np.ndarray
@@ -98,12 +99,12 @@ class ModelInput(NamedTuple):
 
 
 def prepare(pixels: np.ndarray, settings: Preprocess, regions: Sequence[Region] = ()) -> ModelInput:
-    """One input for a whole image. Training uses it, since a label applies to both halves of a dual view."""
+    """One input for a whole image. Training uses it, since a label applies to both scans of a split screen."""
     return prepare_window(pixels, settings, CropWindow.around(find_windows(pixels, settings, regions)))
 
 
 def find_windows(pixels: np.ndarray, settings: Preprocess, regions: Sequence[Region] = ()) -> list[CropWindow]:
-    """The part of an image that the settings keep, or both halves of a dual view. `regions` come from DICOM."""
+    """The part of an image that the settings keep, or both scans of a split screen. `regions` come from DICOM."""
     match settings.crop:
         case "scan":
             from oncoflow.images.scan import find_scans

@@ -14,7 +14,7 @@ _MIN_LAYERING, _MIN_SPECKLE = 1.1, 0.022  # The scans of three hospitals have at
 
 
 def scan_defect(original: np.ndarray, cleaned: np.ndarray) -> str:
-    """Why a scan cannot be assessed, or an empty string. `cleaned` is the `original` without its marks."""
+    """Why a scan cannot be assessed, or an empty string. `cleaned` is the `original` without calipers and text."""
     grey = to_grey(cleaned)
     if original.ndim == 3:
         noise = _colour_noise(at_screen_size(original))

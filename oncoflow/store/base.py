@@ -36,6 +36,7 @@ class Store(ABC):
     """The local folder that holds fetched and newly built folders."""
 
     def __init__(self) -> None:
+        # A pin is a marker that keeps `oncoflow gc` from freeing a cache entry that this run uses.
         self.pins = Pins(self, os.environ.get(RUN_VARIABLE, ""))
 
     @abstractmethod
@@ -87,11 +88,11 @@ class Store(ABC):
         """Replace some files of a published folder, each atomically."""
 
     def abandoned_uploads(self, area: str) -> dict[str, Stored]:
-        """By key, the objects that interrupted writers left among the published folders of an area."""
+        """By key, the objects that interrupted writers left among the published folders under the prefix `area`."""
         return {}
 
     def clear_local_copies(self) -> None:  # noqa: B027
-        """Remove what this machine has fetched from a remote store, except bundles, which a server may be using."""
+        """Remove what this machine has fetched from a remote store, except models, which a server may be using."""
 
     def purge_history(self, prefix: str) -> None:  # noqa: B027
         """Delete any earlier versions that the storage keeps of the objects whose keys start with a prefix."""
@@ -134,7 +135,7 @@ class Store(ABC):
                 built = scratch / "built"
                 built.mkdir()
                 builder(built)
-                if not key.startswith(("work/", "bundles/")):  # A bundle's manifest already lists its checksums.
+                if not key.startswith(("work/", "bundles/")):  # A model bundle's manifest lists its checksums.
                     (built / CHECKSUM_MANIFEST).write_bytes(checksum_manifest(folder_digests(built)))
                 self.pins.check()
                 self.publish(key, built)

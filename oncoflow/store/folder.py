@@ -67,7 +67,7 @@ class FolderStore(Store):
         for key in keys:
             (self.local / key).unlink(missing_ok=True)
             folders.add(key.rpartition("/")[0])
-        for folder in (folder for folder in folders if folder.count("/") > 1):  # Such as that of a stream.
+        for folder in (folder for folder in folders if folder.count("/") > 1):  # Such as one process's log.
             with suppress(OSError):  # It is not empty.
                 (self.local / folder).rmdir()
 

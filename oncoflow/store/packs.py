@@ -1,8 +1,9 @@
 """Reads the streams of a log such as a study's predictions, whether their entries are loose or packed.
 
 A stream is the hash-chained log that one process writes, and its name starts with the time at which it began.
-`oncoflow gc` moves entries into packs. A pack is an xz file of entries' bodies with a blank line between them, from
-which their digests are computed again. Each day has a hash-chained index of the packs of the streams that began then.
+`oncoflow gc` moves loose entries, which are one object each, into packs. A pack is an xz file of entries' bodies with a
+blank line between them, from which their digests are computed again. Each day has a hash-chained index of the packs of
+the streams that began then.
 """
 
 import hashlib
@@ -109,7 +110,7 @@ class Streams:
         return f"packs/{self.name}/{day}/{pack}"
 
     def loose(self) -> list[str]:
-        """The streams that have loose entries or anchors."""
+        """The streams that have loose entries or anchors, the markers under `witnesses/` that an entry was written."""
         roots = f"predictions/{self.name}", f"witnesses/predictions/{self.name}"
         return sorted({name for root in roots for name in self.store.names(root) if re.fullmatch("[0-9a-f]{16}", name)})
 

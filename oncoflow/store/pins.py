@@ -1,7 +1,7 @@
 """Pins, by which a run tells `oncoflow gc` what it uses of the store's cache.
 
-A run writes its pin and then waits for any sweep to end. A sweep writes its marker and then reads the pins. One of the
-two therefore always sees the other, and nothing is removed from under a run.
+A run writes its pin and then waits for any sweep (a deletion pass of `gc`) to end. A sweep writes its marker and then
+reads the pins. One of the two therefore always sees the other, and nothing is removed from under a run.
 """
 
 import time
@@ -42,7 +42,7 @@ class Pins:
             self._markers[entry] = marker
 
     def check(self) -> None:
-        """Fail if the whole cache was deleted since the first pin, since an erasure does that."""
+        """Fail if the whole cache was deleted since the first pin, as erasing a patient's data does."""
         if (first := next(iter(self._markers.values()), None)) and self._store.read(first) is None:
             raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
 

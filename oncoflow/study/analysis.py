@@ -1,4 +1,4 @@
-"""The `evaluation` and `compare` sections of a study."""
+"""The `evaluation` and `compare` sections of a study, which is the configuration of a run."""
 
 from typing import Annotated, Literal, Self, get_args
 
@@ -8,6 +8,7 @@ from oncoflow.study.base import Name, Section, label_key, without_nulls
 from oncoflow.study.recipe import AnyRecipe
 
 Perturbation = Literal["calipers", "frame", "mirror"]
+"""Draw calipers on an image, surround it with a scanner's screen, or flip it."""
 
 
 class Reader(Section):
@@ -51,7 +52,7 @@ class EvaluationSettings(Section):
 
 
 class Compare(Section):
-    """What `oncoflow compare` runs besides the study: its candidates, extra candidates, and ablations."""
+    """What `oncoflow compare` runs besides the study: each of its candidate models, extra ones, and ablations."""
 
     metric: Literal["accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc", "log_loss"] = (
         "balanced_accuracy"

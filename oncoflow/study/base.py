@@ -1,4 +1,4 @@
-"""What all sections of a study have in common."""
+"""What all sections of a study, the YAML configuration of a run, have in common."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The `cluster` section of a study: container images, resources and serving. A local run ignores it."""
+"""The `cluster` section of a run's configuration: container images, resources and serving. A local run ignores it."""
 
 from typing import Annotated, Literal, Self
 
@@ -73,7 +73,8 @@ class TrainStepSettings(StepSettings):
 class Steps(Section):
     """Each step's settings. Katib's trials take those of `train` unless `trial` is given.
 
-    `cases` is the step that runs a model over patients' whole-slide images.
+    `audit` checks the data, `select` picks the best model, and `release` registers and deploys it. `cases` is the step
+    that runs a model over patients' whole-slide images.
     """
 
     ingest: StepSettings = StepSettings()

@@ -1,4 +1,4 @@
-"""The `data` and `split` sections of a study."""
+"""The `data` and `split` sections of a study, which is the configuration of a run."""
 
 from collections.abc import Callable
 from typing import Annotated, Self
@@ -148,7 +148,8 @@ class Data(SourceSettings):
 class Split(Section):
     """How groups are divided between the training, validation and test splits.
 
-    A group is one patient's images and all their near-duplicates.
+    A group is one patient's images and all their near-duplicates. Data with fewer than `min_patients` patients gets
+    leave-one-patient-out folds instead.
     """
 
     test: Annotated[float, Field(gt=0, le=0.5)] = 0.2

@@ -1,4 +1,4 @@
-"""Parses `--data`, which gives either one location or the locations of named sources."""
+"""Parses `--data`, which gives either one location or those of named data sources, such as one for each hospital."""
 
 import os
 import re
@@ -12,7 +12,7 @@ DataLocations = str | Sequence[str] | Mapping[str, str]
 
 
 def data_fields(data: DataLocations) -> Fields:
-    """The keys of a study's `data` section that `--data` sets."""
+    """The keys of the `data` section of a study (a run's configuration) that `--data` sets."""
     if isinstance(data, Mapping):
         pairs = list(data.items())
     else:

@@ -1,4 +1,4 @@
-"""Loads a study by name or from a file, applies command-line overrides, and validates it."""
+"""Loads a study (a run's configuration) by name or from a file, applies command-line overrides, and validates it."""
 
 import copy
 import difflib

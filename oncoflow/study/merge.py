@@ -1,4 +1,4 @@
-"""Merges the fields of a study with those that override them, before validation."""
+"""Merges the fields of a study (a run's configuration) with those that override them, before validation."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def merged(base: Any, overlay: Any, *, expand_wildcard: bool = True) -> Any:
     if not (isinstance(base, dict) and isinstance(overlay, dict)):
         return overlay
     recipes = [key for key, value in (*base.items(), *overlay.items()) if isinstance(value, dict) and "family" in value]
-    # Under `candidates`, "*" means every candidate that is not an ensemble.
+    # A recipe is one model's settings. Under `candidates`, "*" means every recipe, and so no ensemble.
     if expand_wildcard and recipes and "*" in overlay:
         base = base | {key: merged(base.get(key), overlay["*"]) for key in recipes}
         overlay = {key: value for key, value in overlay.items() if key != "*"}
@@ -43,7 +43,7 @@ def overridden(fields: Fields, overlay: Fields) -> Fields:
 
 
 def _overridden_source(base: Any, overlay: Any) -> Any:
-    """One source's settings with an overlay applied. A new location keeps no checksum, credit or `public`."""
+    """One source's settings with an overlay applied. A new location keeps no checksum, attribution or `public`."""
     if isinstance(base, dict) and isinstance(overlay, dict) and any(map(overlay.get, ("source", *_NO_SERVER))):
         if base.get("source") not in (None, overlay.get("source")):
             base = base | {"licence": "", "citation": ""}

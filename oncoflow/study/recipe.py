@@ -128,7 +128,7 @@ class FrozenHead(GradientRecipe):
 
     `width` is a head's hidden size, and `mask_weight` the weight of its segmentation loss. `tuned_blocks` is the number
     of backbone blocks after the cached ones that train with it. `close_up` is an optional backbone for the ROI crop.
-    `dice_weight` adds a Dice loss on the lesion map. The decoder that outlines lesions trains for `outline_epochs`.
+    `dice_weight` adds a Dice loss on the lesion map. The segmentation decoder trains for `outline_epochs`.
     `drawn_marks` is the share of augmented views on which calipers are drawn and then removed.
     """
 

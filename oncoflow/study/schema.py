@@ -60,7 +60,7 @@ class Explanations(Section):
 
 
 class Gate(Section):
-    """What a model must reach on held-out groups to go live, and whether a person must approve it on a cluster.
+    """What a model must reach on held-out data to go live, and whether a person must approve it on a cluster.
 
     `floors` holds the minimum metrics, and `margin` is the non-inferiority margin against the champion.
     `max_changed` is the largest share of any class's labels that a perturbation may change.
@@ -81,7 +81,10 @@ class Monitor(Section):
 
 
 class Study(Section):
-    """Everything that defines a run. `answers` holds the thresholds that decide a prediction's status."""
+    """Everything that defines a run. `answers` holds the thresholds that decide a prediction's status.
+
+    `winner` names the candidate to select regardless of its validation loss.
+    """
 
     name: Name
     description: str = ""
@@ -109,7 +112,7 @@ class Study(Section):
 
     @property
     def recipes(self) -> dict[str, AnyRecipe]:
-        """The candidates that need training: all but the ensembles."""
+        """The settings of the candidates that need training: all but the ensembles."""
         return {name: candidate for name, candidate in self.candidates.items() if not isinstance(candidate, Ensemble)}
 
     @property
@@ -142,7 +145,7 @@ class Study(Section):
 
     @property
     def bundled_tiles(self) -> Tiles | None:
-        """The `tiles` section, without its two classes if a class mapping has merged either into another."""
+        """The `tiles` section to export with a model. It drops its two classes if either was merged into another."""
         if self.tiles and not {self.tiles.necrotic, self.tiles.viable} <= set(self.classes):
             return self.tiles.model_copy(update={"necrotic": None, "viable": None})
         return self.tiles

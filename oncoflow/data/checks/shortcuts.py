@@ -61,7 +61,10 @@ class _Clue:
 def find_shortcuts(
     rows: Sequence[Row], fingerprints: np.ndarray, ignored_columns: Collection[str] = ()
 ) -> list[Shortcut]:
-    """Score each clue that varies, on all but the test rows. `fingerprints` holds each row's thumbnail."""
+    """Score each clue that varies, on all but the test rows. `fingerprints` holds each row's thumbnail.
+
+    Folds keep each group, the images that share a patient or are near-duplicates, together.
+    """
     used = {index: row for index, row in enumerate(rows) if row.usable and row.split != "test"}
     count = min(_FOLDS, len({row.group for row in used.values()}))
     folds = stratify(list(used.values()), [1 / count] * count, seed=0)
@@ -83,7 +86,8 @@ def _image_clues(rows: Mapping[int, Row], fingerprints: np.ndarray) -> Iterator[
         "site": _one_hot([row.site_name or row.site for row in rows.values()]),
     }
     yield from (_Clue(kind, kind, list(rows), features) for kind, features in values.items())
-    # Sharp tissue adds noise to the count of strokes, which would hide coloured marks if both were scored together.
+    # Marks are burnt-in calipers and text. Sharp tissue adds noise to the count of their thin strokes, which would
+    # hide coloured marks if both were scored together.
     yield _Clue("marks", "marks", list(rows), np.array([[row.marks.coloured_spots] for row in rows.values()]))
 
 

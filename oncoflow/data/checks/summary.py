@@ -42,7 +42,7 @@ class DataAudit:
 
 
 def audit(rows: Sequence[Row], links: Sequence[DuplicateLink], fingerprints: np.ndarray, study: Study) -> DataAudit:
-    """Audit a grouped table."""
+    """Audit a grouped table. `links` are the pairs of near-duplicates, and `fingerprints` holds the thumbnails."""
     usable = [row for row in rows if row.usable]
     groups = by_group(rows)
     duplicates, test_share, reader = _duplicate_sets(rows, links), study.split.test, study.evaluation.reader
@@ -56,7 +56,7 @@ def audit(rows: Sequence[Row], links: Sequence[DuplicateLink], fingerprints: np.
         # A test image is free of leakage only if the rest of its group is drawn for the test set too.
         random_split_leak=float(np.mean([1 - test_share ** (len(groups[row.group]) - 1) for row in usable])),
         published_split_leak=_published_split_leak(usable),
-        # A reader's grade is meant to predict the label.
+        # A radiologist's grade is meant to predict the label.
         shortcuts=find_shortcuts(rows, fingerprints, [reader.column] if reader else []),
     )
 

@@ -45,7 +45,8 @@ class ImageBatch(Batch):
 class FeatureBatch(Batch):
     """A frozen backbone's feature maps, as batch × channels × height × width.
 
-    `grey` is a small copy of each image, as batch × side × side bytes. It is empty unless outlines are learnt.
+    `grey` is a small copy of each image, as batch × side × side bytes. It is empty unless a segmentation decoder
+    is trained.
     """
 
     features: torch.Tensor

@@ -96,7 +96,7 @@ def open_dataset(store: Store, key: str) -> "ImageDataset":
 
 
 def read_intensity(store: Store, key: str) -> dict[int, dict[str, float]]:
-    """The brightness and contrast of each image before harmonisation, by id. Monitoring compares requests with them."""
+    """The brightness and contrast of each image before normalisation, by id. Monitoring compares requests with them."""
     return {
         target[0]: statistics
         for entry in read_index(store, key).shards

@@ -18,7 +18,7 @@ TARGETS = np.dtype([("id", np.int64), ("label", np.int64), ("site", np.int64), (
 class ShardArrays(NamedTuple):
     """A shard's inputs and lesion masks. The first axis of each is the image.
 
-    Feature maps from which outlines are learnt come with `greys`, a small grey copy of each view.
+    Feature maps that train a segmentation decoder come with `greys`, a small grey copy of each input image.
     """
 
     inputs: np.ndarray

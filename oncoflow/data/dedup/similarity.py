@@ -113,8 +113,8 @@ def _correlation(moving: np.ndarray, fixed: np.ndarray, transform: np.ndarray) -
     if correlation >= MIN_SIMILARITY and _share_only_a_border(*details, shared):
         return 0.0
     if MIN_SIMILARITY <= correlation < _STRONG_SIMILARITY:
-        # Two frames of one scan correlate weakly, but so do the outlines of two people's bones.
-        # Outlines still correlate when one is shifted along them; shared texture does not.
+        # Two frames of one scan correlate weakly, but so do the edges of two people's bones.
+        # Edges still correlate when one is shifted along them; shared texture does not.
         shifted = max(float((np.roll(a, shift, axis=(0, 1)) * b).sum()) for shift in _SHIFTS)
         if shifted > correlation * _MAX_SHIFTED_RATIO:
             return 0.0

@@ -1,4 +1,4 @@
-"""Combines the tables of a study's named sources into one."""
+"""Combines the image tables of several named data sources, such as one for each hospital, into one."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from oncoflow.store.pseudonyms import Pseudonyms
 def combine_sources(tables: Mapping[str, Table], pseudonyms: Pseudonyms) -> Table:
     """One table, in which each path starts with its source's name. The given tables are changed.
 
-    Patient ids are kept apart by namespace. A source without one has its own.
+    Patient ids are kept apart by namespace, the hospital that issued them. A source without one has its own.
     """
     combined = Table(rows=[], digest=digest({name: table.digest for name, table in tables.items()}))
     namespaces_by_patient: dict[str, set[str]] = defaultdict(set)

@@ -45,7 +45,7 @@ def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[T
         mask: images for mask, images in pairs.items() if mask not in matches.named and mask not in listed_masks
     }
     masks_by_image = masks_of_images(images_by_mask)
-    # The frames that a sheet chooses become files of the source, in place of their loop.
+    # The frames that a sheet chooses become files of the source, in place of their cine loop.
     frames = {name: split_frame(name)[0] for name in matches.entries if name not in source.files}
     source.files.update({name: source.files[loop] for name, loop in frames.items()})
     loops = set(frames.values())

@@ -101,7 +101,7 @@ class _Matcher:
             return self._unused(entry, sheet, "", "The sheet's row names no file.")
         # A patient whose folder is missing must not take another patient's file of that name.
         is_folder = prefer_folders and without_suffix(entry.path) == entry.path
-        if self._source.path_role == "accession":  # These are matched exactly, since 007 and 7 may be two studies.
+        if self._source.path_role == "accession":  # These are matched exactly, since 007 and 7 may be two exams.
             return self._add_files(entry, sheet, [], self._files_by_accession.get(entry.path, []))
         named = [] if is_folder else self._find_file(entry, entry.path, sheet_folder, is_mask=False)
         in_folder = [] if named else self._images.files_under(entry.path)
@@ -133,7 +133,7 @@ class _Matcher:
         entry = replace(entry, masks=tuple(name for mask_files in masks.values() for name in mask_files))
         matches.masks.update(entry.masks)
         for name in names:
-            # Stills that were cut from a loop may be listed with their frame too, which then chooses nothing.
+            # Stills that were cut from a cine loop may be listed with their frame too, which then chooses nothing.
             count = frame_count(self._source.files[name]) if entry.frame else 0
             frame = parse_number(entry.frame) if count > 1 else 0
             if count > 1 and not (1 <= frame <= count and frame % 1 == 0):

@@ -1,4 +1,4 @@
-"""Leaves out DICOM images of another modality than the study's."""
+"""Leaves out DICOM images of another modality than that of the study, which here is the run's configuration."""
 
 import re
 from collections import Counter

@@ -39,7 +39,7 @@ def find_patient_ids(
 ) -> tuple[list[str], str]:
     """Each row's patient id, and the heading of its column if that was inferred from the values.
 
-    `column` is the one that the study names, if `is_named`, or else the one with a patient's or a case's heading.
+    `column` is the one that the user configured, if `is_named`, or else the one with a patient's or a case's heading.
     """
     if column is None:
         for index in unused:

@@ -57,7 +57,7 @@ class DicomWeb:
         return self._search(search, "SOPInstanceUID")
 
     def download(self, study_uid: str, instance: Dataset, target: Path) -> None:
-        """Save one of `instances` as it is stored. It is streamed, since the client would hold a loop in memory."""
+        """Save one of `instances` as it is stored. It is streamed, since the client would hold it all in memory."""
         with target.open("wb") as file, self._errors():
             uids = (quote(uid, safe="") for uid in (study_uid, instance.SeriesInstanceUID, instance.SOPInstanceUID))
             url = "{}/studies/{}/series/{}/instances/{}".format(self._client.base_url, *uids)

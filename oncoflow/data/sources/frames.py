@@ -1,4 +1,4 @@
-"""Names for single frames of a loop, which a label sheet can choose. A frame's name is `<file>#frame=<number>`."""
+"""Names for single frames of a cine loop, which a label sheet can choose. They read `<file>#frame=<number>`."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Opens a study's data source as local files, downloading and unpacking them if needed."""
+"""Opens the data source of a study (a run's configuration) as local files, downloading and unpacking if needed."""
 
 import json
 from dataclasses import dataclass, replace
@@ -25,8 +25,8 @@ from oncoflow.study.schema import Study
 class Source:
     """A source's files by relative path, and its label sheet if the user named one.
 
-    `published` says that the files came from their publisher, which makes them public. `path_role` is the key in
-    `HEADINGS` of the sheet's column that names the files.
+    `published` says that the files came from their publisher, which makes them public. `path_role` says whether
+    the sheet names the files by `path` or by `accession` number.
     """
 
     files: FileTree

@@ -19,7 +19,7 @@ from oncoflow.digests import digest
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
-_ANY_SOURCE = "any-source:"  # The prefix of a named source's patient, without that source's namespace.
+_ANY_SOURCE = "any-source:"  # The prefix of a patient's pseudonym that does not depend on the data source.
 
 TrainedCohorts = Callable[[str], list[Cohort]]
 """Maps a ledger key to the cohort (the list of training images) of each model version trained on its split."""
@@ -59,7 +59,8 @@ class SplitLedger:
     def assigned_splits(self, table: Table, links: Sequence[DuplicateLink], fingerprints: np.ndarray) -> dict[str, str]:
         """The splits that a table's images and patients must keep.
 
-        A near-duplicate of an earlier image inherits that image's split.
+        A near-duplicate of an earlier image inherits that image's split. `links` are the table's pairs of
+        near-duplicates, and `fingerprints` the thumbnails and keypoints by which they are found.
         """
         splits, committed = dict(self._splits), set(self._committed)
         matches = self._earlier_duplicates(table.rows, fingerprints)
@@ -67,7 +68,7 @@ class SplitLedger:
             if earlier in committed or image not in self._splits:
                 splits[image] = self._splits[earlier]
                 committed.update([image] if earlier in self._committed else [])
-        # A patient whose source has since been named, renamed or given a namespace has another pseudonym.
+        # A patient whose source has since been named, renamed or assigned to a hospital has another pseudonym.
         placed = {patient for row in table.rows if row.pixel_digest in splits for patient in row.patients}
         for row in table.rows:
             for patient, unscoped in zip(row.patients, row.unscoped_patients or row.patients, strict=True):

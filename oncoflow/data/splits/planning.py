@@ -1,7 +1,8 @@
 """Plans the splits and folds of a run.
 
 A group is the images that share a patient or are near-duplicates. It stays in one split, and the store's ledger
-records that split so that later runs keep it. `links` are the pairs of near-duplicates.
+records that split so that later runs keep it. `links` are the pairs of near-duplicates, and `fingerprints` the image
+features by which they are found. `trained_cohorts` looks up the training images of earlier models.
 """
 
 from collections import Counter
