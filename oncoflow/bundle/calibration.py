@@ -1,4 +1,8 @@
-"""Fits calibration and thresholds to predictions on held-out images. A group is a set of related images."""
+"""Fits calibration and thresholds to predictions on held-out images.
+
+A group is one patient's images and their near-duplicates. `novelty` is the stored name of the out-of-distribution
+score.
+"""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Linear models and trees as plain arrays, so that a bundle needs neither pickle nor the library that fitted them."""
+"""Linear models and trees as plain arrays, so that an export needs neither pickle nor the library that fitted them."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -72,13 +72,13 @@ class Classifier:
         return Classifier([fit.randomised(rng) for fit in self.fits])
 
     def save(self, folder: Path) -> None:
-        """Write the arrays into a member's folder."""
+        """Write the arrays into an exported model's folder."""
         arrays = {f"{index}.{name}": array for index, fit in enumerate(self.fits) for name, array in vars(fit).items()}
         save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, folder / FILE)
 
     @classmethod
     def load(cls, folder: Path) -> "Classifier":
-        """Read the arrays in a member's folder."""
+        """Read the arrays in an exported model's folder."""
         fits: dict[int, dict[str, np.ndarray]] = {}
         for key, array in load_file(folder / FILE).items():
             index, name = key.split(".")

@@ -48,9 +48,10 @@ def concern_of(prediction: Prediction, manifest: Manifest) -> Concern:
     if prediction.status == "ok":
         return Concern.NO_FINDING if prediction.label in manifest.normal else Concern.OTHER_FINDING
     is_ruled_out = cancer_probability(prediction, manifest) < manifest.thresholds.cancer_probability
-    is_split = max((prediction.probabilities or {}).values()) < manifest.thresholds.confidence
-    is_whole = all(view.status != "refused" for view in prediction.views)
-    return Concern.UNCLEAR if is_ruled_out and is_split and is_whole else Concern.NOT_RULED_OUT
+    is_low_confidence = max((prediction.probabilities or {}).values()) < manifest.thresholds.confidence
+    # A screen that shows two scans side by side has a view for each.
+    is_fully_assessed = all(view.status != "refused" for view in prediction.views)
+    return Concern.UNCLEAR if is_ruled_out and is_low_confidence and is_fully_assessed else Concern.NOT_RULED_OUT
 
 
 def headline(concern: Concern, label: str | None) -> str:

@@ -1,4 +1,4 @@
-"""`bundle.json`: what a bundle holds. Its SHA-256 is the bundle's address."""
+"""`bundle.json`: what a bundle (an exported model's folder) holds. Its SHA-256 is the bundle's address."""
 
 import json
 import os
@@ -82,7 +82,7 @@ class Member(BaseModel):
     """One exported model, in the bundle's folder of this name: a network, or a classifier on a feature vector.
 
     `close_up` describes a second network, in the subfolder `ROI_FOLDER`, that classifies a crop around the lesion.
-    A member that `outlines` has a decoder in `OUTLINE_FOLDER`, which reads the features of its last network.
+    With `outlines`, it has a segmentation decoder in `OUTLINE_FOLDER`, which reads the features of its last network.
     """
 
     name: Name

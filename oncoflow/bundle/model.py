@@ -1,7 +1,8 @@
 """A loaded bundle. Evaluation, the Python API and the server all predict through this class.
 
 A bundle is a trained model's folder. Its members are the models of an ensemble, and each runs as one or two stages:
-first on the whole image, then on a region of interest (ROI).
+first on the whole image, then on a region of interest (ROI). A dual view is an ultrasound screen with two scans side
+by side. To outline a lesion is to segment it.
 """
 
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ from oncoflow.images.preprocess import CropWindow, find_windows, prepare_window
 class Assessment:
     """Everything that a model computed for one image. Unlike a `Prediction`, it has probabilities even if refused.
 
-    `image` is the preprocessed input, and `cropped` the same window at its own size. `signals` holds the statistics
+    `image` is the preprocessed input, and `cropped` the same crop at its own size. `signals` holds the statistics
     that drift monitoring compares, and `views` the assessment of each half of a dual view.
     """
 
@@ -113,6 +114,7 @@ class BundleModel:
         else:
             defect = input_defect(pixels)
         status, reason = decide_status(probabilities, ood_score, defect, self.manifest)
+        # `novelty` is the stored name of the out-of-distribution score.
         signals = intensity | ({"novelty": round(ood_score, 4)} if np.isfinite(ood_score) else {})
         return Assessment(image, window, cropped, forward, probabilities, ood_score, status, reason, signals)
 

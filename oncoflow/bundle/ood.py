@@ -51,12 +51,12 @@ class OodDetector:
         return np.sqrt(np.maximum((standardised**2).sum(-1) - (explained**2).sum(-1), 0)) / self.typical[0]
 
     def save(self, folder: Path) -> None:
-        """Write these statistics into a member's folder."""
+        """Write these statistics into an exported model's folder."""
         save_file(vars(self), folder / FILE)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """Read the statistics in a member's folder."""
+        """Read the statistics in an exported model's folder."""
         return cls(**load_file(folder / FILE))
 
 

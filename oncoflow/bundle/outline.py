@@ -1,4 +1,7 @@
-"""Outlines the lesions in an image, with the decoder on a member's last stage."""
+"""Segments (outlines) the lesions in an image, with a decoder on the features of a model's last stage.
+
+A stage is a network. The first sees the whole image, and any second one a region of interest (ROI) around the lesion.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -56,7 +59,7 @@ def to_stored_mask(probabilities: np.ndarray, window: CropWindow, shape: Sequenc
 
 
 def _strongest_part(probabilities: np.ndarray) -> np.ndarray:
-    """The connected part with the most probability. A faint map is first raised, so that it has a part."""
+    """The connected component with the most probability. A faint map is first scaled up, so that it has one."""
     raised = probabilities * max(1, 0.625 / max(float(probabilities.max()), 1e-12))
     count, parts = cv2.connectedComponents((raised > 0.5).astype(np.uint8))
     if count == 1:
@@ -65,7 +68,7 @@ def _strongest_part(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _parts_above(probabilities: np.ndarray, area: float) -> np.ndarray:
-    """The confident parts of at least this area."""
+    """The confident connected components of at least this area."""
     count, parts = cv2.connectedComponents((probabilities > 0.5).astype(np.uint8))
     kept = [
         part

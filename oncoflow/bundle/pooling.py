@@ -1,4 +1,4 @@
-"""Pools the predictions for several images of one breast, or for the frames of one loop, into one.
+"""Pools the predictions for several images of one breast, or for the frames of one cine loop, into one.
 
 The pooled odds of cancer are the root mean square of the images' odds. Repeating the images changes nothing, and one
 suspicious image among n keeps 1 / √n of its odds, which allows for n chances of a false alarm. The odds of any other
@@ -34,6 +34,7 @@ class Pooled(NamedTuple):
         """One image's prediction, ready to be pooled with others."""
         by_class, why_uncertain = prediction.probabilities, ""
         if (is_loop or prediction.views) and concern_of(prediction, manifest) == Concern.NOT_RULED_OUT:
+            # Only a dual view, a screen with two scans side by side, has `views`.
             why_uncertain = "cancer could not be ruled out in a loop or a dual view"
         probabilities = np.array([by_class[name] for name in manifest.classes]) if by_class else None
         return cls(prediction.status, prediction.reason, probabilities, why_uncertain)
@@ -66,7 +67,7 @@ def pool(
     weights: np.ndarray | None = None,
     why_uncertain: str = "",
 ) -> Pooled:
-    """The result of a set of which `missing` members were refused or unreadable.
+    """The result of a set of which `missing` images were refused or unreadable.
 
     Cancer is ruled out only if most of the set was assessed, none of it was labelled a cancer, and
     `why_uncertain` is empty.

@@ -1,4 +1,8 @@
-"""Turns logits into a prediction whose status is `ok`, `uncertain` or `refused`, with a readable reason."""
+"""Turns logits into a prediction whose status is `ok`, `uncertain` or `refused`, with a readable reason.
+
+A dual view is an ultrasound screen with two scans side by side. `thresholds.novelty` is the out-of-distribution score
+above which an image is refused.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal

@@ -1,4 +1,7 @@
-"""The reference distribution for drift monitoring: a summary of a model's predictions on held-out images."""
+"""The reference distribution for drift monitoring: a summary of a model's predictions on held-out images.
+
+A prediction's status is `ok`, `uncertain`, or `refused` for an image that the model cannot assess.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

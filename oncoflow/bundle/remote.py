@@ -1,4 +1,4 @@
-"""Downloads a bundle from a remote address to a local folder."""
+"""Downloads a bundle (an exported model's files) from a remote address to a local folder."""
 
 import hashlib
 import re

@@ -14,7 +14,7 @@ from PIL import Image
 from oncoflow.images.resize import resize_map
 
 ROI_WEIGHT = 0.5
-"""The ROI stage's share of a member's logits."""
+"""The ROI stage's share of the model's logits."""
 
 # A disc's diameter is four standard deviations, so this leaves room for the tissue around a lesion.
 _SIDE_IN_STANDARD_DEVIATIONS, _MARGIN = 5.2, 0.11

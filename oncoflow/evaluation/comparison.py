@@ -1,4 +1,8 @@
-"""Compares variants of a study, scored out of fold on the same images."""
+"""Compares variants of a study, scored out of fold on the same images.
+
+A study is an experiment's configuration. A variant is that study as written, one of its candidate models, or an
+ablation.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations

@@ -18,7 +18,8 @@ _PRIOR_ERROR = 0.05
 class Suspect:
     """An image, the probability that its label is wrong, and the class that it most probably has.
 
-    `probability` is what a model that never saw the image gives its label. `copies` are those with another label.
+    `probability` is what a model that never saw the image gives its label. `copies` are its near-duplicates with
+    another label.
     """
 
     row: Row
@@ -33,7 +34,7 @@ def rank_labels(
 ) -> list[Suspect]:
     """The rows, the most doubtful first. `logits` holds calibrated out-of-fold logits by path, where there are any.
 
-    Near-duplicates show the same tissue, so they share one true class. The model's view of them is averaged, and each
+    Near-duplicates show the same tissue, so they share one true class. Their predictions are averaged, and each
     of their labels is a noisy reading of that class.
     """
     by_digest, neighbours = defaultdict(list), defaultdict(set)
@@ -46,11 +47,11 @@ def rank_labels(
     suspects = []
     for row in rows:
         same = [one for name in {row.pixel_digest, *neighbours[row.pixel_digest]} for one in by_digest.get(name, ())]
-        views = [log_softmax(logits[one.path]) for one in same if one.path in logits]
+        predicted = [log_softmax(logits[one.path]) for one in same if one.path in logits]
         copies = sorted((one for one in same if one.label != row.label), key=lambda one: one.path)
-        if not (views or copies):
+        if not (predicted or copies):
             continue
-        evidence = sum(noise[classes.index(one.label)] for one in same) + (np.mean(views, 0) if views else 0)
+        evidence = sum(noise[classes.index(one.label)] for one in same) + (np.mean(predicted, 0) if predicted else 0)
         posterior, label = np.exp(log_softmax(evidence)), classes.index(row.label)
         others = np.where(np.arange(len(classes)) == label, 0, posterior)
         own = float(np.exp(log_softmax(logits[row.path])[label])) if row.path in logits else None

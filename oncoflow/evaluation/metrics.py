@@ -25,6 +25,7 @@ class LabelledPredictions:
     """Each image's true label and prediction.
 
     A status is `ok`, `uncertain`, or `refused` for an unsuitable image. All count by their most probable class.
+    `cancer` names the classes that are cancers.
     """
 
     classes: Sequence[str]

@@ -1,4 +1,7 @@
-"""Whether a model's held-out metrics reach its study's minimum metrics and limits on label changes."""
+"""Whether a model's held-out metrics reach its study's minimum metrics and limits on label changes.
+
+The promotion gate sets both. A label change is a prediction that flips when the image is perturbed.
+"""
 
 from oncoflow.artifacts.evaluation import EvaluationResult
 from oncoflow.evaluation.metrics import metric_title

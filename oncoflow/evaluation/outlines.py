@@ -1,4 +1,4 @@
-"""Scores a model's outlines against the masks of held-out images."""
+"""Scores a model's lesion segmentations (outlines) against the masks of held-out images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -38,7 +38,7 @@ def build_result(
     training_images: int = 0,
     overlap_warnings: Sequence[str] = (),
 ) -> EvaluationResult:
-    """Measure the predictions overall, by subgroup and against any reader.
+    """Measure the predictions overall, by subgroup and against any human reader.
 
     `scheme` is how the images were held out. Unless it is `external`, the minimum metrics (`floors`) are checked.
     `overlap_warnings` says why the model may have been trained on these images.
@@ -74,7 +74,7 @@ def build_result(
 
 
 def scored_outlines(scored: Sequence[ScoredImage]) -> list[tuple[Row, OutlineScore]]:
-    """The rows whose outlines were scored, with their scores."""
+    """The rows whose lesion segmentations (outlines) were scored, with their scores."""
     return [(image.row, image.outline) for image in scored if image.outline]
 
 

@@ -23,7 +23,7 @@ class _Outcome:
 
 
 class RobustnessScores:
-    """Collects outcomes image by image. A perturbation that can block a promotion is tried on every image."""
+    """Collects outcomes image by image. A perturbation that can block a model's release is tried on every image."""
 
     def __init__(self, rows: Sequence[Row], study: Study) -> None:
         settings, self._seed = study.evaluation.robustness, study.seed
@@ -63,9 +63,9 @@ def _perturbed(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, Sequence[Region]]:
     match name:
-        case "calipers":
+        case "calipers":  # A sonographer's measurement marks.
             return with_calipers(pixels, rng, lesion), regions
-        case "frame":
+        case "frame":  # The margins, banner and ruler of a scanner's screen.
             return in_frame(pixels, rng), ()
         case "mirror":
             mirrored = [region._replace(left=1 - region.right, right=1 - region.left) for region in regions]

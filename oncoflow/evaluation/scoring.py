@@ -35,7 +35,7 @@ _MAX_PROBES = 8
 class ScoredImage:
     """A row and a bundle's prediction for it. `signals` holds the image statistics that drift monitoring compares.
 
-    `why_uncertain` is why a dual view keeps cancer from being ruled out for its patient, if it does.
+    `why_uncertain` is set if a screen with two scans side by side keeps cancer from being ruled out for its patient.
     """
 
     row: Row
@@ -68,7 +68,7 @@ def score_rows(
 ) -> list[ScoredImage]:
     """Assess each row exactly as the server would, and pass it on to `explanations` and `robustness`.
 
-    With `outlines`, a model that can outline is also scored on each row that has a mask.
+    With `outlines`, a model that can segment lesions is also scored on each row that has a mask.
     """
 
     def assess(row: Row) -> tuple[Row, np.ndarray, Assessment]:
@@ -93,7 +93,7 @@ def score_rows(
 
 
 def probe_images(rows: Sequence[Row], classes: Sequence[str]) -> list[str]:
-    """The stored names of a few small images of each class."""
+    """The stored names of a few small images of each class, on which a new server is smoke-tested."""
     by_size = sorted(rows, key=lambda row: (row.width * row.height, row.stored))
     return [row.stored for row in alternate_classes(by_size, classes)[:_MAX_PROBES]]
 

@@ -29,7 +29,7 @@ def by_subgroup(
 ) -> dict[str, dict[str, Subgroup]]:
     """The metrics for each value of each column, or each band between its edges.
 
-    Site is always a column. Rare values are pooled, except for sites if `every_site` is set.
+    `figures` holds them. Site is always a column. Rare values are pooled, except for sites if `every_site` is set.
     """
     subgroups = {}
     for column in dict.fromkeys(("site", *columns)):

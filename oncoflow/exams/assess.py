@@ -1,4 +1,8 @@
-"""Assesses each file of an exam, pools them by breast, and logs every result before it is returned."""
+"""Assesses each file of an exam, pools them by breast, and logs every result before it is returned.
+
+An image's receipt is a keyed hash of its result, which proves it genuine when a caller sends it back with late images.
+A verb is the kind of an entry in the prediction log.
+"""
 
 import hmac
 from collections.abc import Sequence
@@ -83,7 +87,7 @@ class ExamAssessor:
         image = ImageResult(
             **fields, file=entry.file.name, laterality=entry.laterality, relevant=entry.relevant, dicom=entry.dicom
         )
-        return self._worded(image), file_hash
+        return self._with_headline(image), file_hash
 
     def _predict(self, stream: BinaryIO) -> dict[str, Any]:
         model, reader = self.model, open_frames(stream)
@@ -108,7 +112,7 @@ class ExamAssessor:
         indices.sort(key=lambda index: self._by_concern(images[index]))
         fields = self._fields(pool_images([self._poolable(images[index]) for index in indices], self.model.manifest))
         parts = [images[index].id for index in indices]
-        return self._worded(BreastResult(**fields, laterality=side, images=indices, parts=parts))
+        return self._with_headline(BreastResult(**fields, laterality=side, images=indices, parts=parts))
 
     def _poolable(self, image: ImageResult) -> Pooled:
         pooled = Pooled.of(image, self.model.manifest, is_loop=image.frame_count > 1)
@@ -118,7 +122,7 @@ class ExamAssessor:
         fields = result_fields(pooled.status, pooled.probabilities, self.model.manifest)
         return fields | {"reason": pooled.reason, "model_version": self.model.version}
 
-    def _worded[F: Finding](self, finding: F) -> F:
+    def _with_headline[F: Finding](self, finding: F) -> F:
         finding.concern = concern_of(finding, self.model.manifest)
         finding.headline = headline(finding.concern, finding.label)
         return finding
@@ -140,7 +144,7 @@ class ExamAssessor:
             return image
         refusal = self.model.refuse("Its earlier result is from another study, store or kind of model. Send it again.")
         kept = {name: getattr(image, name) for name in ("file", "laterality", "relevant")}
-        return self._worded(ImageResult(**dict(refusal), **kept))
+        return self._with_headline(ImageResult(**dict(refusal), **kept))
 
 
 def _counts_as_side(image: ImageResult) -> bool:

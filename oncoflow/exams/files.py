@@ -55,7 +55,10 @@ class ExamFile:
 
 @dataclass(frozen=True)
 class Listed:
-    """A file and what its header or its name says. One with a `problem` is left out without being decoded."""
+    """A file and what its header or its name says. One with a `problem` is left out without being decoded.
+
+    A file that is not `relevant`, such as another modality, does not count as a missing part of the exam.
+    """
 
     file: ExamFile
     exam: str = ""

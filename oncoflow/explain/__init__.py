@@ -1,1 +1,1 @@
-"""Grad-CAM, SHAP and LIME for a bundle, and metrics of how far their maps can be trusted."""
+"""Grad-CAM, SHAP and LIME for an exported model, and metrics of how far their maps can be trusted."""

@@ -1,4 +1,4 @@
-"""A bundle in the form that explanation methods need: its exported backbones, with its heads as torch modules."""
+"""An exported model (a bundle) as explanation methods need it: its backbones, with its heads as torch modules."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence

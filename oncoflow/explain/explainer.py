@@ -44,7 +44,7 @@ class Attribution:
 
 
 class Explainer:
-    """Explains a loaded bundle's predictions. The same request always gives the same map."""
+    """Explains an exported model's predictions. The same request always gives the same map."""
 
     def __init__(self, model: BundleModel) -> None:
         self.model = model
@@ -53,7 +53,7 @@ class Explainer:
     def explain(
         self, pixels: np.ndarray, method: str, target: str | None = None, regions: Sequence[Region] = ()
     ) -> Attribution:
-        """Explain `target`, or else the predicted class. Of a dual view, it explains the more suspicious half."""
+        """Explain `target`, or else the predicted class. Of two scans side by side, it explains the more suspicious."""
         classes = self.model.manifest.classes
         method = chosen_method(self.model.manifest, method, target)
         assessment = self.model.assess(pixels, regions)

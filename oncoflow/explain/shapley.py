@@ -4,7 +4,8 @@ The image is divided into `GRID` × `GRID` regions, and a cell is one position i
 
 A region is absent when its cells hold the features of the blurred image. The backbones therefore run only twice, and
 shap's hundreds of evaluations run only the heads. Hand-crafted features have no maps, so for them the region's pixels
-are blurred. An ROI crop keeps the position that it has in the original image.
+are blurred. An ROI crop keeps the position that it has in the original image. A stage is one model of the
+ensemble, applied to the whole image or to such a crop.
 """
 
 import numpy as np

@@ -1,1 +1,1 @@
-"""Converting trained networks into the files of a bundle, with parity checks."""
+"""Converting trained networks into the files of a servable model (a bundle), with parity checks."""

@@ -43,7 +43,7 @@ def export_backbone(backbone: Backbone, images: torch.Tensor, folder: Path) -> N
 
 
 def export_decoder(decoder: OutlineDecoder, feature_shape: Sequence[int], grey_side: int, folder: Path) -> None:
-    """Write the graph of an outline decoder, and check it against torch on random inputs."""
+    """Write the graph of a segmentation decoder, and check it against torch on random inputs."""
     generator = torch.Generator().manual_seed(0)
     features = torch.randn(2, *feature_shape, generator=generator)
     greys = 255 * torch.rand(2, grey_side, grey_side, generator=generator)

@@ -1,4 +1,7 @@
-"""A network's heads as torch weights in a bundle. Explanations need their gradients, but not the backbone's."""
+"""A network's heads as torch weights in a bundle, which is the folder of an exported model.
+
+Explanations need their gradients, but not the backbone's.
+"""
 
 from pathlib import Path
 

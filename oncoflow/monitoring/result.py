@@ -1,4 +1,7 @@
-"""The result of monitoring, as it is stored and as Prometheus gets it."""
+"""The result of monitoring, as it is stored and as Prometheus gets it.
+
+A shadow model gets a copy of live requests, but answers none. The gate decides whether it may be promoted.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime

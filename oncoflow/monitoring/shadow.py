@@ -1,4 +1,8 @@
-"""Compares a shadow model with the champion, on the images that both were given."""
+"""Compares a shadow model with the champion (the model that is served), on the images that both were given.
+
+A line is an entry of the prediction log, and its `verb` is the kind of request. A shadow's line names the champion's in
+`shadows`.
+"""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
@@ -19,7 +23,7 @@ from oncoflow.monitoring.truth import Diagnosed
 from oncoflow.store import Store
 
 LOOKS = (20, 40, 80, 160, 320)
-"""The numbers of diagnosed cancers at which the two are tested. A test at every run would pass by chance in the end."""
+"""The numbers of diagnosed cancers at each interim analysis. A test at every run would pass by chance in the end."""
 
 _ALPHA = 0.05 / len(LOOKS)
 

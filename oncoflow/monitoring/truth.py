@@ -44,7 +44,7 @@ def logged_diagnoses(store: Store, name: str) -> tuple[list[Diagnosed], int]:
         except Expired:
             return None
 
-    # In the order of their ids, each pack is opened once.
+    # In the order of their ids, each compressed archive of the log is opened once.
     ids = sorted(lines, key=lambda text: (text.split("-")[-4], int(text.split("-")[-3])))
     found = dict(zip(ids, track(thread_map(find, ids, _READ_THREADS), "Finding predictions", len(ids)), strict=True))
     joined = [Diagnosed(one, line.diagnosis, line.time) for key, line in lines.items() if (one := found[key])]
@@ -62,7 +62,7 @@ def sheet_diagnoses(sheet: Path, store: Store, manifest: Manifest) -> list[Diagn
             raise OncoflowError(f"{where} is none of the classes ({', '.join(manifest.classes)}). Correct it.")
         if prediction is None:
             raise OncoflowError(f"{where} has an id that is not in this store's log. Correct it.")
-        if prediction.verb == "slide":
+        if prediction.verb == "slide":  # The verb is the kind of request.
             raise OncoflowError(f"{where} has the id of a case of slides, not of an image.")
         if by_image.setdefault((prediction.model, prediction.image or prediction.id), truth) != truth:
             raise OncoflowError(f"{where} gives an image another class than an earlier row.")

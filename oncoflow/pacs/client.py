@@ -1,4 +1,4 @@
-"""The gateway's client for a served model."""
+"""The PACS gateway's client for a served model."""
 
 import json
 import ssl
@@ -26,7 +26,7 @@ class ExamModel(Protocol):
         """The images that the model reads, in words."""
 
     def assess(self, files: Sequence[ExamFile], earlier: Sequence[ImageResult]) -> ExamResult:
-        """The result of one study."""
+        """The result of one DICOM study. `earlier` holds the results for its images that were assessed before."""
 
 
 class ServedModel:

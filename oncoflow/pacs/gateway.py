@@ -1,4 +1,4 @@
-"""The gateway's loop: search, assess the studies that are complete, and deliver their results."""
+"""The PACS gateway's loop: search, assess the DICOM studies that are complete, and deliver their results."""
 
 import io
 import logging
@@ -34,7 +34,7 @@ log = logging.getLogger("oncoflow.pacs")
 
 
 class Gateway:
-    """Works on one study at a time. Whatever fails stays in the spool and is tried again."""
+    """Works on one study at a time. Whatever fails stays in the spool (the queue on disk) and is tried again."""
 
     def __init__(self, settings: GatewaySettings, model: ExamModel, spool: Spool) -> None:
         self._settings, self._model, self._spool = settings, model, spool

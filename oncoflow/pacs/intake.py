@@ -1,4 +1,4 @@
-"""Takes a received object into the spool, by whichever protocol it came."""
+"""Takes a received DICOM object into the spool (the PACS gateway's queue on disk), by whichever protocol it came."""
 
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,7 @@ Outcome = Literal["kept", "not_selected", "own_result", "repeated", "invalid", "
 
 
 def take(file: Path, spool: Spool, settings: GatewaySettings) -> Outcome:
-    """Keep a file of the spool's `incoming` folder if it is selected. The caller deletes the original."""
+    """Keep a file of the spool's `incoming` folder if its tags select it. The caller deletes the original."""
     outcome = _take(file, spool, settings)
     metrics.INSTANCES.labels(outcome).inc()
     return outcome

@@ -1,4 +1,4 @@
-"""The gateway's Prometheus metrics. No label holds anything that a caller chose."""
+"""The PACS gateway's Prometheus metrics. No label holds anything that a caller chose."""
 
 import time
 

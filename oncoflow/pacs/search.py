@@ -1,4 +1,4 @@
-"""Finds new images on a DICOMweb server, and fetches them into the spool."""
+"""Finds new images on a DICOMweb server, and fetches them into the spool, the PACS gateway's queue on disk."""
 
 import logging
 import tempfile
@@ -32,7 +32,7 @@ class StudySearch:
         self._failures: Counter[str] = Counter()
 
     def run(self) -> None:
-        """Fetch what is new in the recent studies. One that fails is kept from being answered, and tried again."""
+        """Fetch what is new in the recent studies. One that fails gets no result yet, and is tried again."""
         first_day = date.today() - timedelta(self._settings.search_days)
         filters = {"StudyDate": f"{first_day:%Y%m%d}-"}
         if (modality := self._settings.selection.patterns["Modality"].pattern).isalpha():

@@ -1,4 +1,4 @@
-"""The gateway's settings: who may call it, which series it assesses, and where its results go."""
+"""The PACS gateway's settings: who may call it, which series it assesses, and where its results go."""
 
 import ipaddress
 import re

@@ -1,4 +1,4 @@
-"""The gateway's durable state: the images that wait for a result, and the results that wait for delivery.
+"""The PACS gateway's durable state: the images that wait for a result, and the results that wait for delivery.
 
 An image is acknowledged only once it is on disk. One transaction stores a result's objects and marks its images as
 answered, so after a crash a study is either assessed afresh or has exactly those objects sent again.
@@ -130,7 +130,7 @@ class Spool:
     def answer(self, study: WaitingStudy, images: list[ImageResult], report_uid: str, objects: Sequence[bytes]) -> None:
         """Queue a result's objects, if there are any, and delete the images that it answers.
 
-        An image whose result has no receipt is forgotten, so that it can be sent again.
+        An image whose result has no receipt (the model server's signature) is forgotten, so that it can be sent again.
         """
         with self._transaction() as database:
             database.executemany(

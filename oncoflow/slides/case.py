@@ -32,7 +32,7 @@ class SlideResult:
 
 
 def scale_of(manifest: Manifest, tile_microns: float | None) -> TileScale:
-    """The scale at which a model sees tiles, from its study or from the user."""
+    """The scale at which a model sees tiles, from its training settings or from the user."""
     microns = tile_microns or (manifest.tiles and manifest.tiles.pixels * manifest.tiles.microns_per_pixel)
     if not microns:
         raise OncoflowError(

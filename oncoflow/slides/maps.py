@@ -69,7 +69,7 @@ def annotated(picture: np.ndarray, scan: SlideScan, marks: Sequence[tuple[str, B
 
 
 def _paint(name: str, classes: Sequence[str], is_uncertain: bool, grid: Any, period: int) -> np.ndarray:
-    """A class's colour under a dark pattern of its own, so that it can be told without colour. Doubt is striped."""
+    """A class's colour under its own dark pattern, for readers who see no colour. Uncertain tiles get stripes."""
     y, x = grid
     across, down = (np.broadcast_to(axis % period < period / 5, (y.size, x.size)) for axis in (y, x))
     dots = (y % period < period / 3) & (x % period < period / 3)

@@ -1,4 +1,4 @@
-"""Reads a spreadsheet of cases and their slides."""
+"""Reads a spreadsheet of cases and their slides. A case is one patient's whole-slide images."""
 
 from pathlib import Path, PurePosixPath
 from typing import Annotated
@@ -35,6 +35,7 @@ class Case(BaseModel):
 
 
 ERASED_CASE = Case(name="(erased)")
+"""Stands in for the case of a patient whose data was erased on request."""
 
 
 def read_cases(address: str) -> list[Case]:

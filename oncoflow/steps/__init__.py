@@ -1,4 +1,4 @@
-"""The work of each pipeline step. A step reads and writes the store, and returns a small `StepResult`."""
+"""The work of each pipeline step. A step reads and writes the artifact store, and returns a small `StepResult`."""
 
 from dataclasses import dataclass, field
 

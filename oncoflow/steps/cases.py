@@ -60,7 +60,7 @@ def list_cases(store: Store, model: str, sheet: str, tile_microns: float | None)
     scale_of(manifest, tile_microns)
     pinned = f"{manifest.name}@{digest}" if store.find_folder(f"bundles/{digest}") == folder else model
     cases = read_cases(decrypt_address(sheet, store))
-    if (erasures := ErasureLog(store)).erasures:
+    if (erasures := ErasureLog(store)).erasures:  # Patients whose data was erased on request are left out.
         pseudonym = partial(Pseudonyms(store).of, "patient")
         for index, case in enumerate(cases):
             if erasures.covers(pseudonym(canonical_id(case.name)), *(f"slide {slide}" for slide, _ in case.slides)):

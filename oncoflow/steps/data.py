@@ -1,4 +1,8 @@
-"""The data steps of the pipeline: ingest, audit and split, preprocess, and oversample."""
+"""The data steps of the pipeline: ingest, audit and split, preprocess, and oversample.
+
+A study is an experiment's configuration, and a recipe holds the settings of one of its candidate models. A plan is the
+table of images with its folds.
+"""
 
 import json
 import secrets
@@ -113,12 +117,13 @@ def duplicate_links(ingested: ingestion.Ingested, store: Store) -> list[Duplicat
 
 
 def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> StepResult:
-    """Group, split and audit. The result holds `plan.json`, `images.csv` and a full and a shared data report."""
+    """Group, split and audit. The result holds `plan.json`, `images.csv` and a data report with a shareable copy."""
     from oncoflow.reports.data import write_data_report
 
     inputs = read_inputs(store, inputs_key)
     ingested = ingestion.Ingested(inputs.ingested, store.folder(inputs.ingested), inputs.corrections)
     duplicates = duplicate_links(ingested, store)
+    # A cohort lists the images and patients that an earlier model was trained on.
     trained_cohorts = partial(cohorts_of_split, store, study.name)
     if mode is Mode.CROSSVAL:
         plan = plan_crossval(ingested.table, duplicates, study, inputs.folds)

@@ -26,7 +26,10 @@ from oncoflow.training.results import SELECTION_FILE, Selection
 
 
 def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> StepResult:
-    """Score the held-out images. The result holds `predictions.csv`, `metrics.json`, and a full and a shared report."""
+    """Score the held-out images. The result holds `predictions.csv`, `metrics.json`, and a report.
+
+    The report has a second copy that is safe to share. The plan holds the table of images and its folds.
+    """
 
     def build(folder: Path) -> None:
         plan, bundles = load_plan(store, plan_key), store.folder(selection_key)
@@ -55,6 +58,7 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
             models=models,
             training_images=len(training_rows),
         )
+        # Shortcuts are features, such as image size or site, that predict the label without showing disease.
         result.shortcuts = json.loads((store.folder(plan_key) / SHORTCUTS).read_bytes())
         result.explanations = explanations.summary() if explanations else {}
         result.importances = {

@@ -1,4 +1,7 @@
-"""External validation: evaluates a trained model on other labelled data."""
+"""External validation: evaluates a trained model on other labelled data.
+
+A study is the configuration that names the data. Its `answers` set when a prediction is uncertain or refused.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -30,7 +33,7 @@ from oncoflow.study.schema import Study
 class UnseenData:
     """The data that a model was not trained on. If there are `overlap_warnings`, `rows` may not be held out.
 
-    `cohort` lists the images and patients that it was trained on.
+    `cohort` lists the images and patients that it was trained on. `fingerprints` serve to find near-duplicates.
     """
 
     table: Table

@@ -1,4 +1,8 @@
-"""The monitoring step: it checks a model's recent images for drift, scores it on diagnoses, and judges any shadow."""
+"""The monitoring step: it checks a model's recent images for drift, scores it on diagnoses, and judges any shadow.
+
+A shadow is a model version that gets a copy of live requests. The gate decides whether it may replace the champion, and
+holds a version when a person or more data must settle that.
+"""
 
 from datetime import UTC, datetime, timedelta
 
@@ -32,6 +36,7 @@ def monitor(model: str, store: Store, settings: Monitor) -> MonitorResult:
     manifest, digest = read_bundle(find_bundle(model, store.address))
     now, registry = datetime.now(UTC), Registry(store, manifest.name)
     since, window = now - timedelta(days=settings.days), dict[str, LoggedPrediction]()
+    # A prediction's verb is the kind of request.
     for prediction in prediction_reader(store, manifest.name).newest_first(since):
         if prediction.model == digest and prediction.verb == "predict" and prediction.is_live:
             window.setdefault(prediction.image, prediction)

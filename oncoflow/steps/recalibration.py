@@ -1,4 +1,8 @@
-"""Recalibrates a trained model on a site's own labelled images, and applies the promotion gate to the result."""
+"""Recalibrates a trained model on a site's own labelled images, and applies the promotion gate to the result.
+
+A study is an experiment's configuration, and its `answers` set when a prediction is uncertain or refused. A group is
+one patient's images and their near-duplicates.
+"""
 
 import math
 from dataclasses import replace
@@ -52,6 +56,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         _out_of_fold_predictions(manifest, before, study),
     )
     # The reference includes the refused images, or the monitor would take the site's usual refusals for drift.
+    # An image's signals are its monitored statistics, of which `novelty` is the out-of-distribution score.
     measured = [item for item in before if "novelty" in item.signals]
     refitted.reference = build_reference(
         refitted,

@@ -1,4 +1,8 @@
-"""The steps that register a version and verify it on a staging server."""
+"""The steps that register a model version and verify it on a staging server.
+
+A study is one experiment's configuration. A decision is the promotion gate's verdict on a version: `promoted`, `passed`
+(it awaits approval), `held` or `rejected`.
+"""
 
 from pydantic import TypeAdapter
 
@@ -17,6 +21,7 @@ from oncoflow.study.schema import Study
 def register(study: Study, store: Store, selection_key: str, evaluation_key: str, lineage: str) -> Version:
     """Give the exported model (the bundle) a version, whether or not it is good enough to serve."""
     bundle, settings = store.folder(selection_key) / FINAL, study.model_dump(mode="json")
+    # `lineage` addresses the run's provenance record, and the ledger records which images are in the test set.
     origin = {"run": runs.current_run(), "lineage": lineage, "test_set": ledger_key(study)}
     return Registry(store, study.name).register(bundle, evaluation_key, settings, **origin)
 

@@ -18,20 +18,23 @@ from oncoflow.training.results import SELECTION_FILE, Selection
 
 
 def review(study: Study, store: Store, plan_key: str, selection_key: str) -> StepResult:
-    """The result holds a page for a radiologist, and `corrections.csv` with every ranked image."""
+    """The result holds a page for a radiologist, and `corrections.csv` with every ranked image.
+
+    The plan holds the table of images and its folds. The selection holds each candidate model's out-of-fold logits.
+    """
 
     def build(folder: Path) -> None:
         plan, selection = load_plan(store, plan_key), Selection.load(store.folder(selection_key) / SELECTION_FILE)
         table, by_candidate = plan.table, []
-        for training in selection.outer_folds[FINAL].trainings.values():  # Every candidate's view counts.
+        for training in selection.outer_folds[FINAL].trainings.values():  # Every candidate model contributes.
             rows = [table.rows[index] for index in training.logits]
             labels = np.array([study.classes.index(row.label) for row in rows])
             logits = calibrated_logits(np.array(list(training.logits.values())), labels)
             by_candidate.append(dict(zip((row.path for row in rows), logits, strict=True)))
         rows = [table.rows[index] for index in plan.outer_fold(FINAL).development]
-        views = {row.path: [one[row.path] for one in by_candidate if row.path in one] for row in rows}
+        by_path = {row.path: [one[row.path] for one in by_candidate if row.path in one] for row in rows}
         links = duplicate_links(Ingested(table.key, store.folder(table.key)), store)
-        suspects = rank_labels(rows, {path: np.mean(v, 0) for path, v in views.items() if v}, links, study.classes)
+        suspects = rank_labels(rows, {path: np.mean(v, 0) for path, v in by_path.items() if v}, links, study.classes)
         write_review(folder, study, table, suspects, len(rows), store)
 
     store.build(key := f"work/reviews/{digest(plan_key, selection_key, code_digest())[:32]}", build)

@@ -1,6 +1,8 @@
 """Selects each outer fold's best candidate on validation predictions, and writes it as a bundle.
 
 A bundle is the exported model. Its members are the trained models that it averages: one, or those of an ensemble.
+The study is the experiment's configuration, and its `answers` set when a prediction is uncertain or refused. The plan
+holds the table of images and its folds, and a recipe holds one model's settings.
 """
 
 from collections.abc import Mapping
@@ -95,6 +97,7 @@ def _select_in_fold(
     ood_threshold = max(study.answers.refuse_beyond, 1.1 * float(np.quantile(ood_scores, 0.99)))
     cancer = [study.classes.index(name) for name in study.cancer]
     rows = common_rows(names)
+    # The credit is the data's licence and citation.
     groups, credit = [plan.table.rows[row].group for row in rows], plan.table.credit
     sources = {plan.table.rows[row].source for row in fold.development}
     manifest = Manifest(

@@ -1,4 +1,4 @@
-"""The step that searches a candidate's hyperparameters."""
+"""The step that searches a candidate model's hyperparameters. Its recipe holds its settings and search space."""
 
 from pathlib import Path
 

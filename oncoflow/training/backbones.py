@@ -1,4 +1,4 @@
-"""Builds the backbone that a recipe names, with its pretrained weights."""
+"""Builds the backbone that a model's settings name, with its pretrained weights."""
 
 import torch
 

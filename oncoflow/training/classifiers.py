@@ -1,4 +1,4 @@
-"""Fits an SVM, a forest or XGBoost, and turns it into the arrays that a bundle holds."""
+"""Fits an SVM, a forest or XGBoost, and turns it into the arrays that an exported model holds."""
 
 import json
 import warnings

@@ -1,4 +1,4 @@
-"""An augmentation that draws calipers at random and removes them again.
+"""An augmentation that draws calipers (a sonographer's measurement marks) at random and removes them again.
 
 Real calipers lie on lesions, so the traces that their removal leaves would otherwise tell a model that there is one.
 """

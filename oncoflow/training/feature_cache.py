@@ -15,7 +15,7 @@ from oncoflow.files import new_array
 from oncoflow.store import Store
 
 OUTLINE_SIDE = 48
-"""The side of the masks from which outlines are learnt. The grey copies have twice that side."""
+"""The side of the masks on which the segmentation decoder trains. Its greyscale images have twice that side."""
 
 Allocate = Callable[[tuple[int, ...], DTypeLike], ShardArrays]
 """Makes a feature shard's arrays, given its shape (images, views, height, width, channels) and its type.

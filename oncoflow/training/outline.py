@@ -1,4 +1,4 @@
-"""Trains the decoder that outlines lesions, on the feature maps of a model's last stage."""
+"""Trains the lesion segmentation decoder, on the feature maps of the whole image or of a crop around the lesion."""
 
 import math
 
@@ -51,6 +51,7 @@ def fit_decoder(features: FeatureDataset, ids: Ids, epochs: int, trainer: Traine
     with trainer.seeded(seed):
         decoder = OutlineDecoder(lesions.evenly_spaced(1).as_batch().features.shape[1])
     decoder.to(memory_format=torch.channels_last)
+    # `views` counts the cached copies of each image: the original and its augmentations.
     sampler = TrainingSampler(lesions.ids, _BATCH_SIZE, seed, range(lesions.views))
     config = TrainingConfig(epochs, _BATCH_SIZE, _LEARNING_RATE)
     trainer.fit(OutlineModule(decoder), config, lesions, sampler, None, title="Training the outlines")

@@ -1,4 +1,8 @@
-"""The typed results of training and of model selection. This module does not import torch."""
+"""The typed results of training and of model selection. This module does not import torch.
+
+A candidate is one of the models that a run compares, and its recipe holds its settings. The winner is exported as a
+bundle, whose members are the trained models that it averages.
+"""
 
 from pydantic import BaseModel
 

@@ -37,7 +37,10 @@ def roi_features(
     trainer: Trainer,
     seed: int,
 ) -> FeatureDataset:
-    """The backbone's features of the images that have an ROI. Augmented views also jitter the ROI."""
+    """The backbone's features of the images that have an ROI. Augmented views also jitter the ROI.
+
+    `recipe` holds the model's settings. Its `drawn_marks` is the share of augmented images that get caliper traces.
+    """
     views, (channels, height, width) = min(recipe.views, _MAX_VIEWS), backbone.feature_shape()
     # Jittering the ROI replaces zooming, which would bring black borders into the crop.
     augment = recipe.augment.model_copy(update={"zoom": (1, 1), "zoom_height": None})

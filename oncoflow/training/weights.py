@@ -1,4 +1,7 @@
-"""Finds a backbone's pretrained weights, always as safetensors. This module imports no torch."""
+"""Finds a backbone's pretrained weights, always as safetensors. This module imports no torch.
+
+A recipe holds one model's settings, and its search is its hyperparameter search space.
+"""
 
 import logging
 import re

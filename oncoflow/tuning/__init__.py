@@ -1,1 +1,1 @@
-"""Bayesian search over a candidate's settings, on validation rows only."""
+"""Bayesian search over a candidate model's hyperparameters, on validation images only."""

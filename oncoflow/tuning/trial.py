@@ -20,11 +20,11 @@ def run_trial(
     report: Callable[[float], None],
     epoch_fraction: float = 1,
 ) -> bool:
-    """Fit the job's recipe with these hyperparameters, for a fraction of its epochs. Returns whether the fit finished.
+    """Fit the job's model with these hyperparameters, for a fraction of its epochs. Returns whether the fit finished.
 
     `report` is called with the validation loss after each epoch. Its last value is the loss of the fitted model.
     """
-    recipe = job.recipe.with_values(values)
+    recipe = job.recipe.with_values(values)  # A job trains one candidate model, and a recipe holds its settings.
     task = replace(
         fold_task(job, 0, f"Trial of {job.name}"),
         on_epoch=lambda epoch: report(epoch.validation_loss),

@@ -17,7 +17,7 @@ _CAUTION = "This result can be wrong. An image that was not assessed is not know
 
 
 def secondary_capture(context: ResultContext, pictures: Sequence[tuple[ImageResult, Image.Image]]) -> Dataset:
-    """The result in words, above the outlined picture of each breast's deciding image."""
+    """The result in words, above the outlined picture of each breast's most concerning image."""
     result, width = context.result, _PANEL_WIDTH * max(1, len(pictures))
     lines = [(f"Exam: {result.headline}", 30), (result.reason, 17)]
     if context.number > 1:

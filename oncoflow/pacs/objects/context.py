@@ -36,7 +36,7 @@ def derived_uid(*names: str) -> str:
 
 @dataclass(frozen=True)
 class ResultContext:
-    """An exam's result, and the tags of one of its `source` images. Late images raise the result's `number`."""
+    """An exam's result, and the tags of one of its `source` images. `number` is the result's revision, from 1."""
 
     result: ExamResult
     source: Dataset

@@ -1,4 +1,4 @@
-"""The outlines on an exam's deciding image as a DICOM segmentation."""
+"""The lesion outlines on an exam's most concerning image as a DICOM segmentation."""
 
 import highdicom
 import numpy as np

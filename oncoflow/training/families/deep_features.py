@@ -1,4 +1,7 @@
-"""The `deep-features` family: a classical classifier on a frozen backbone's pooled features."""
+"""The `deep-features` family: a classical classifier on a frozen backbone's pooled features.
+
+A family is a kind of model, and `recipe` holds its settings. It is exported as a `Member` of the served ensemble.
+"""
 
 from pathlib import Path
 

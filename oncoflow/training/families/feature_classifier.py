@@ -1,4 +1,7 @@
-"""What the families that fit a classical classifier to feature vectors have in common."""
+"""What the families that fit a classical classifier to feature vectors have in common.
+
+A family is a kind of model, and its recipe holds its settings. A task names one fit's training and validation images.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -80,7 +83,7 @@ class FeatureClassifierFamily[C: ClassifierRecipe](Family[C, FittedClassifier]):
         ]
 
     def save_classifier(self, fits: list[Fit[FittedClassifier]], folder: Path) -> None:
-        """Write the fits into a member's folder."""
+        """Write the fits into the exported model's folder."""
         Classifier([fit.model.classifier for fit in fits]).save(folder)
 
     @cached_property

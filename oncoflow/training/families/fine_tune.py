@@ -1,4 +1,7 @@
-"""The `fine-tune` family: a network that is trained whole, or in its last layers."""
+"""The `fine-tune` family: a network that is trained whole, or in its last layers.
+
+A family is a kind of model, and `recipe` holds its settings. It is exported as a `Member` of the served ensemble.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,7 +36,8 @@ class FineTuneFamily(GradientFamily[FineTune, Network]):
             head = PooledHead(channels, self.images.classes, recipe.dense, recipe.batch_norm, recipe.dropout)
         network = Network(backbone, HeadEnsemble([head]))
         module = FineTuneModule(network, self.criterion(task), recipe.augment, recipe.head_l2)
-        result = self.train(module, self.images, task, views=range(1, 2))  # View 1 is augmented anew each time.
+        # View 0 would be the unaltered image. View 1 is a copy that is augmented anew each time.
+        result = self.train(module, self.images, task, views=range(1, 2))
         return Fit(network, result.logits, result.curve, result.paused)
 
     def embeddings(self, fits: list[Fit[Network]], ids: Sequence[int]) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The `frozen-head` family: attention heads on a frozen backbone's cached feature maps, with an optional ROI stage.
 
-The ROI stage, which a recipe calls `close_up`, is a second backbone and heads that classify a crop around the lesion.
+The ROI stage, `close_up` in the settings (`recipe`), is a second backbone and heads for a crop around the lesion.
 Tuned blocks are the few transformer blocks after the cached maps that train with a head.
 """
 
@@ -43,7 +43,7 @@ _MERGE_TOLERANCE = 0.3
 
 @dataclass(frozen=True)
 class StageLayers:
-    """The trained layers of one fit, for the whole image and for the ROI. All fits share one outline decoder."""
+    """The trained layers of one fit, for the whole image and for the ROI. All fits share one mask decoder."""
 
     whole_image: TrainableLayers
     roi: TrainableLayers | None = None
@@ -68,7 +68,7 @@ class FrozenHeadFamily(GradientFamily[FrozenHead, StageLayers]):
         return Fit(StageLayers(layers), result.logits, result.curve, result.paused)
 
     def fit_second_stage(self, tasks: list[Task], fits: list[Fit[StageLayers]]) -> list[Fit[StageLayers]]:
-        """Train the ROI stage, and then the outline decoder on the features of the last stage."""
+        """Train the ROI stage, and then the segmentation decoder on the features of the last stage."""
         features, decoder = self.features, None
         if self.recipe.close_up:
             fits, features = self._fit_roi_stage(self.recipe.close_up, tasks, fits)

@@ -1,4 +1,4 @@
-"""What the families that train by gradient descent have in common."""
+"""What the kinds of model (families) that train by gradient descent have in common."""
 
 from dataclasses import fields
 from functools import cached_property
@@ -18,7 +18,7 @@ from oncoflow.training.trainer import Trainer, TrainingResult
 
 
 class GradientFamily[G: GradientRecipe, M](Family[G, M]):
-    """Translates a recipe and a task into the Trainer's terms."""
+    """Sets the Trainer up from a recipe (a model's settings) and a task (one fit's images and seed)."""
 
     @cached_property
     def trainer(self) -> Trainer:

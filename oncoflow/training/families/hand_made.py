@@ -20,7 +20,7 @@ class HandMadeFamily(FeatureClassifierFamily[HandMade]):
     """Each feature describes the whole image, so the feature maps are 1 × 1."""
 
     def extract_features(self) -> FeatureDataset:
-        recipe = self.recipe
+        recipe = self.recipe  # The model's settings. Its `views` counts each image's copies, all but one augmented.
 
         def extract(shard: ImageDataset, number: int, allocate: Allocate) -> None:
             features = allocate((len(shard), recipe.views, 1, 1, len(self.feature_names())), np.float32).inputs
