@@ -5,5 +5,5 @@ from kfp import dsl
 IMAGE = "oncoflow/components:latest"
 
 # KFP runs a copy of each function's source on its own, so each imports what it needs in its body.
-# Artifacts only point into the store, so there is nothing to preview, and KFP would import torch to try.
+# Artifacts only point to data in the artifact store, so there is nothing to preview, and KFP would import torch to try.
 component = dsl.component(base_image=IMAGE, install_kfp_package=False, artifact_previews=False)

@@ -1,4 +1,7 @@
-"""Records a component's inputs and outputs, and adds lineage metadata to its artifacts for the Kubeflow UI."""
+"""Records a component's inputs and outputs, and adds lineage metadata to its artifacts for the Kubeflow UI.
+
+A study is the configuration of a run, and the store is the folder or bucket that keeps the run's data and records.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

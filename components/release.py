@@ -1,6 +1,7 @@
 """The components that evaluate, register, gate, stage and promote a bundle, which is an exported model.
 
 The `split` artifact points to the run's `Plan`: the table of images, and the split or folds that each one is in.
+The `winner` is the best candidate model, and the champion is the version that is served.
 """
 
 from kfp.dsl import HTML, Artifact, ClassificationMetrics, Dataset, Input, Markdown, Metrics, Model, Output

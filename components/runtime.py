@@ -75,7 +75,7 @@ class StepContext:
         return select_backend(self.study, self.store)
 
     def show(self, artifact: dsl.Artifact, result: StepResult) -> None:
-        """Fill an HTML artifact with the shared form of a step's report, which is safe to show in the Kubeflow UI."""
+        """Fill an HTML artifact with the copy of a step's report that omits private data, for the Kubeflow UI."""
         Path(artifact.path).write_bytes((self.store.folder(result.key) / SHARED_REPORT).read_bytes())
 
 
@@ -156,7 +156,7 @@ def read_decision(artifact: dsl.Artifact) -> Decision:
 
 
 def store_key(artifact: dsl.Artifact) -> str:
-    """The store key of an input artifact's data."""
+    """The key (the path in the store) of an input artifact's data."""
     return str(artifact.metadata["key"])
 
 

@@ -1,6 +1,7 @@
 """The KFP pipeline definitions. A local run and a cluster run use the same graph.
 
 A study is the configuration of a run. It lists the candidate models, and a job trains one of them on one outer fold.
+A job's model is a `member`, and the `winner` is the best model or ensemble. The gate decides whether to promote it.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,7 @@
-"""Runs the pipeline locally with `kfp.local`."""
+"""Runs the pipeline locally with `kfp.local`.
+
+A study is the configuration of a run, and the store is the folder or bucket that keeps its data and results.
+"""
 
 import builtins
 import errno

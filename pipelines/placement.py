@@ -45,7 +45,7 @@ POLICIES = {
 
 
 class TaskConfigurer:
-    """Applies a study's `cluster` section, if it has one, to tasks."""
+    """Applies the `cluster` section of a run's configuration, if it has one, to tasks."""
 
     def __init__(self, cluster: Cluster | None) -> None:
         self._cluster = cluster

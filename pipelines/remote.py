@@ -25,7 +25,7 @@ _MAX_OUTAGE_SECONDS = 300
 
 
 class PipelinesClient:
-    """One KFP server. The runs of a study are kept together, in an experiment named after it."""
+    """One KFP server. The runs of a study (a configuration) are kept in an experiment named after it."""
 
     def __init__(self, host: str, cluster: Cluster, study: str = "") -> None:
         self.server = Server(host, cluster.namespace)

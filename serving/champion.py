@@ -1,4 +1,4 @@
-"""An ASGI application that always serves a study's champion, the version that the registry has made live."""
+"""An ASGI application that always serves a model's champion, the version that the registry has made live."""
 
 import logging
 import threading

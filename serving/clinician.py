@@ -48,8 +48,8 @@ def add_page(app: FastAPI, model: BundleModel, limits: Limits) -> None:
             "methods": [
                 {"name": name, "title": TITLES[name], "legend": LEGENDS[name]} for name in methods_of(manifest)
             ],
-            "concerns": list(Concern),
-            "track_record": manifest.track_record,
+            "concerns": list(Concern),  # These are the kinds of result, from the most to the least concerning.
+            "track_record": manifest.track_record,  # This sentence says how often the model missed a cancer.
             "max_body_bytes": limits.body_bytes,
             "max_exam_bytes": limits.exam_bytes,
         }

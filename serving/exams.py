@@ -48,7 +48,10 @@ class ExamReply(BaseModel):
 
 
 def add_exam_route(app: FastAPI, model: BundleModel, log: PredictionLog, shadow: Shadow, limits: Limits) -> None:
-    """Add the route. It has threads of its own, so that a long exam does not hold up `:predict`."""
+    """Add the route. It has threads of its own, so that a long exam does not hold up `:predict`.
+
+    The `shadow` model is a challenger that gets a copy of each still image, and whose answers are only logged.
+    """
     worker = ThreadPoolExecutor(_WORKERS)
     upload = {"type": "array", "items": {"type": "string", "format": "binary"}}
     body = {"multipart/form-data": {"schema": {"type": "object", "properties": {"file": upload}}}}
@@ -67,7 +70,7 @@ def add_exam_route(app: FastAPI, model: BundleModel, log: PredictionLog, shadow:
             with recording_errors(), shadow.paused():
                 exams = assessor.assess(files, earlier)
             for exam in exams:
-                metrics.EXAMS.labels(exam.result.concern).inc()
+                metrics.EXAMS.labels(exam.result.concern).inc()  # `concern` is a category, such as `suspicious`.
                 for file, image in zip(exam.files, exam.result.images, strict=True):
                     if file and image.id and image.frame_count == 1:
                         shadow.offer(image.id, partial(_content, file, limits.body_bytes), assessor.caller)
@@ -81,7 +84,7 @@ def add_exam_route(app: FastAPI, model: BundleModel, log: PredictionLog, shadow:
 
 @asynccontextmanager
 async def _uploads(request: Request, limits: Limits) -> AsyncIterator[tuple[list[ExamFile], list[ImageResult]]]:
-    """The files of a form, or of a body as `:predict` takes it, and any results for the study's earlier images."""
+    """The files of a form, or of a body as `:predict` takes it, and any results for the exam's earlier images."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         _, contents = protocol.parse_v1(await request.body(), protocol.ImagesRequest, {}, MAX_FILES)
         yield [ExamFile.of_bytes(data or b"", f"file {number}") for number, data in enumerate(contents, 1)], []

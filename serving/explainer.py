@@ -1,4 +1,4 @@
-"""The explainer sidecar: a second process that loads the bundle itself and listens on loopback."""
+"""The explainer sidecar: a second process that loads the bundle (the exported model) itself and listens on loopback."""
 
 import asyncio
 import base64

@@ -1,4 +1,7 @@
-"""`oncoflow serve`: runs the predictor in this process, and the explainer in a supervised child process."""
+"""`oncoflow serve`: runs the predictor in this process, and the explainer in a supervised child process.
+
+A bundle is an exported model's folder, and a study's name is the name that all of a model's versions share.
+"""
 
 import secrets
 import signal
@@ -20,7 +23,7 @@ from oncoflow.store import open_store
 
 
 def serve_locally(reference: str, store: str, host: str, port: int) -> None:
-    """Serve a model until a stop signal. Given a study's name, serve whichever version is its champion."""
+    """Serve a model until a stop signal. Given a name without a version, serve whichever version is promoted."""
     limits = Limits.from_environment()
     listener, token = listen(host, port)
     folder, opened_store = find_bundle(reference, store).absolute(), open_store(store)

@@ -32,7 +32,7 @@ _WORKERS = 2
 
 
 class Predictor(kserve.Model):
-    """A bundle as a KServe model. Work runs on other threads, so that health checks never wait for it."""
+    """An exported model (a bundle) as a KServe model. Work runs on other threads, so health checks never wait."""
 
     def __init__(
         self, model: BundleModel, log: PredictionLog, sidecar: Sidecar, shadow: Shadow, limits: Limits

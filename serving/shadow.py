@@ -1,4 +1,4 @@
-"""Passes copies of live images to the study's shadow model, and logs its predictions.
+"""Passes copies of live images to the shadow model, a challenger whose predictions are only logged.
 
 The model runs in a child process, which is stopped while the server works on a request. A low priority alone is not
 enough, since cores share caches, and the containers of a pod share a CPU quota.
@@ -47,7 +47,7 @@ class Shadow:
         self._is_closed.set()
         self._has_work.set()
         self._stop_child()
-        self._writer.anchor()
+        self._writer.anchor()  # This marks the log's end, so that a deletion of its last entries can be detected.
 
     @contextmanager
     def paused(self) -> Iterator[None]:

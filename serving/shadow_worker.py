@@ -1,4 +1,4 @@
-"""The process of a shadow model.
+"""The process of a shadow model, which sees copies of live requests. BUNDLE is the exported model's folder.
 
     python -m oncoflow.serving.shadow_worker BUNDLE
 

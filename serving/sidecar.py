@@ -30,7 +30,7 @@ class Sidecar:
         )
 
     async def is_ready(self, timeout: float = 1) -> bool:
-        """Whether the explainer is up and has the predictor's bundle."""
+        """Whether the explainer is up and has the same model as the predictor."""
         try:
             return (await self._client.get("/digest", timeout=timeout)).status_code == 200
         except httpx.TransportError:

@@ -20,7 +20,7 @@ Location = str | PathLike[str]
 """A path, or an s3:// or https:// address."""
 
 StudyLike = Location | dict[str, Any]
-"""A shipped study's name, a YAML file, or a dictionary with the keys of such a file."""
+"""A study (a run's configuration): a built-in one's name, a YAML file, or a dictionary with the keys of such a file."""
 
 DataLike = Location | Mapping[str, Location] | Sequence[str]
 """One location, or those of named sources, as `{"north": "scans/"}` or in the form of `--data`, `["north=scans/"]`."""

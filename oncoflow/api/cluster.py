@@ -1,4 +1,7 @@
-"""Connects to a Kubeflow Pipelines server, and follows a run there."""
+"""Connects to a Kubeflow Pipelines server, and follows a run there.
+
+A study is the configuration of a run, and the store is the bucket in which its steps keep results and progress.
+"""
 
 import sys
 from contextlib import suppress

@@ -29,6 +29,7 @@ def exam_files(sources: Iterable[Location | bytes]) -> tuple[list[ExamFile], lis
             raise OncoflowError("There is no file or folder at a given path. Check it.", private=f"It is {path}.")
         # A folder's name is kept, since it may say left or right.
         name = os.fsencode(path).decode(errors="replace")
+        # `without_results` skips the files that earlier oncoflow commands wrote into the folder.
         for file_name, file in (without_results(walk(path, name)) if path.is_dir() else {name: path}).items():
             if paths.setdefault(os.path.realpath(file), file) is file:
                 files.append(ExamFile.of_path(file, file_name))

@@ -1,4 +1,7 @@
-"""Runs a study's pipeline, locally or on a cluster."""
+"""Runs a study's pipeline, locally or on a cluster.
+
+A study is the configuration of a run. A case is one patient's whole-slide images.
+"""
 
 from pathlib import Path
 

@@ -30,5 +30,5 @@ def evaluation_files(evaluation: Path) -> dict[str, Path]:
 
 
 def model_files(store: Store, version: Version) -> dict[str, Path | str]:
-    """A version's bundle and card, by their names in the output folder."""
+    """A model version's bundle (its exported files) and model card, by their names in the output folder."""
     return {"model": store.folder(f"bundles/{version.digest}"), CARD: model_card(store, version)}

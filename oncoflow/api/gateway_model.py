@@ -11,7 +11,7 @@ from oncoflow.registry import find_bundle
 
 
 class LocalModel:
-    """Given a study's name, it follows that study's champion, as a local server does."""
+    """Given a model's name without a version, it follows the promoted version, as a local server does."""
 
     def __init__(self, reference: str, store: str) -> None:
         self._reference, self._store = reference, store

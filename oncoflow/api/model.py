@@ -1,4 +1,7 @@
-"""A model for use from Python. Every prediction is written to the prediction log before it is returned."""
+"""A model for use from Python. Every prediction is written to the prediction log before it is returned.
+
+A bundle is an exported model's folder. A study is the configuration that trained it, and gives the model its name.
+"""
 
 import base64
 import os
@@ -108,7 +111,8 @@ class Model:
     def predict(self, image: ImageLike, *, outlines: bool = False, mm_per_pixel: float | None = None) -> Prediction:
         """Predict from one image. A damaged or unsupported file raises `OncoflowError`.
 
-        With `outlines`, the prediction has `lesions` and a `mask`. `mm_per_pixel` scales an image that states none.
+        With `outlines`, lesions are segmented and measured, and the prediction has `lesions` and a `mask`.
+        `mm_per_pixel` is the pixel spacing of an image that states none.
         """
 
         def fail(_: ImageLike, error: UnreadableImage) -> None:
@@ -161,7 +165,7 @@ class Model:
         return line.id
 
     def assessor(self, caller: Caller, mm_per_pixel: float | None = None) -> "ExamAssessor":
-        """What assesses exams with this model, and logs them under a caller's name."""
+        """An object that assesses exams with this model, and logs them under a caller's name."""
         from oncoflow.exams.assess import ExamAssessor
 
         return ExamAssessor(self.bundle, self._log, caller, _checked_scale(mm_per_pixel))

@@ -90,9 +90,9 @@ class CrossValidation(Evaluation):
 
 @dataclass(frozen=True)
 class Run(Evaluation):
-    """`model` names the registered version, such as `busi@1`, and `decision` is what the gate decided about it.
+    """`model` names the registered version, such as `busi@1`, and `decision` says whether it was promoted.
 
-    `changes` says which images and labels have changed since the study's last run, and who learnt the old ones.
+    `changes` says which images and labels have changed since the last run, and which versions learnt the old ones.
     """
 
     model: str

@@ -2,7 +2,7 @@
 
 They share these arguments:
 
-- `study` is a shipped study's name, a YAML file, or a dictionary with the keys of such a file.
+- `study` is the run's configuration: a built-in one's name, a YAML file, or a dictionary with the keys of such a file.
 - `data` is a folder, archive, label sheet or address, and replaces the study's own source. A dictionary gives the
   locations of named sources, and only those are then used.
 - `out` is a folder for the results. Without it, they are kept only in the store.
@@ -164,6 +164,7 @@ def evaluate(
     with show_progress():
         bundle = BundleModel(find_bundle(os.fspath(model), opened.address))
         recorded, run_id = with_encrypted_locations(settings, opened), runs.new_run(settings.name)
+        # `pinning` keeps `oncoflow gc` from deleting the cache entries that this evaluation uses.
         with pinning(opened, run_id), runs.recording_failure(opened, recorded, runs.EVALUATE, run_id):
             evaluation = opened.folder(key := evaluate_external(bundle, settings, opened))
         runs.record_outcome(opened, runs.RunOutcome.of(recorded, runs.EVALUATE, evaluation=key), run_id)

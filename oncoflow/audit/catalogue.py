@@ -1,4 +1,7 @@
-"""Lists a store's runs, cross-validations, validations, recalibrations and imports."""
+"""Lists a store's runs, cross-validations, validations, recalibrations and imports.
+
+A study is the configuration of a run. An evaluation's `scheme` says how its test images were chosen.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,7 +28,7 @@ _KINDS_BY_SCHEME = {"external": "external validation", "recalibration": "recalib
 
 @dataclass
 class RunSummary:
-    """One piece of work. `version` is the one that it registered or validated, and `decision` is what it decided."""
+    """One run. It registered or validated the model `version`, and `decision` says whether that was promoted."""
 
     id: str
     kind: str

@@ -1,4 +1,8 @@
-"""Checks the hash chain and the anchors of a log, whose entries may be loose, packed or expired."""
+"""Checks the hash chain and the anchors of an append-only log.
+
+An anchor is a separate marker that an entry was written, which reveals its deletion. A stream is the log of one
+process. An entry is loose (a file of its own), packed (in a compressed archive) or expired (deleted for its age).
+"""
 
 import re
 from collections import defaultdict

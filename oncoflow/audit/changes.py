@@ -119,7 +119,7 @@ def data_changes(store: Store, earlier: str, evaluation: str, since: str) -> Dat
 
 
 def changes_of_version(store: Store, version: Version) -> DataChanges | None:
-    """The changes since the version that this store trained before a version, if it trained both."""
+    """The data changes since the previous trained model version, skipping recalibrated and imported ones."""
     trained = [one for one in Registry(store, version.name).versions() if not (one.parent or one.origin)]
     if version not in trained[1:]:
         return None

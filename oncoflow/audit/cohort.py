@@ -1,4 +1,8 @@
-"""The images and patients that a model was trained on (its cohort), and their overlap with new images."""
+"""The images and patients that a model was trained on (its cohort), and their overlap with new images.
+
+A table has a row for each image, whose `stored` is the image's name in the store. A fingerprint is the descriptor by
+which near-duplicates are found, and a namespace is the hospital that issued a patient id.
+"""
 
 import csv
 from collections import defaultdict

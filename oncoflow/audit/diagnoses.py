@@ -23,7 +23,7 @@ class Diagnosis(Line):
 
 
 class DiagnosisLog:
-    """Writes one study's diagnoses. `classes` serve for a prediction whose own model is not known."""
+    """Writes the diagnoses for the model `name`. `classes` are used if a prediction's own version is not known."""
 
     def __init__(self, store: Store, name: str, classes: Sequence[str] = ()) -> None:
         self._store, self._name, self._classes = store, name, classes
@@ -45,7 +45,7 @@ class DiagnosisLog:
     def record(self, lines: Sequence[Diagnosis]) -> None:
         """Durably store lines, and set their ids."""
         self._writer.write(lines)
-        self._writer.anchor()
+        self._writer.anchor()  # This marks the log's end, so that a deletion of its last entries can be detected.
 
     def _classes_of(self, prediction: LoggedPrediction | None) -> Sequence[str]:
         if prediction is None:
@@ -62,5 +62,5 @@ class DiagnosisLog:
 
 
 def diagnosis_reader(store: Store, name: str) -> LineReader[Diagnosis]:
-    """A reader of a study's diagnoses."""
+    """A reader of the diagnoses for the model `name`."""
     return LineReader(store, name + SUFFIX, Diagnosis)

@@ -30,7 +30,8 @@ class LoggedPrediction(Line):
 
     `verb` is the kind of request, `model` is the model's digest, and `image` is a keyed hash of the file. `signals`
     holds the image statistics that drift monitoring compares. An exam's `parts` are the ids of its breasts' results,
-    and theirs are those of their images. `frames` decided a loop, and `laterality` is a breast's side.
+    and a breast's are those of its images. `frames` are the frames that decided a cine loop's result, and `laterality`
+    is a breast's side.
     """
 
     caller: Caller
@@ -68,7 +69,7 @@ class PredictionLog:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._writer.anchor()
+        self._writer.anchor()  # This marks the log's end, so that a deletion of its last entries can be detected.
 
     def hash_of(self, file: bytes | None) -> str:
         """The keyed hash that the log stores in place of an image file."""
@@ -96,11 +97,11 @@ def image_key(store: Store) -> Pseudonyms:
 
 
 def prediction_reader(store: Store, name: str) -> LineReader[LoggedPrediction]:
-    """A reader of a study's predictions."""
+    """A reader of the predictions of the model `name`."""
     return LineReader(store, name, LoggedPrediction)
 
 
 def find_prediction(store: Store, identifier: str) -> LoggedPrediction | None:
-    """The prediction with an id, of whichever study."""
+    """The prediction with an id, whichever model made it."""
     match = ID.fullmatch(identifier.strip().lower())
     return prediction_reader(store, match[1]).find(identifier) if match and "." not in match[1] else None

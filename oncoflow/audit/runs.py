@@ -25,9 +25,10 @@ EVALUATE = "evaluate"
 
 
 class RunOutcome(BaseModel):
-    """The keys of a run's results in the store, and its decision. A result that the run did not produce is None.
+    """The store keys of a run's results, and its model-promotion decision. A result that it did not produce is None.
 
-    `mode` is a `Mode`, or `EVALUATE`. `settings` holds the study, and `failure` says why a local run ended early.
+    `plan` is the data split, and `review` the ranking of likely label errors. `mode` is a `Mode`, or `EVALUATE`.
+    `settings` holds the study, which is the run's configuration, and `failure` says why a local run ended early.
     """
 
     format: int = 1

@@ -1,4 +1,7 @@
-"""The choice of a shadow model, which runs beside a study's champion, and the log of its predictions."""
+"""The choice of a shadow model, which runs beside the live model, and the log of its predictions.
+
+A study is the configuration that trains a model, and all of that model's versions share its `name`.
+"""
 
 from datetime import UTC, datetime
 

@@ -118,6 +118,7 @@ class LineReader[L: Line]:
     def newest_first(self, since: datetime = datetime.fromtimestamp(STREAM_SECONDS, UTC)) -> Iterator[L]:  # noqa: B008
         """The lines of all streams since a given time, newest first. Entries are read only as they are needed."""
         earliest = since.timestamp() - STREAM_SECONDS
+        # A loose entry is a file of its own. Compaction moves runs of entries (segments) into archives (packs).
         loose = {
             stream: self._streams.loose_numbers(stream)
             for stream in self._streams.loose()

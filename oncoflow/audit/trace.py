@@ -1,4 +1,7 @@
-"""Traces a prediction, a version or a run back to its training data."""
+"""Traces a prediction, a version or a run back to its training data.
+
+A decision is the registry's record of whether a model version became the champion, which is the one that is served.
+"""
 
 import csv
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Checks every digest and hash chain in a store. Only `work/`, whose contents can be recomputed, is skipped."""
+"""Checks every digest and hash chain in a store. Only `work/`, whose contents can be recomputed, is skipped.
+
+A bundle is an exported model, and a decision records whether one was promoted. An erasure is the deletion of a
+patient's data on request. A stream is one process's prediction log, whose entries are loose until they are archived.
+"""
 
 import hashlib
 import re

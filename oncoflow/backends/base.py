@@ -24,7 +24,7 @@ class Tuner(ABC):
 
     @abstractmethod
     def search(self, job: TrainingJob) -> Search:
-        """Tune the hyperparameters in the search space of a job's recipe. Fails if no trial finishes."""
+        """Tune the hyperparameters of a job's model. Fails if no trial finishes."""
 
 
 class Deployer(ABC):

@@ -26,7 +26,7 @@ class Endpoint:
         self._client = httpx.Client(base_url=address, headers=headers, timeout=180, trust_env=False, limits=limits)
 
     def serves(self, digest: str) -> bool:
-        """Whether the replica that responds serves this bundle and has a running explainer."""
+        """Whether the replica that responds serves the model with this digest and has a running explainer."""
         try:
             reply = self._client.get("/health/explainer", timeout=5)
             return reply.status_code == 200 and reply.json()["digest"] == digest
@@ -55,7 +55,7 @@ class Endpoint:
             max_difference = max(max_difference, difference)
             if served and not explained:
                 explained = bool(self._post("explain", image)["explanations"][0]["overlay_png"])
-        if not any(probe.probabilities for probe in probes):  # An imported model may refuse all its drawn probes.
+        if not any(probe.probabilities for probe in probes):  # An imported model may refuse all its synthetic probes.
             for probe in probes[:1]:
                 self._post("explain", store.read(f"images/{probe.file}") or b"")
         elif not explained:

@@ -1,4 +1,7 @@
-"""The commands for a platform team: schedules, cluster checks and pretrained weights."""
+"""The commands for a platform team: schedules, cluster checks and pretrained weights.
+
+A study is the configuration of a run, and its `recipes` are the settings of its candidate models.
+"""
 
 from typing import TYPE_CHECKING, Annotated
 

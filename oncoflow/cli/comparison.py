@@ -1,4 +1,7 @@
-"""The `compare` command, which runs the pipeline for each variant of a study and compares the results."""
+"""The `compare` command, which runs the pipeline for each variant of a study and compares the results.
+
+A study is the configuration of a run. A group is one patient's images and their near-duplicates.
+"""
 
 import sys
 from pathlib import Path

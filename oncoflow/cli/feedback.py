@@ -1,4 +1,7 @@
-"""The commands that bring clinicians' knowledge back to a model: `diagnosis`, `review` and `shadow`."""
+"""The commands that bring clinicians' knowledge back to a model: `diagnosis`, `review` and `shadow`.
+
+A study is the configuration that trains a model, and its champion is the version that is served.
+"""
 
 from typing import Annotated
 

@@ -1,4 +1,8 @@
-"""The commands that list and change a study's models."""
+"""The commands that list and change a study's models.
+
+A study is the configuration that trains a model, and its champion is the version that is served. The gate is the
+automatic check before a promotion. A version that it has `held` or `passed` waits for a person to promote it.
+"""
 
 from pathlib import Path
 from typing import Annotated
@@ -130,12 +134,14 @@ def recalibrate(
     output = out and OutputFolder(
         out, "recalibrate", [*EVALUATION_FILES, *files.MODEL], [bundle.folder, *settings.data.locations]
     )
+    # `pinning` keeps `oncoflow gc` from deleting the cache entries that the recalibration uses.
     with show_progress(), pinning(opened_store, new_run(settings.name)):
         version, decision = recalibration.recalibrate(bundle, settings, opened_store)
     evaluation = opened_store.folder(version.evaluation)
     metrics = read_evaluation(evaluation)
     assert metrics.before
     results.print_data_use(evaluation)
+    # `ok` is the share of confident predictions, and `cancers_missed_as_ok` that of cancers confidently missed.
     for name in (*HEADLINE_METRICS, "calibration_error", "ok", "cancers_missed_as_ok"):
         print(f"  {metric_title(name):<22} {metrics.before[name]:.3f} before, {metrics[name]:.3f} after")
     results.print_decision(version.name, decision)

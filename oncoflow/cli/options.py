@@ -1,4 +1,7 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share.
+
+A study is the configuration of a run, and a bundle is an exported model.
+"""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,7 @@
-"""The inputs and outputs of the `predict` and `explain` commands."""
+"""The inputs and outputs of the `predict` and `explain` commands.
+
+With `outlines`, each lesion is also segmented and measured.
+"""
 
 import csv
 import sys
@@ -111,7 +114,7 @@ def result_stem(path: Path) -> str:
 
 
 def write_masks(out: OutputFolder, predictions: Iterable[tuple[Path, Prediction]]) -> None:
-    """Write each readable file's outlines as a mask of 0 and 255."""
+    """Write each readable file's lesion segmentation as a mask of 0 and 255."""
     with out.writing() as staged:
         for path, prediction in predictions:
             if (mask := prediction.mask) is not None:

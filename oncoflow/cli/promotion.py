@@ -1,4 +1,7 @@
-"""Manual promotion and rollback, locally or through the cluster that serves the study."""
+"""Manual promotion and rollback of a model version, locally or through the cluster that serves it.
+
+A `Decision` is the registry's record of such a change, and a study is the configuration that trained the model.
+"""
 
 from oncoflow.api.arguments import person
 from oncoflow.backends.kubeflow.settings import recorded_study
@@ -60,7 +63,7 @@ def change_champion(
         parameters = {"decision": escape_argument(decision.model_dump_json())}
         run = kubeflow.submit(build_promotion(study, store.address), title, parameters)
         decision = follow(kubeflow, run, store).decision or decision
-    if decision.outcome == "held":
+    if decision.outcome == "held":  # Another version became the champion meanwhile.
         raise OncoflowError(f"{version.reference} was not promoted: {decision.reason} Look at it, and try again.")
     print_decision(version.name, decision)
     if host is None:

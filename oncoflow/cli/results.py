@@ -1,4 +1,7 @@
-"""Prints summaries of results: image counts, metrics and decisions."""
+"""Prints summaries of results: image counts, metrics and model-promotion decisions.
+
+A group is one patient's images and their near-duplicates.
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -43,7 +46,7 @@ def print_headlines(evaluation: Path) -> None:
     if result.data.sources or result.scheme == "sites":
         for site, subgroup in result.subgroups.get("site", {}).items():
             print(interval_line(f"AUC at {site}", subgroup.figures["auc"].value, subgroup.figures["auc"].interval))
-    if outlines := result.outlines:
+    if outlines := result.outlines:  # These are the metrics of lesion segmentation.
         print(interval_line("Dice of outlines", outlines.dice.value, outlines.dice.interval))
         print(interval_line("median size error", outlines.size_error.value, outlines.size_error.interval))
     if (patients := result.patients) and patients.images < result.images:

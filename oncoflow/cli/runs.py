@@ -1,4 +1,4 @@
-"""The `runs` command."""
+"""The `runs` command. A run's `decision` says whether its model was promoted."""
 
 import json
 from pathlib import Path
@@ -113,6 +113,7 @@ def _comparison_json(comparison: "RunComparison") -> dict[str, Any]:
         "settings": comparison.settings,
         "data": [change._asdict() for change in comparison.data.changes],
         "shared_images": comparison.shared_images,
+        # `paired` compares each metric on the shared images. Its `champion` is the first run, `candidate` the second.
         "paired": {
             name: {"first": one.champion, "second": one.candidate, "lower": one.lower, "upper": one.upper}
             for name, one in comparison.paired.items()

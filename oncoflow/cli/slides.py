@@ -1,4 +1,4 @@
-"""The commands for whole slides."""
+"""The commands for whole-slide images. A case is one patient's slides."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The commands that take a study."""
+"""The commands that take a study, which is the configuration of a run: its data, candidate models and settings."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -42,7 +42,7 @@ def run(
         print(sentence)
     results.print_decision(name, decision)
     print(f"Report: {result.report}")
-    if decision.outcome in ("held", "passed"):
+    if decision.outcome in ("held", "passed"):  # Both mean that the version waits for a person to promote it.
         arguments = ["promote", reference, "--reason", "...", *(["--host", host] if host else [])]
         print(f"Promote it: {results.command_line(*arguments, store=store)}")
     if decision.outcome != "rejected" and not host:

@@ -1,4 +1,7 @@
-"""Prints a trace (the chain from a prediction to its model, run and data), and writes its evidence to a folder."""
+"""Prints a trace (the chain from a prediction to its model, run and data), and writes its evidence to a folder.
+
+A bundle is an exported model, and a decision records whether it was promoted. A study is a run's configuration.
+"""
 
 from pathlib import Path
 
@@ -46,7 +49,7 @@ def print_trace(store: Store, trace: Trace) -> None:
 
 
 def write_evidence(store: Store, trace: Trace, out: OutputFolder) -> None:
-    """Write the dossier."""
+    """Write the dossier, which is a folder of linked pages with the trace's evidence."""
     from oncoflow.monitoring.result import latest
     from oncoflow.reports import dossier
 

@@ -1,4 +1,7 @@
-"""The commands that keep a store healthy, and that move models between stores."""
+"""The commands that keep a store healthy, and that move models between stores.
+
+The store is the folder or bucket that holds all data, models and logs. A pack is a compressed archive of log entries.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -140,12 +143,12 @@ def erase(
     print(
         f"{verb} {erasure.images:,} image(s) and {erasure.cases:,} case(s) of slides, with rows, pictures and caches."
     )
-    _print_learners(opened_store, erasure)
+    _print_affected_versions(opened_store, erasure)
     print("The logs of predictions and splits keep only hashes and pseudonyms. `gc --retention-days` ends the first.")
     print("Delete the patient also from the data's source, from --out folders, from backups and from other machines.")
 
 
-def _print_learners(store: "Store", erasure: "Erasure") -> None:
+def _print_affected_versions(store: "Store", erasure: "Erasure") -> None:
     from oncoflow.registry import Registry
 
     champions = (Registry(store, name).champion() for name in store.names("models"))

@@ -1,4 +1,4 @@
-"""What has happened to one version, and where it stands now, in words for an auditor."""
+"""The promotion history of one model version, and its present status, in words for an auditor."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ def history(version: Version, decisions: Sequence[Decision]) -> list[Event]:
 
 
 def standing(version: Version, decisions: Sequence[Decision]) -> Standing:
-    """Where a version stands. A rollback or a replacement outweighs any later verdict of the gate."""
+    """Where a version stands. A rollback or a replacement outweighs any later verdict of the automatic checks."""
     champion = next((promotion.version for promotion in reversed(active_promotions(list(decisions)))), None)
     is_live, events = champion == version.number, history(version, decisions)
     outcomes = ("promoted", "restored") if is_live else ("rolled back", "replaced", "reverted")

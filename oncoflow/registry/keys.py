@@ -1,4 +1,4 @@
-"""The Ed25519 key with which a user signs exports, and the public keys that they trust, in OpenSSH's formats."""
+"""The Ed25519 key that signs a user's exported models, and the public keys that they trust, in OpenSSH's formats."""
 
 import base64
 import hashlib

@@ -1,6 +1,7 @@
-"""The length of each stream of the prediction log, which orders decisions and predictions without a clock.
+"""The length of each stream of the prediction log, which orders promotions and predictions without a clock.
 
 A stream is the append-only sequence of entries that one serving process writes.
+A loose entry is a file of its own, and a packed one has been moved into an archive, as part of a segment.
 """
 
 from bisect import bisect_left

@@ -1,4 +1,8 @@
-"""Resolves the ways in which users name a model."""
+"""Resolves the ways in which users name a model.
+
+A study is the configuration that trains a model, and gives it its name. A bundle is a model's folder, and an export is
+a signed archive of one. The gate is the automatic check before a promotion.
+"""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The records of the registry: versions, and the decisions on them."""
+"""The records of the model registry: versions, and the decisions on whether to promote them."""
 
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -16,7 +16,7 @@ class RegistryRecord(BaseModel):
 
 
 class Origin(BaseModel):
-    """Where an imported version comes from: its name, standing and history there, and its `signer`'s fingerprint."""
+    """Where an imported version comes from: its name, status and history there, and its `signer`'s fingerprint."""
 
     reference: str
     exported: datetime
@@ -27,7 +27,7 @@ class Origin(BaseModel):
 
 
 class Version(RegistryRecord):
-    """A registered bundle (an exported model), its evaluation, and the study that made it.
+    """A registered bundle (an exported model), its evaluation, and the study (run configuration) that made it.
 
     Versions with the same `test_set` were tested on the same test split. `lineage` is the address of the evaluation
     step's lineage record. A recalibration has neither, and has the digest of its `parent`.

@@ -1,4 +1,8 @@
-"""Model versions, and the decisions that make one of them a study's champion."""
+"""Model versions, and the decisions that make one of them a study's champion.
+
+A study is the configuration that trains a model, and its champion is the version that is served. A bundle is a
+version's exported files.
+"""
 
 import hashlib
 from datetime import UTC, datetime

@@ -24,7 +24,7 @@ from oncoflow.files import cache_folder, move_folder, sync_to_disk, temporary_fo
 from oncoflow.registry.keys import key_fingerprint, trusted_keys, trusted_keys_file
 
 BUNDLE_FOLDER = "0/bundle"
-"""Where an unpacked file has the exported version's bundle."""
+"""Where an unpacked file has the exported version's bundle, which is the model's own folder."""
 
 _CONTENTS = "contents.json"
 _PURPOSE = b"oncoflow export 1 "

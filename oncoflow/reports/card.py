@@ -24,7 +24,7 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
     registry, metrics = Registry(store, version.name), read_evaluation(store.folder(version.evaluation))
     test_set_uses = [other.number for other in registry.versions() if other.test_set == version.test_set]
     manifest = Manifest.model_validate_json(store.read_from(f"bundles/{version.digest}", BUNDLE_MANIFEST))
-    # A bundle of 0.2.0 or earlier does not credit its data itself, but the evaluations of its ancestors do.
+    # A bundle of 0.2.0 or earlier does not cite its datasets, but the evaluations of its parent versions do.
     ancestor_credits: list[DataSummary | dict[str, Any]] = [
         read_evaluation(store.folder(ancestor.evaluation)).data for ancestor in registry.ancestry(version.parent)
     ]
@@ -32,6 +32,7 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
         ancestor_credits = [
             dict(Credit(**manifest.provenance.get("data") or {})) | {"sources": manifest.provenance.get("sources")}
         ]
+    # `standing` is the version's promotion status, and `erasures` are deletions of patients that it was trained on.
     return render(
         "card.md",
         v=version,

@@ -1,4 +1,7 @@
-"""The pages that set evaluations side by side: variants of a study, and a grouped split beside a random one."""
+"""The pages that set evaluations side by side: variants of a study, and a grouped split beside a random one.
+
+A study is the configuration of a run. A grouped split keeps each patient's images and near-duplicates together.
+"""
 
 import json
 import shutil
@@ -32,6 +35,7 @@ def write_comparison(
         raise OncoflowError("The data changed while the comparison ran. Run it again once the data is at rest.")
     runs = {name: [predictions for predictions, _ in by_seed] for name, by_seed in loaded.items()}
     results = compare(variants, runs, rows[:, -1], study.compare.metric)
+    # The scheme `patients` leaves out each patient in turn, and so keeps no separate test split.
     results["includes_test_groups"] = (
         with_test or read_evaluation(evaluations[variants[0].name][0]).scheme == "patients"
     )

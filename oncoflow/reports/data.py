@@ -1,4 +1,8 @@
-"""The report on a study's images before training: counts, splits, near-duplicates and files that are left out."""
+"""The report on a study's images before training: counts, splits, near-duplicates and files that are left out.
+
+A study is the configuration of a run, and its `Plan` holds the table of images and their splits. A shortcut is a `clue`
+that predicts the label without the anatomy, such as `marks` that are drawn on a scan.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -36,7 +40,7 @@ def write_data_report(folder: Path, study: Study, plan: Plan, audit: DataAudit, 
     fingerprints, previews = ingested.fingerprints, ingested.previews
 
     def picture_set(indices: Sequence[int]) -> dict[str, object]:
-        """Thumbnails of the scans alone, since the rest of a screen may name the patient."""
+        """Thumbnails of the scan area alone, since the rest of a scanner's screenshot may name the patient."""
         images = []
         for index in indices:
             screen = thumbnail_of(fingerprints[index])

@@ -1,4 +1,4 @@
-"""Adds the decision on a version to its evaluation report, which is written and stored before anything is decided."""
+"""Adds a model version's promotion decision to its evaluation report, which is stored before that decision is made."""
 
 import re
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from oncoflow.registry.history import standing
 from oncoflow.reports.pages import render
 from oncoflow.store import Store
 
-# A report of 0.2.0 or earlier has no place kept for the decision, which then goes straight after its title.
-_PLACE = re.compile(r'(?<=</h1>)(\s*<div id="decision".*?</div>)?', re.DOTALL)
+# A report of 0.2.0 or earlier has no placeholder for the decision, which then goes straight after its title.
+_PLACEHOLDER = re.compile(r'(?<=</h1>)(\s*<div id="decision".*?</div>)?', re.DOTALL)
 
 
 def report_with_decision(
@@ -25,4 +25,4 @@ def report_with_decision(
     banner = render("decision.html", v=version, standing=standing(version, decisions))
     banner += render("changes.html", changes=changes, outdated=outdated)
     page = (store.folder(evaluation) / REPORT).read_text(encoding="utf-8")
-    return _PLACE.sub(lambda _: banner, page, count=1)
+    return _PLACEHOLDER.sub(lambda _: banner, page, count=1)

@@ -1,4 +1,8 @@
-"""The dossier of a trace: one folder of linked pages, with all the evidence from a prediction back to its data."""
+"""The dossier of a trace: one folder of linked pages, with all the evidence from a prediction back to its data.
+
+A study is the configuration of a run. A `concern` is a result's category for a clinician, such as `suspicious`. A
+version's `standing` is its promotion status, and `reveal` lets a template show private data.
+"""
 
 import json
 import shutil
@@ -26,8 +30,24 @@ from oncoflow.reports.runs import changes_csv
 from oncoflow.store import Store
 
 INDEX = "index.html"
-_CARD_PAGE, _PREDICTION, _STUDY, _SITE = "model-card.html", "prediction.json", "study.json", "recalibration.json"
-FILES = (INDEX, _PREDICTION, *EVALUATION_FILES, CHANGES, CARD, _CARD_PAGE, LINEAGE, _STUDY, _SITE, "version-[1-9]*")
+_CARD_PAGE, _PREDICTION, _STUDY, _RECALIBRATION = (
+    "model-card.html",
+    "prediction.json",
+    "study.json",
+    "recalibration.json",
+)
+FILES = (
+    INDEX,
+    _PREDICTION,
+    *EVALUATION_FILES,
+    CHANGES,
+    CARD,
+    _CARD_PAGE,
+    LINEAGE,
+    _STUDY,
+    _RECALIBRATION,
+    "version-[1-9]*",
+)
 
 
 def write_dossier(root: Path, store: Store, trace: Trace, alerts: Sequence[str]) -> None:
@@ -84,7 +104,7 @@ def _write_version(folder: Path, store: Store, trace: Trace, version: Version) -
     if not trained.parent:
         _write_json(folder / _STUDY, trained.settings)
     if version.parent:
-        _write_json(folder / _SITE, _only(version.settings, ("name", "data", "answers", "gate", "seed")))
+        _write_json(folder / _RECALIBRATION, _only(version.settings, ("name", "data", "answers", "gate", "seed")))
 
 
 def _card_page(card: str, version: Version) -> str:

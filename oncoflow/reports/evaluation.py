@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class EvaluationReport:
-    """All that the report shows. Across folds, `manifest` is the last outer fold's.
+    """All that the report shows. `manifest` describes the model or, across folds, the last outer fold's.
 
     The model was trained on `training_rows` and, if it is a recalibration, on the images that `earlier` lists.
     """
@@ -77,6 +77,7 @@ def write_evaluation(folder: Path, evaluation: EvaluationReport, store: Store) -
 
 
 def _training(selection: "Selection | None", classes: list[str]) -> dict[str, Any]:
+    """The template's values on training. `selection.last` is the last fold, and `members` make up its chosen model."""
     if selection is None:
         return {"outer_folds": {}}
     trainings = selection.last.trainings

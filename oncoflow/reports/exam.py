@@ -22,7 +22,7 @@ def exam_page(exam: Exam, manifest: Manifest) -> str:
         outlined = outlined_picture(exam.file_of(image), image, _PICTURE_SIDE)
         return thumbnail(np.asarray(outlined), _PICTURE_SIDE) if outlined else ""
 
-    def of_cancer(result: Any) -> float:
+    def probability_of_cancer(result: Any) -> float:
         return cancer_probability(result, manifest)
 
     return render(
@@ -31,7 +31,7 @@ def exam_page(exam: Exam, manifest: Manifest) -> str:
         manifest=manifest,
         titles=BREAST_TITLES,
         picture=picture,
-        of_cancer=of_cancer,
+        of_cancer=probability_of_cancer,
         table=None,
-        reveal=True,
+        reveal=True,  # The page may show private data.
     )

@@ -1,4 +1,7 @@
-"""The page on which a radiologist reviews doubtful labels, and the sheet that comes back."""
+"""The page on which a radiologist reviews doubtful labels, and the CSV sheet for their corrections.
+
+A suspect is a training image whose label may be wrong, and its copies are near-duplicates with another label.
+"""
 
 import base64
 import hashlib

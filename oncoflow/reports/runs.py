@@ -1,4 +1,7 @@
-"""A run's results as its user gets them, and the comparison of two runs."""
+"""A run's results as its user gets them, and the comparison of two runs.
+
+A study is the configuration of a run, and a run's `decision` says whether its model was promoted.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -28,6 +31,7 @@ from oncoflow.reports.decision import report_with_decision
 from oncoflow.reports.pages import render
 from oncoflow.store import Store
 
+# `ok` is the share of confident predictions, and `cancers_missed_as_ok` that of cancers confidently missed.
 COMPARED_METRICS = (*HEADLINE_METRICS, "calibration_error", "ok", "cancers_missed_as_ok")
 
 

@@ -1,4 +1,4 @@
-"""The page of one candidate's trials."""
+"""The page on the hyperparameter search of one candidate model."""
 
 from pathlib import Path
 

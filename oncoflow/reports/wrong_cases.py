@@ -18,7 +18,7 @@ _PICTURE_SIDE = 280
 
 @dataclass(frozen=True)
 class WrongCase:
-    """The picture shows only what the model saw, since the rest of a screen may name the patient."""
+    """The picture shows only what the model saw, since the rest of a screenshot may name the patient."""
 
     row: Row
     predicted: str

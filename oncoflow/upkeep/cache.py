@@ -1,7 +1,9 @@
 """Frees the part of a store's cache that no run needs.
 
-A run is kept if it is in progress, or if it is the newest or the newest finished one of its study and mode. What those
-runs have pinned stays, and so does what earlier runs with the same inputs pinned, since KFP reuses their steps.
+A pin is a marker that a run uses a cache entry, and a sweep is a round of deletion, during which new pins wait. A run
+is kept if it is in progress, or if it is the newest or the newest finished one of its study (its configuration) and
+mode. What those runs have pinned stays, and so does what earlier runs with the same inputs pinned, since KFP reuses
+their steps.
 """
 
 import json
@@ -16,7 +18,7 @@ from oncoflow.store.pins import PINS, SWEEPS, cache_entry, read_pins, sweeping
 
 _WEEK_SECONDS = 7 * 86_400
 _INPUTS = "work/inputs/"
-# Runs do not pin these areas, so an entry is freed only once it is a week old, and while no run is in progress.
+# Runs do not pin these folders, so an entry is freed only once it is a week old, and while no run is in progress.
 _UNPINNED_AREAS = ("acceptance", "checkpoints", "checks", "pipelines", "progress", "trials")
 _PUBLISHED_AREAS = ("bundles", "cases", "evaluations", "tables", "weights")
 

@@ -1,5 +1,8 @@
 """Moves the loose entries of the prediction log into packs, and deletes packs whose retention period has ended.
 
+A loose entry is a file of its own, and a pack is a compressed archive of many. A stream is one process's hash-chained
+log, and a segment is a range of its entries. An anchor, under `witnesses/`, is a marker that an entry was written.
+
 A pack is written, then listed in its day's index, then read back, and only then are its loose entries removed. A
 compaction that is killed at any point therefore loses nothing, and the next one goes on from there.
 """

@@ -1,7 +1,9 @@
-"""Removes from a store all that its log of erasures covers.
+"""Deletes from a store the data of every patient in its log of erasure requests.
 
 Every step can be repeated, and the tables that say whose each image is are redacted last. An erasure that is killed
 is therefore finished by the next `oncoflow erase` or `oncoflow gc`.
+A case is one patient's slides, and probes are stored test predictions. An anchor, under `witnesses/`, is a marker that
+a log entry was written. `purge_history` deletes the old object versions that a versioned bucket keeps.
 """
 
 import csv

@@ -1,4 +1,8 @@
-"""Records a request to erase a patient, which `erasing.finish_erasures` then carries out."""
+"""Records a request to erase a patient, which `erasing.finish_erasures` then carries out.
+
+The record holds hashes of the patient's ids, paths and image names, which are digests. A table lists the images of one
+ingestion, and a case is one patient's slides. A serial number is a short id that another hospital may also use.
+"""
 
 import csv
 import io

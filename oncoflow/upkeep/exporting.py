@@ -1,4 +1,7 @@
-"""Exports a version with its card, evidence and lineage, and with nothing of a patient."""
+"""Exports a model version with its model card, evaluations and lineage, and without any patient data.
+
+A bundle is the model's own folder, and a decision records whether the version was promoted.
+"""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime

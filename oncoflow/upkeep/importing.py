@@ -1,4 +1,7 @@
-"""Registers an exported version in this store, and puts it through the gate."""
+"""Registers an exported model version in this store, and puts it through the gate, which decides on its promotion.
+
+A bundle is the model's own folder. A version that is `held` waits for a person's judgement.
+"""
 
 import hashlib
 import io
@@ -64,7 +67,7 @@ def _register(registry: Registry, exported: Version, folder: Path, signer: str) 
         copy_evaluation(folder / "evaluation", target)
         write_training_images(target, [])
         Cohort(warning=_UNKNOWN_COHORT).save(target / COHORT)
-        write_probes(target, model, _drawn_images(store), store)
+        write_probes(target, model, _synthetic_images(store), store)
 
     for validation in folder.glob("validations/*"):
         store.build(f"evaluations/{digest(folder_digests(validation))[:32]}", partial(copy_evaluation, validation))
@@ -74,8 +77,8 @@ def _register(registry: Registry, exported: Version, folder: Path, signer: str) 
     return registry.register(model.folder, key, exported.settings, origin=origin, **kept)
 
 
-def _drawn_images(store: Store) -> list[str]:
-    """Phantoms on which a staged server can be checked, since no patient's image comes with an export."""
+def _synthetic_images(store: Store) -> list[str]:
+    """Synthetic scans (probes) on which a staged server is checked, since no patient's image comes with an export."""
     names = []
     for label in ("benign", "malignant", "normal"):
         Image.fromarray(draw_phantom(label, np.random.default_rng(0))[0]).save(buffer := io.BytesIO(), "PNG")

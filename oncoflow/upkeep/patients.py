@@ -82,7 +82,7 @@ def namespace_of(table: Table, row: Row) -> str:
 def people_with_id(store: Store, pseudonym: str, identifier: str) -> list[Person]:
     """The people who have an id.
 
-    Records are one person's if they share an image or, unless the id is a serial number, a namespace.
+    Records are one person's if they share an image or, unless the id is a serial number such as `17`, a namespace.
     """
     joined, parts = DisjointSet(), defaultdict[object, Person](Person)
     permanent = set()

@@ -1,4 +1,7 @@
-"""The back end for Kubeflow."""
+"""The back end for Kubeflow.
+
+A study is the configuration of a run, and its `recipes` are the settings of its candidate models.
+"""
 
 from oncoflow.artifacts.mode import Mode
 from oncoflow.backends.base import Backend, Deployer, Tuner
@@ -25,7 +28,7 @@ class KubeflowBackend(Backend):
         from oncoflow.training.weights import store_weights
 
         check_cluster_compatible(self.study, self.store.address)
-        if mode.releases:
+        if mode.releases:  # The run may deploy its model.
             InferenceServices(Kube.from_pod(), self.study.name, self.store.address).check(self._cluster)
         for recipe in self.study.recipes.values():  # Later pods then read the weights from the store.
             store_weights(recipe, self.store)

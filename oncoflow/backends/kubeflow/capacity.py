@@ -1,4 +1,7 @@
-"""Checks whether a study's pods fit a cluster's nodes, by adding up resource requests as the scheduler does."""
+"""Checks whether a run's pods fit a cluster's nodes, by adding up resource requests as the scheduler does.
+
+A study is the configuration of a run, and its `recipes` are the settings of its candidate models.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -73,7 +76,7 @@ def _concurrent_pods(study: Study, cluster: Cluster) -> Iterator[list[_Pod]]:
     ]
     serving_pod = _Pod("a served pod", {name: sum(requests[name] for requests in containers) for name in containers[0]})
     live_pods = [serving_pod] * serving.min_replicas
-    for name, settings in steps:
+    for name, settings in steps:  # The `cases` step runs only for a model that classifies tiles of whole slides.
         if name != "trial" and (name != "cases" or study.bundled_tiles):
             yield [step(name, settings), *live_pods]
     if search_count := sum(bool(recipe.search and study.tuning.trials) for recipe in study.recipes.values()):

@@ -1,4 +1,7 @@
-"""Checks a cluster before a run. Each failure comes with its fix."""
+"""Checks a cluster before a run. Each failure comes with its fix.
+
+A study is the configuration of a run, and its `recipes` are the settings of its candidate models.
+"""
 
 import time
 import uuid

@@ -1,6 +1,7 @@
 """Builds the Katib Experiment manifest for a candidate's hyperparameter search.
 
-A `Job` here is oncoflow's training job: one candidate model on one outer fold. Each trial runs as a Kubernetes Job.
+A `TrainingJob` is one candidate model, whose settings are its `recipe`, on one outer fold. Each trial runs as a
+Kubernetes Job. A study is the configuration of the whole run.
 """
 
 from oncoflow.artifacts.job import TrainingJob

@@ -1,4 +1,7 @@
-"""Copies a study's versions to Kubeflow Model Registry. oncoflow's registry remains the source of truth."""
+"""Copies a study's versions to Kubeflow Model Registry. oncoflow's registry remains the source of truth.
+
+A study is the configuration that trains a model, and a decision records whether a version of it was promoted.
+"""
 
 import json
 import os

@@ -17,7 +17,7 @@ from urllib3.exceptions import HTTPError
 from oncoflow.errors import OncoflowError
 from oncoflow.store.connection import Connection
 
-ROLES = ("pipeline", "serving", "upkeep")
+ROLES = ("pipeline", "serving", "upkeep")  # `upkeep` is for maintenance: garbage collection and erasing patients.
 
 
 def store_from_environment() -> str:

@@ -20,7 +20,7 @@ _ATTEMPTS = 6
 def check_steps(store: Store) -> None:
     """Steps must be able to list, write and read the store, and to delete from its cache."""
     store.check()
-    image_key(store)
+    image_key(store)  # This reads or creates the key with which the prediction log hashes images.
 
 
 def check_serving(store: Store) -> None:

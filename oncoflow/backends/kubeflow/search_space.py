@@ -18,7 +18,7 @@ METRIC, DIVERGED = "loss", "diverged"
 
 
 def to_katib_parameters(recipe: Recipe) -> list[dict[str, Any]]:
-    """The `parameters` of an Experiment."""
+    """The `parameters` of an Experiment, from a recipe, which holds a model's settings and their search space."""
     specs = []
     for setting, dimension in recipe.search.items():
         space: dict[str, Any]

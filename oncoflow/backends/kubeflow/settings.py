@@ -1,4 +1,4 @@
-"""Completes and checks a study's settings for a run on a cluster."""
+"""Completes and checks a study, which is the configuration of a run, for use on a cluster."""
 
 import copy
 import os
@@ -29,7 +29,7 @@ def with_container_images(study: Study) -> Study:
 
 
 def recorded_study(manifest: Manifest, decisions: Iterable[Decision], changes: Sequence[str]) -> Study:
-    """A model's study, with the cluster settings of the first of these decisions that was made on a cluster.
+    """A model's study, with the cluster settings of the first of these promotion decisions made on a cluster.
 
     Its steps use the container image of this code, since they are compiled from it. The serving images are unchanged.
     """
@@ -53,7 +53,7 @@ def check_cluster_compatible(study: Study, store: str) -> None:
             "cluster.serving.namespace is the namespace of the steps, so served pods would get the steps' keys. "
             "Use another."
         )
-    locations = {"monitor.truth": study.monitor.truth}
+    locations = {"monitor.truth": study.monitor.truth}  # This is a spreadsheet of ground-truth diagnoses.
     for key, source in study.data.by_key.items():
         option = "--data" + key.removeprefix("data").replace(".sources.", " ")
         locations[option] = source.source

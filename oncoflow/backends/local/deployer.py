@@ -1,4 +1,7 @@
-"""Local deployment. A running `oncoflow serve NAME` follows the registry, so recording a decision deploys it."""
+"""Local deployment. A running `oncoflow serve NAME` follows the registry, so recording a promotion deploys it.
+
+A `Decision` records whether a model version is promoted, and a bundle is that version's exported files.
+"""
 
 import os
 import secrets

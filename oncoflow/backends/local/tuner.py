@@ -27,7 +27,7 @@ warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning
 
 
 def distributions(recipe: Recipe) -> dict[str, BaseDistribution]:
-    """A recipe's search space as Optuna distributions."""
+    """The search space of a recipe (one candidate model's settings) as Optuna distributions."""
     space: dict[str, BaseDistribution] = {}
     for setting, dimension in recipe.search.items():
         if not isinstance(dimension, Range):
