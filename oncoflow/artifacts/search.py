@@ -33,4 +33,5 @@ class Search(Record):
         """Whether the last `patience` trials, all after the random ones, lowered the loss by less than `min_gain`."""
         losses = [trial.losses[-1] if trial.state != "failed" else math.inf for trial in self.trials]
         earlier, recent = losses[: -settings.patience], losses[-settings.patience :]
-        return len(earlier) >= settings.random_trials and min(recent) > min(earlier) - settings.min_gain
+        random_trials = settings.initial_trials(max((len(trial.values) for trial in self.trials), default=0))
+        return len(earlier) >= random_trials and min(recent) > min(earlier) - settings.min_gain

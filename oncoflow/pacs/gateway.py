@@ -89,13 +89,13 @@ class Gateway:
         for batch in _batches(study.files):
             result = self._model.assess(batch, images)
             files, images = files + batch, result.images
-        if not any(image.relevant for image in images[len(study.earlier) :]):
+        exam = Exam(result, [*[None] * len(study.earlier), *files])
+        if not (objects := result_objects(exam, self._model.modality(), study.results + 1, study.report_uid)):
             metrics.FAILURES.labels("select").inc()
             log.warning("A selected study gets no result. %s", images[-1].reason)
-            self._spool.answer(study, study.earlier, study.report_uid, [])
+            damaged = [image for image in images[len(study.earlier) :] if image.relevant]
+            self._spool.answer(study, study.earlier + damaged, study.report_uid, [])
             return
-        exam = Exam(result, [*[None] * len(study.earlier), *files])
-        objects = result_objects(exam, self._model.modality(), study.results + 1, study.report_uid)
         wanted = [file_bytes(dataset) for kind, dataset in objects.items() if kind not in self._settings.omitted]
         self._spool.answer(study, result.images, objects["report"].SOPInstanceUID, wanted)
         metrics.RESULTS.labels(result.concern).inc()

@@ -62,13 +62,16 @@ def test_a_cancer_whose_result_is_lost_is_not_overruled_and_can_be_sent_again(ru
     spool.close()
 
 
-def test_a_selected_study_that_the_model_cannot_use_is_reported(run, tmp_path, caplog):
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_selected_study_that_the_model_cannot_use_is_reported(is_damaged, run, tmp_path, caplog):
     selection = Selection.parse(["BodyPartExamined=THYROID"])
     settings = GatewaySettings(tmp_path / "state", dicomweb="http://127.0.0.1:1", selection=selection)
     (path := (spool := Spool(settings.state)).incoming / "0").write_bytes(
         ultrasound(CANCER, BodyPartExamined="THYROID")
     )
     assert take(path, spool, settings) == "kept"
+    for stored in (settings.state / "images").iterdir() if is_damaged else ():
+        stored.write_bytes(stored.read_bytes()[:140])
     model = LocalModel(str(run.model), str(tmp_path / "store"))
     gateway_module.Gateway(settings, model, spool)._assess(spool.next_study(float("inf")))
     assert (spool.next_object(), "A selected study gets no result" in caplog.text) == (None, True)

@@ -9,6 +9,7 @@ import pytest
 
 from oncoflow.audit.lineage import upstream_steps
 from oncoflow.audit.trace import trace
+from oncoflow.registry import Decision, Registry
 from oncoflow.store import open_store
 from tests.support import oncoflow, read_csv
 
@@ -49,6 +50,11 @@ def test_a_model_trained_on_shuffled_labels_is_rejected_even_with_no_minimum_met
     assert "small@2 was rejected. It is worse than small@1, on 28 images that neither was trained on" in result
     refusal = oncoflow("promote", "small@2", "--reason", "Try it", "--store", store, check=False).stderr
     assert "The gate rejected small@2" in refusal
+    registry = Registry(open_store(store), "small")
+    for outcome, version in (("promoted", registry.versions()[1]), ("restored", registry.versions()[0])):
+        fields = {"version": version.number, "digest": version.digest, "replaces": registry.champion().number}
+        registry.decide(Decision(outcome=outcome, by="tester", reason="A trial", **fields))
+    assert oncoflow("promote", "small@2", "--reason", "Again", "--store", store, check=False).stderr == refusal
     assert answer(run, store) == before
 
 

@@ -101,11 +101,12 @@ def test_a_search_that_katib_no_longer_feeds_ends(katib):
 
 
 def test_a_search_without_gain_stops_its_running_trials(plane, katib):
-    katib.search("tuning={patience: 1, random_trials: 1}")
-    katib.trial(state("Succeeded", 0.4))
+    katib.search("tuning={trials: 9, patience: 1, random_trials: 1}")
+    for _ in range(3):  # A space of two dimensions gets three random trials, which cannot stall a search.
+        katib.trial(state("Succeeded", 0.4))
     active = katib.trial(state("Running"))
     katib.trial(state("Succeeded", 0.5))
-    assert len(katib.result.result(30).trials) == 2
+    assert len(katib.result.result(30).trials) == 4
     assert plane.admin.get(TRIALS, "kubeflow", active) is None
 
 

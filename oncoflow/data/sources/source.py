@@ -84,7 +84,7 @@ def _from_publisher(data: Data, max_bytes: int) -> Source:
         if known.pathdb:
             files |= pathdb_images(known.pathdb, max_bytes)
     except OncoflowError as error:
-        raise OncoflowError(f"{error}\n  {_manual_download_hint(known)}") from None
+        raise type(error)(f"{error}\n  {_manual_download_hint(known)}") from None
     return Source(files, published=True)
 
 
