@@ -26,7 +26,7 @@ def runs(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
-    """List every run and validation, reopen one's report, or compare two."""
+    """List every run, cross-validation and external validation, reopen one's report, or compare two."""
     from oncoflow.api import history
     from oncoflow.cli import results
 

@@ -24,6 +24,7 @@ def print_trace(store: Store, trace: Trace) -> None:
         _print_line("Diagnosis", f"{diagnosis.diagnosis}, recorded by {caller} on {when}")
     if trace.prediction:
         _print_prediction(trace.prediction)
+        # The parts of an exam's result are the results for each breast, and theirs are those for each image.
         for depth, part in logged_parts(store, trace.prediction):
             frames = f", decided by frame {' and '.join(map(str, part.frames))}" if part.frames else ""
             _print_line("Part", f"{'  ' * depth}{part.id}: {part.verb}, {part.status}, {part.label or '-'}{frames}")

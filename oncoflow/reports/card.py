@@ -46,7 +46,7 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
         erasures=[one for one in ErasureLog(store).erasures if version.reference in one.versions],
         test_set_uses=test_set_uses,
         titles=TITLES,
-        reveal=metrics.data.public or not hide_private,
+        show_private=metrics.data.public or not hide_private,
         text=_escape_markdown,
     )
 

@@ -53,7 +53,7 @@ def write_case(
         legend=f"{TITLES[method]}. {LEGENDS[method]}",
         good_response=GOOD_RESPONSE,
         table=None,
-        reveal=True,  # The page may show private data.
+        show_private=True,  # The page may show private data.
     )
     (folder / REPORT).write_text(page, encoding="utf-8")
 

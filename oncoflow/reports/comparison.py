@@ -69,5 +69,5 @@ def _write(
 ) -> None:
     json_path.write_text(json.dumps(results, indent=2, allow_nan=False), encoding="utf-8")
     page_path.write_text(
-        render(template, results=results, study=study, table=None, reveal=True, **values), encoding="utf-8"
+        render(template, results=results, study=study, table=None, show_private=True, **values), encoding="utf-8"
     )

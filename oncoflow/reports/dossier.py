@@ -1,7 +1,7 @@
 """The dossier of a trace: one folder of linked pages, with all the evidence from a prediction back to its data.
 
 A study is the configuration of a run. A `concern` is a result's category for a clinician, such as `suspicious`. A
-version's `standing` is its promotion status, and `reveal` lets a template show private data.
+version's `standing` is its promotion status.
 """
 
 import json
@@ -84,7 +84,7 @@ def write_dossier(root: Path, store: Store, trace: Trace, alerts: Sequence[str])
     values |= {"manifest": manifest, "alerts": alerts}
     line = trace.prediction
     values["concern"] = concern_of(line.as_prediction(), manifest) if line and line.verb != "slide" else ""
-    page = render("dossier.html", **values, standing=standing(first, trace.decisions), table=None, reveal=True)
+    page = render("dossier.html", **values, standing=standing(first, trace.decisions), table=None, show_private=True)
     (root / INDEX).write_text(page, encoding="utf-8")
 
 
@@ -109,7 +109,7 @@ def _write_version(folder: Path, store: Store, trace: Trace, version: Version) -
 
 def _card_page(card: str, version: Version) -> str:
     body = MarkdownIt("commonmark", {"html": False}).enable("table").render(card.partition("\n")[2])
-    return render("card.html", v=version, body=Markup(body), table=None, reveal=True)
+    return render("card.html", v=version, body=Markup(body), table=None, show_private=True)
 
 
 def _only(settings: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:

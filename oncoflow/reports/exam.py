@@ -33,5 +33,5 @@ def exam_page(exam: Exam, manifest: Manifest) -> str:
         picture=picture,
         of_cancer=probability_of_cancer,
         table=None,
-        reveal=True,  # The page may show private data.
+        show_private=True,  # The page may show private data.
     )

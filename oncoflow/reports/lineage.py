@@ -23,5 +23,5 @@ def lineage_page(store: Store, name: str, *last_steps: str) -> str:
             steps[address] = step
             depths[address] = 1 + max((depths[source.step] for source in step.inputs), default=start_depth)
             levels[depths[address]].append(address)
-    # `table` would be a dataset for the page to credit, and `reveal` lets the page show private data.
-    return render("lineage.html", name=name, steps=steps, levels=list(levels.values()), table=None, reveal=True)
+    # `table` would be a dataset for the page to credit.
+    return render("lineage.html", name=name, steps=steps, levels=list(levels.values()), table=None, show_private=True)

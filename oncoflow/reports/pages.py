@@ -83,9 +83,9 @@ def render(template: str, **values: Any) -> str:
 def write_pages(folder: Path, template: str, public: bool, **values: Any) -> None:
     """Write a page in full, and again for sharing: without images, names or sites unless the data is public.
 
-    A template shows those only if `reveal` is true. `shared` says which copy it is.
+    A template shows those only if `show_private` is true. `shared` says which copy it is.
     """
-    for name, reveal in ((REPORT, True), (SHARED_REPORT, public)):
+    for name, show_private in ((REPORT, True), (SHARED_REPORT, public)):
         (folder / name).write_text(
-            render(template, reveal=reveal, shared=name == SHARED_REPORT, **values), encoding="utf-8"
+            render(template, show_private=show_private, shared=name == SHARED_REPORT, **values), encoding="utf-8"
         )

@@ -54,7 +54,7 @@ def write_review(
         "review.html",
         study=study,
         table=table,
-        reveal=True,
+        show_private=True,
         shown=suspects[:count],
         unranked=unranked,
         training_images=training_images,

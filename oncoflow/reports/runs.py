@@ -93,7 +93,7 @@ class RunComparison:
 
     def page(self) -> str:
         """The comparison as a page."""
-        return render("runs.html", c=self, names=COMPARED_METRICS, table=None, reveal=True)
+        return render("runs.html", c=self, names=COMPARED_METRICS, table=None, show_private=True)
 
 
 def compare_runs(store: Store, first: RunSummary, second: RunSummary) -> RunComparison:

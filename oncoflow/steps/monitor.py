@@ -87,4 +87,6 @@ def _judge_shadow(registry: Registry, monitored: str, shadow: ShadowComparison) 
 def page(result: MonitorResult) -> str:
     """A result as an HTML page. It contains no patient data."""
     diagnosed = Metrics.model_validate(result.truth) if result.truth and result.truth["images"] else None
-    return render("monitor.html", result=result, diagnosed=diagnosed, min_images=MIN_IMAGES, table=None, reveal=True)
+    return render(
+        "monitor.html", result=result, diagnosed=diagnosed, min_images=MIN_IMAGES, table=None, show_private=True
+    )

@@ -88,7 +88,7 @@ def test_a_comparison_finds_a_real_gap_and_duplicates_add_no_evidence():
         results=comparison | {"includes_test_groups": True},
         study=load_study("demo"),
         table=None,
-        reveal=True,
+        show_private=True,
         chart="",
     )
     assert all(text in page for text in ("2 of 3 difference(s)", "ANOVA across the 3 candidates", "too hopeful"))
