@@ -64,6 +64,7 @@ def write_dataset(plan: Plan, study: Study, store: Store) -> str:
     entries = []
     for start in range(0, len(ids), SHARD_IMAGES):
         shard = {row: rows[row] for row in ids[start : start + SHARD_IMAGES]}
+        # `regions` are the areas in which DICOM says that the scan lies. The crop depends on them.
         contents = [(row.stored, row.masks, row.regions) for row in shard.values()]
         key = f"work/shards/{digest(contents, study.preprocess, code)[:32]}"
         store.build(key, partial(_write_shard, list(shard.values()), study.preprocess, store))
