@@ -15,7 +15,7 @@ import numpy as np
 
 from oncoflow.bundle.pooling import pool_probabilities
 
-MODEL = SimpleNamespace(classes=["benign", "malignant", "normal"], cancer=["malignant"], normal=["normal"])
+MODEL = SimpleNamespace(classes=["benign", "malignant", "normal"], is_cancer=np.arange(3) == 1, normal=["normal"])
 
 
 def flagged_at_sensitivity(scores, has_cancer, missed):
