@@ -55,7 +55,7 @@ def zipped_zeros(path):
 def many_entries(path):
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
         archive.addfile(tarfile.TarInfo(".litter"))
-    path.write_bytes(zlib.compress(buffer.getvalue()[:512] * 500_001, 1, wbits=31))
+    path.write_bytes(zlib.compress(buffer.getvalue()[:512] * 500_001, 6, wbits=31))
 
 
 def wide_rows(path):
@@ -84,7 +84,7 @@ DATA = {
     "blank.csv": (text(lambda: HEADER + b"\n" * 250_000_000), "1,000,000 rows"),
     "wide.xlsx": (wide_rows, "30,000,000 cells"),
     "zeros.zip": (zipped_zeros, "200 times its own size"),
-    "entries.tar.gz": (many_entries, "500,000 entries"),
+    "entries.tar.gz": (many_entries, "20,000 entries"),
 }
 IMAGES = {
     "large.png": (sparse(10 * 2**30), "above 512 MiB"),

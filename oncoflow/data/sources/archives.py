@@ -20,7 +20,8 @@ LINKS = ".links.json"
 """The file in an unpacked folder that lists the archive's symbolic links. The links are not created."""
 MAX_FILES = 500_000
 MAX_EXPANSION = 200
-_ALWAYS_ALLOWED_BYTES = 256 * 2**20
+_MIN_BYTES_PER_FILE = 100
+_ALWAYS_ALLOWED_BYTES, _ALWAYS_ALLOWED_FILES = 256 * 2**20, 20_000
 
 _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "dicomdir"})
@@ -64,14 +65,16 @@ def safe_parts(name: str) -> tuple[str, ...]:
 
 
 def _extract(archive: Path, folder: Path, max_bytes: int) -> None:
-    limit = min(max_bytes, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * archive.stat().st_size))
+    packed_bytes = archive.stat().st_size
+    limit = min(max_bytes, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed_bytes))
+    max_files = min(MAX_FILES, max(_ALWAYS_ALLOWED_FILES, packed_bytes // _MIN_BYTES_PER_FILE))
     total_bytes, links = 0, []
     for count, (name, size, content, is_link) in enumerate(track(_entries(archive), "Unpacking"), 1):
         total_bytes += size  # Neither library returns more than an entry's declared size.
-        if total_bytes > limit or count > MAX_FILES:
+        if total_bytes > limit or count > max_files:
             raise OncoflowError(
                 f"The archive expands past a limit: {max_bytes / 1e9:g} GB (data.max_gigabytes), {MAX_EXPANSION} "
-                f"times its own size or {MAX_FILES:,} entries. If you trust it, unpack it and pass the folder."
+                f"times its own size or {max_files:,} entries. If you trust it, unpack it and pass the folder."
             )
         parts = safe_parts(name)
         if not parts or any(map(is_system_file, parts)):
