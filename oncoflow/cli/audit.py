@@ -68,12 +68,14 @@ def card(
     store: StoreAddress = DEFAULT_STORE,
 ) -> None:
     """Print a version's model card, in Markdown."""
+    from oncoflow.monitoring.result import latest_alerts
     from oncoflow.registry import find_version
     from oncoflow.reports.card import model_card
     from oncoflow.store import open_store
 
     opened_store = open_store(store)
-    print(model_card(opened_store, find_version(model, opened_store)))
+    version = find_version(model, opened_store)
+    print(model_card(opened_store, version, alerts=latest_alerts(opened_store, version.name, version.digest)))
 
 
 def monitor(

@@ -51,16 +51,13 @@ def print_trace(store: Store, trace: Trace) -> None:
 
 def write_evidence(store: Store, trace: Trace, out: OutputFolder) -> None:
     """Write the dossier, which is a folder of linked pages with the trace's evidence."""
-    from oncoflow.monitoring.result import latest
+    from oncoflow.monitoring.result import latest_alerts
     from oncoflow.reports import dossier
 
     if not trace.versions:
         raise OncoflowError("This store has no evidence on that model. Trace its digest in the store that trained it.")
     with out.writing() as staged:
-        monitored = latest(store, trace.versions[0].name, trace.versions[0].digest)
-        alerts = (
-            [f"{monitored.time:%Y-%m-%d}: {one.summary or one.title}" for one in monitored.alerts] if monitored else []
-        )
+        alerts = latest_alerts(store, trace.versions[0].name, trace.versions[0].digest)
         dossier.write_dossier(staged, store, trace, alerts)
     print(f"Dossier: {out.folder / dossier.INDEX}")
 

@@ -117,5 +117,11 @@ def latest(store: Store, name: str, digest: str) -> MonitorResult | None:
     return MonitorResult.model_validate_json(entry.body) if entry else None
 
 
+def latest_alerts(store: Store, name: str, digest: str) -> list[str]:
+    """A dated sentence for each alert of a model's last result. The last checks, those on diagnoses, come first."""
+    result = latest(store, name, digest)
+    return [f"{result.time:%Y-%m-%d}: {one.summary or one.title}" for one in result.alerts[::-1]] if result else []
+
+
 def _log_key(name: str, digest: str) -> str:
     return f"monitoring/{name}/{digest[:16]}"

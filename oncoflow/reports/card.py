@@ -1,6 +1,7 @@
 """The model card of a version, written from the store's records as they stand."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from oncoflow.artifacts.credit import Credit
@@ -19,7 +20,7 @@ from oncoflow.store import Store
 CARD = "model-card.md"
 
 
-def model_card(store: Store, version: Version, *, hide_private: bool = False) -> str:
+def model_card(store: Store, version: Version, *, hide_private: bool = False, alerts: Sequence[str] = ()) -> str:
     """The card in Markdown. With `hide_private`, a card of private data omits the subgroups, which name sites."""
     registry, metrics = Registry(store, version.name), read_evaluation(store.folder(version.evaluation))
     test_set_uses = [other.number for other in registry.versions() if other.test_set == version.test_set]
@@ -39,6 +40,7 @@ def model_card(store: Store, version: Version, *, hide_private: bool = False) ->
         manifest=manifest,
         ancestor_credits=ancestor_credits[::-1],
         m=metrics,
+        alerts=alerts,
         events=history(version, decisions := registry.decisions()),
         standing=standing(version, decisions),
         validations=external_validations(store, version.digest).values(),

@@ -58,7 +58,7 @@ def write_dossier(root: Path, store: Store, trace: Trace, alerts: Sequence[str])
     first, versions = trace.versions[0], []
     for version in trace.versions:
         folder = root if version is first else root / f"version-{version.number}"
-        _write_version(folder, store, trace, version)
+        _write_version(folder, store, trace, version, alerts if version is first else ())
         versions.append(
             {
                 "v": version,
@@ -88,10 +88,11 @@ def write_dossier(root: Path, store: Store, trace: Trace, alerts: Sequence[str])
     (root / INDEX).write_text(page, encoding="utf-8")
 
 
-def _write_version(folder: Path, store: Store, trace: Trace, version: Version) -> None:
+def _write_version(folder: Path, store: Store, trace: Trace, version: Version, alerts: Sequence[str]) -> None:
     """`study.json` is always the study that trained the weights, and only a trained version has a run's lineage."""
     folder.mkdir(exist_ok=True)
-    evaluation, card, trained = store.folder(version.evaluation), model_card(store, version), trace.versions[-1]
+    evaluation, trained = store.folder(version.evaluation), trace.versions[-1]
+    card = model_card(store, version, alerts=alerts)
     for name in (name for name in EVALUATION_FILES if (evaluation / name).exists()):
         shutil.copyfile(evaluation / name, folder / name)
     changes = changes_of_version(store, version)

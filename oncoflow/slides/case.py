@@ -146,7 +146,7 @@ def _reason(summary: dict[str, Any], results: Sequence[SlideResult], manifest: M
     elif not (manifest.tiles and manifest.tiles.necrotic):
         reason = "This model has no classes for necrotic and viable tumour, so it gives areas and no percentage."
     elif summary["grade"] is None:
-        reason = "No tumour was found, so there is no percentage."
+        reason = "No tumour was found, so there is no percentage of necrosis."
     else:
         percent, (low, high) = summary["necrosis_percent"], summary["interval"]
         reason = f"Necrosis is {percent:.1f}% ({low:.1f}% to {high:.1f}%): the response is {summary['grade']}."

@@ -64,6 +64,9 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         [item.signals for item in measured],
         [item.row for item in measured],
     )
+    # The clinician's page then quotes the same out-of-fold counts as the report.
+    predictions = labelled_predictions(after, manifest.classes, manifest.cancer)
+    refitted.reference.cancer_counts = summarise(predictions).cancer_counts
     refitted.provenance = manifest.provenance | {
         "recalibrated": {"from": model.digest, "data_digest": unseen.table.digest, "images": len(unseen.rows)}
     }
@@ -73,7 +76,6 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         )
 
         def build(folder: Path) -> None:
-            predictions = labelled_predictions(after, manifest.classes, manifest.cancer)
             recalibrated, robustness = BundleModel(bundle), RobustnessScores(unseen.rows, study)
             score_rows(
                 recalibrated, [row for row in unseen.rows if robustness.needs(row)], store, robustness=robustness

@@ -92,7 +92,17 @@ def test_the_dossier_of_a_recalibration_names_its_own_approver_and_links_everyth
 def test_the_dossier_names_each_breast_and_the_monitors_alerts(page, folder):
     page.goto((folder / "dossier/index.html").as_uri())
     expect(page.locator("table").first).to_contain_text(re.compile("left breast.*right breast", re.DOTALL))
-    expect(page.locator(".verdict.bad")).to_contain_text("Brightness fell")
+    expect(page.locator("#alerts")).to_contain_text("Brightness fell")
+    assert "Brightness fell" in (folder / "dossier/model-card.md").read_text().partition("In its own evaluation")[0]
+
+
+def test_an_exam_and_the_card_count_a_recalibrations_misses_alike(folder):
+    missed, cancers, ruled_out = re.search(
+        r"missed (\d+) of (\d+) cancer images, and for (\d+)", (folder / "dossier/model-card.md").read_text()
+    ).groups()
+    assert re.search(
+        rf"Of {cancers} images .* missed {missed}, and for {ruled_out} ", (folder / "exam/report.html").read_text()
+    )
 
 
 def test_the_monitor_gives_directions_and_counts(page, folder):
