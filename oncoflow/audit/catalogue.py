@@ -47,18 +47,20 @@ class RunSummary:
         return self.version if self.decision and self.metrics else None
 
 
-def stored_metrics(store: Store, evaluation: str) -> EvaluationResult | None:
-    """The metrics of an evaluation, or None if the store has none."""
+def stored_metrics(store: Store, evaluation: str, mentioning: str = "") -> EvaluationResult | None:
+    """The metrics of an evaluation, or None if the store has none or their file lacks the text `mentioning`."""
+    text = store.read_from(evaluation, METRICS)
     try:
-        return EvaluationResult.model_validate_json(text) if (text := store.read_from(evaluation, METRICS)) else None
+        return EvaluationResult.model_validate_json(text) if text and mentioning.encode() in text else None
     except ValidationError:
         raise StoreDamaged(f"{evaluation}/{METRICS}", "has changed") from None
 
 
-def stored_evaluations(store: Store) -> dict[str, EvaluationResult]:
-    """The metrics of every evaluation, by its key."""
+def stored_evaluations(store: Store, mentioning: str = "") -> dict[str, EvaluationResult]:
+    """The metrics of every evaluation by its key, or of only those that mention some text."""
     keys = [f"evaluations/{name}" for name in store.names("evaluations")]
-    results = zip(keys, thread_map(partial(stored_metrics, store), keys, _READ_THREADS), strict=True)
+    read = partial(stored_metrics, store, mentioning=mentioning)
+    results = zip(keys, thread_map(read, keys, _READ_THREADS), strict=True)
     return {key: metrics for key, metrics in results if metrics}
 
 
@@ -66,7 +68,7 @@ def external_validations(store: Store, digest: str) -> dict[str, EvaluationResul
     """Each evaluation of a bundle on other data by its key, oldest first."""
     external = [
         (key, metrics)
-        for key, metrics in stored_evaluations(store).items()
+        for key, metrics in stored_evaluations(store, mentioning=digest).items()
         if metrics.scheme == "external" and digest in metrics.models.values()
     ]
     return dict(sorted(external, key=lambda pair: pair[1].time.timestamp() if pair[1].time else 0))
