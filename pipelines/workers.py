@@ -18,6 +18,7 @@ from queue import Empty, SimpleQueue
 _DONE = "@oncoflow-step-done"
 # KFP's command for a step is `sh -ec SCRIPT SOURCE ARGUMENTS...`, where the script saves the source and runs it.
 _SOURCE_INDEX = 3
+_RUNTIME = {"_KFP_RUNTIME": "true"}
 
 
 class StepWorkers:
@@ -36,7 +37,8 @@ class StepWorkers:
         assert worker.stdin
         assert worker.stdout
         with suppress(BrokenPipeError):  # An idle worker has been killed, and its exit status says so.
-            print(json.dumps([full_command[_SOURCE_INDEX:], env_vars or {}]), file=worker.stdin, flush=True)
+            request = [full_command[_SOURCE_INDEX:], {**os.environ, **_RUNTIME, **(env_vars or {})}]
+            print(json.dumps(request), file=worker.stdin, flush=True)
         for line in worker.stdout:
             if line.strip() == _DONE:
                 self._idle.put(worker)
@@ -47,10 +49,13 @@ class StepWorkers:
 
 @contextmanager
 def steps_in_workers() -> Iterator[None]:
-    """Make KFP's `SubprocessRunner` use a pool of workers inside the block."""
+    """Make KFP's `SubprocessRunner` use a pool of workers inside the block. All runs inside the block share it."""
     from kfp.local import subprocess_task_handler as handler
 
     original = handler.run_local_subprocess
+    if isinstance(getattr(original, "__self__", None), StepWorkers):
+        yield
+        return
     with ExitStack() as processes:
         handler.run_local_subprocess = StepWorkers(processes).run
         try:
@@ -68,7 +73,7 @@ def _worker() -> Iterator[subprocess.Popen[str]]:
         stderr=subprocess.STDOUT,
         encoding="utf-8",
         errors="replace",
-        env=os.environ | {"_KFP_RUNTIME": "true"},
+        env=os.environ | _RUNTIME,
     )
     try:
         yield worker
@@ -85,18 +90,19 @@ def _serve() -> None:
         os.dup2(nothing.fileno(), 0)
         for request in requests:
             (source, *arguments), variables = json.loads(request)
-            environment = dict(os.environ)
+            os.environ.clear()
             os.environ |= variables
+            tempfile.tempdir = None  # Each run has its own TMPDIR.
             with tempfile.TemporaryDirectory() as folder:
                 (module := Path(folder, "ephemeral_component.py")).write_text(source, encoding="utf-8")
                 sys.argv[1:] = ["--component_module_path", str(module), *arguments]
                 executor_main()
-            os.environ.clear()
-            os.environ |= environment
             gc.collect()
+            gc.freeze()  # What is left is mostly modules, which no later collection need visit, nor the one at exit.
             print(f"\n{_DONE}", flush=True)
 
 
 if __name__ == "__main__":
+    # Full collections are left to the end of each step, since they would slow the imports by a tenth.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
     _serve()
-    gc.freeze()  # The run waits for this exit, which need not collect every loaded module.

@@ -117,6 +117,7 @@ def crossval(
     `leakage_gap`, the study is also run on a random split.
     """
     from oncoflow.api.execution import run_evaluation
+    from oncoflow.pipelines.workers import steps_in_workers
     from oncoflow.reports.comparison import LEAKAGE_REPORT, write_leakage
 
     settings, address, sheet = resolve_study(study, data, overrides), store_address(store), os.fspath(folds or "")
@@ -127,18 +128,19 @@ def crossval(
     if sheet and "://" not in sheet:
         sheet = str(Path(sheet).absolute())
     output = _output(out, "crossval", [*EVALUATION_FILES, LEAKAGE_REPORT, "leakage.json"], settings, sheet)
-    grouped, leaky_metrics = run_evaluation(settings, address, mode, sheet, host), None
-    if output:
-        files.deliver(output, files.evaluation_files(grouped))
-    if leakage_gap:
-        explanations = settings.explanations.model_copy(update={"methods": []})
-        leaky = run_evaluation(
-            settings.model_copy(update={"explanations": explanations}), address, Mode.LEAKY, sheet, host
-        )
-        leaky_metrics = read_evaluation(leaky)
+    with steps_in_workers():
+        grouped, leaky_metrics = run_evaluation(settings, address, mode, sheet, host), None
         if output:
-            with output.writing() as staged:
-                write_leakage(staged, settings, grouped, leaky)
+            files.deliver(output, files.evaluation_files(grouped))
+        if leakage_gap:
+            explanations = settings.explanations.model_copy(update={"methods": []})
+            leaky = run_evaluation(
+                settings.model_copy(update={"explanations": explanations}), address, Mode.LEAKY, sheet, host
+            )
+            leaky_metrics = read_evaluation(leaky)
+            if output:
+                with output.writing() as staged:
+                    write_leakage(staged, settings, grouped, leaky)
     return CrossValidation(output.folder if output else grouped, read_evaluation(grouped), leaky_metrics)
 
 

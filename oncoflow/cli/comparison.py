@@ -27,6 +27,7 @@ def compare(
     from oncoflow.artifacts.names import REPORT
     from oncoflow.artifacts.outputs import OutputFolder
     from oncoflow.cli.results import interval_line
+    from oncoflow.pipelines.workers import steps_in_workers
     from oncoflow.reports.comparison import write_comparison
     from oncoflow.study.load import load_study
     from oncoflow.study.variants import variants_of
@@ -35,12 +36,12 @@ def compare(
     variants = variants_of(settings)
     output = OutputFolder(out, "compare", [REPORT, "comparison.json", "predictions"], settings.data.locations)
     evaluations: dict[str, list[Path]] = {variant.name: [] for variant in variants}
-    for number, variant in enumerate(variants, 1):
-        for seeded_study in variant.studies:
-            print(f"Variant {number} of {len(variants)}: {variant.name}, seed {seeded_study.seed}", file=sys.stderr)
-            evaluations[variant.name].append(
-                run_evaluation(seeded_study, store, Mode.CROSSVAL if with_test else Mode.COMPARE)
-            )
+    mode = Mode.CROSSVAL if with_test else Mode.COMPARE
+    with steps_in_workers():
+        for number, variant in enumerate(variants, 1):
+            for seeded_study in variant.studies:
+                print(f"Variant {number} of {len(variants)}: {variant.name}, seed {seeded_study.seed}", file=sys.stderr)
+                evaluations[variant.name].append(run_evaluation(seeded_study, store, mode))
     with output.writing() as staged:
         comparison = write_comparison(staged, settings, variants, evaluations, with_test)
     print(f"{comparison['metric'].replace('_', ' ').capitalize()} on {comparison['images']:,} images (95% intervals):")

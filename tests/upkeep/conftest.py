@@ -10,6 +10,7 @@ import pytest
 
 import oncoflow as api
 from oncoflow.data.sources.phantoms import write_phantoms
+from oncoflow.pipelines.workers import steps_in_workers
 from oncoflow.store import open_store
 from tests.support import PROCESSES, read_csv
 
@@ -52,7 +53,11 @@ class Ward:
 
 @pytest.fixture(scope="session")
 def ward(tmp_path_factory):
-    root = tmp_path_factory.mktemp("ward")
+    with steps_in_workers():
+        return _run_twice(tmp_path_factory.mktemp("ward"))
+
+
+def _run_twice(root):
     write_phantoms(root / "drawn", 120)
     ward = Ward(root, [], {}, [])
     for number, image in enumerate(sorted(root.glob("drawn/*/*[0-9].png"))):
