@@ -57,7 +57,7 @@ def promote(
 ) -> None:
     """Verify a version and make it its study's champion, and record who did and why."""
     from oncoflow.cli.promotion import change_champion
-    from oncoflow.registry import PIPELINE, Registry, find_version, is_study_name
+    from oncoflow.registry import Registry, find_version, is_study_name
     from oncoflow.steps.gate import disqualification
     from oncoflow.store import open_store
 
@@ -66,9 +66,8 @@ def promote(
     opened_store = open_store(store)
     version = find_version(model, opened_store)
     registry = Registry(opened_store, version.name)
-    decisions = (one for one in registry.decisions() if one.digest == version.digest and one.outcome != "reverted")
-    if by_gate := [one for one in decisions if one.by == PIPELINE]:  # An earlier overruling does not carry over.
-        rejection = by_gate[-1].reason if by_gate[-1].outcome == "rejected" else ""
+    if decision := registry.gate_decision(version.digest):
+        rejection = decision.reason if decision.outcome == "rejected" else ""
     else:  # Its run ended before the gate, or it is a recalibration by 0.2.0 or earlier.
         rejection = disqualification(registry, version)
     if rejection:

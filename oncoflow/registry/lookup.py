@@ -35,10 +35,10 @@ def find_version(model: str, store: Store) -> Version:
 def rejection_notice(store: Store, name: str, digest: str) -> str:
     """A warning for users of a bundle that the gate rejected or may have rejected, and otherwise an empty string."""
     try:
-        decision = Registry(store, name).last_decision(digest)
+        decision = Registry(store, name).rejection(digest)
     except Denied:
         return "These credentials cannot read the registry, so it is not known whether the gate rejected this model."
-    if decision is None or decision.outcome != "rejected":
+    if decision is None:
         return ""
     return f"The gate rejected {name}@{decision.version}, so its results should not be relied on. {decision.reason}"
 

@@ -54,6 +54,18 @@ class Registry:
         """The newest decision on the version with a digest."""
         return next((decision for decision in reversed(self.decisions()) if decision.digest == digest), None)
 
+    def gate_decision(self, digest: str) -> Decision | None:
+        """The gate's newest decision on a version. A person who overrules it does not replace it."""
+        decisions = (one for one in reversed(self.decisions()) if one.digest == digest and one.outcome != "reverted")
+        return next((one for one in decisions if one.by == PIPELINE or one.outcome == "rejected"), None)
+
+    def rejection(self, digest: str) -> Decision | None:
+        """The gate's rejection of a version, except while a person has overruled it and the version is in use."""
+        if (decision := self.gate_decision(digest)) is None or decision.outcome != "rejected":
+            return None
+        is_in_use = (promotion := self.promotion()) is not None and promotion.digest == digest
+        return None if is_in_use and self.last_decision(digest) != decision else decision
+
     def champion(self) -> Version | None:
         """The version that was promoted last."""
         promotion = self.promotion()

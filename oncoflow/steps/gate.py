@@ -96,7 +96,7 @@ def disqualification(registry: Registry, version: Version) -> str:
     """Why a version cannot pass against any champion: it misses the minimum metrics, or has a rejected ancestor."""
     ancestry = registry.ancestry(version.digest)  # The version, then those that it is a recalibration of.
     for parent in ancestry[1:]:
-        if (decision := registry.last_decision(parent.digest)) and decision.outcome == "rejected":
+        if decision := registry.rejection(parent.digest):
             return f"It is a recalibration of {parent.reference}, which was rejected. {decision.reason}"
     missed = shortfalls(read_evaluation(registry.store.folder(version.evaluation)), rules_of(registry, version))
     return f"Its {'; its '.join(missed)}." if missed else ""
