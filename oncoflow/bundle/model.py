@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from oncoflow.bundle.decision import Decided, RawOutput, decide
 from oncoflow.bundle.manifest import OUTLINE_FOLDER, read_bundle
 from oncoflow.bundle.ood import OodDetector, embed
 from oncoflow.bundle.outline import Outliner, to_stored_mask
@@ -20,8 +21,6 @@ from oncoflow.bundle.prediction import (
     Status,
     View,
     calibrated_probabilities,
-    combine_statuses,
-    decide_status,
     input_defect,
     result_fields,
 )
@@ -38,7 +37,8 @@ class Assessment:
     """Everything that a model computed for one image. Unlike a `Prediction`, it has probabilities even if refused.
 
     `image` is the preprocessed input, and `cropped` the same crop at its own size. `signals` holds the statistics
-    that drift monitoring compares, and `views` the assessment of each half of a dual view.
+    that drift monitoring compares, and `views` the assessment of each half of a dual view. From `raw_outputs`,
+    the result under another calibration can be found without running the networks.
     """
 
     image: np.ndarray
@@ -50,6 +50,7 @@ class Assessment:
     status: Status
     reason: str
     signals: dict[str, float]
+    raw_outputs: list[RawOutput]
     views: Sequence["Assessment"] = ()
 
 
@@ -82,27 +83,18 @@ class BundleModel:
 
         The halves of a dual view are assessed separately, and the more suspicious one is the result.
         """
-        manifest = self.manifest
-        views = [self._assess_window(pixels, window) for window in find_windows(pixels, manifest.preprocess, regions)]
+        windows = find_windows(pixels, self.manifest.preprocess, regions)
+        views = [self._assess_window(pixels, window) for window in windows]
         if len(views) == 1:
             return views[0]
-        is_cancer = manifest.is_cancer
-
-        def suspicion(view: Assessment) -> tuple[bool, bool, bool, float]:
-            label, chance = view.probabilities.argmax(), view.probabilities[is_cancer].sum()
-            return view.status != "refused", is_cancer[label], self._shows_lesion(view), chance
-
-        chosen = max(views, key=suspicion)
-        status, reason = combine_statuses(
-            chosen.status, chosen.reason, bool(suspicion(chosen)[1]), [view.status for view in views]
-        )
-        return replace(chosen, status=status, reason=reason, views=views)
+        outputs = [output for view in views for output in view.raw_outputs]
+        _, status, reason, scan = decide(outputs, self.manifest)
+        return replace(views[scan], status=status, reason=reason, raw_outputs=outputs, views=views)
 
     def _assess_window(self, pixels: np.ndarray, window: CropWindow) -> Assessment:
         settings = self.manifest.preprocess
         image, window, intensity, cropped = prepare_window(pixels, settings, window)
         forward = self.forward(image)
-        probabilities = calibrated_probabilities(forward.logits, self.manifest.calibration)
         distances = [
             detector.distance(embed(forward.stages[index].features)) for index, detector in self._ood_detectors.items()
         ]
@@ -113,10 +105,11 @@ class BundleModel:
             defect = input_defect(window.crop(pixels)) or scan_defect(window.crop(pixels), cropped)
         else:
             defect = input_defect(pixels)
-        status, reason = decide_status(probabilities, ood_score, defect, self.manifest)
+        outputs = [RawOutput(forward.logits.tolist(), ood_score, defect)]
+        probabilities, status, reason, _ = decide(outputs, self.manifest)
         # `novelty` is the stored name of the out-of-distribution score.
         signals = intensity | ({"novelty": round(ood_score, 4)} if np.isfinite(ood_score) else {})
-        return Assessment(image, window, cropped, forward, probabilities, ood_score, status, reason, signals)
+        return Assessment(image, window, cropped, forward, probabilities, ood_score, status, reason, signals, outputs)
 
     def prediction(self, assessment: Assessment) -> Prediction:
         """An assessment in the form that users get."""
@@ -163,8 +156,7 @@ class BundleModel:
         return measure_lesions(mask, scales, zoom_y / zoom_x)
 
     def _shows_lesion(self, view: Assessment) -> bool:
-        label = self.manifest.classes[view.probabilities.argmax()]
-        return view.status != "refused" and label not in self.manifest.normal
+        return Decided(view.probabilities, view.status, view.reason).shows_lesion(self.manifest)
 
     @cached_property
     def _outliner(self) -> Outliner:

@@ -4,7 +4,6 @@ A dual view is an ultrasound screen with two scans side by side. `thresholds.nov
 above which an image is refused.
 """
 
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -103,15 +102,3 @@ def decide_status(probabilities: np.ndarray, ood_score: float, defect: str, mani
             f"No class is clearly ahead: the most probable, {label}, has only {probabilities.max():.0%}.",
         )
     return "ok", f"The image is like those that the model was trained on, and {label} is the most probable class."
-
-
-def combine_statuses(
-    status: Status, reason: str, is_cancer: bool, view_statuses: Sequence[Status]
-) -> tuple[Status, str]:
-    """The status of a dual view, given that of its more suspicious half. Both halves must rule cancer out."""
-    if status == "refused":
-        return status, reason
-    preface = f"The screen shows {len(view_statuses)} views, which were assessed separately."
-    if status == "ok" and not is_cancer and set(view_statuses) != {"ok"}:
-        return "uncertain", f"{preface} Cancer could not be ruled out in all of them."
-    return status, f"{preface} This is the result of the most suspicious. {reason}"

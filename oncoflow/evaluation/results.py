@@ -20,7 +20,7 @@ from oncoflow.evaluation.minimums import shortfalls
 from oncoflow.evaluation.outlines import OutlineScore, summarise_outlines
 from oncoflow.evaluation.patients import patient_metrics
 from oncoflow.evaluation.readers import compare_with_reader
-from oncoflow.evaluation.robustness import RobustnessScores
+from oncoflow.evaluation.robustness import Outcomes, summarise_outcomes
 from oncoflow.evaluation.scoring import ScoredImage
 from oncoflow.evaluation.subgroups import by_subgroup
 from oncoflow.study.schema import Study
@@ -31,7 +31,7 @@ def build_result(
     predictions: LabelledPredictions,
     table: Table,
     study: Study,
-    robustness: RobustnessScores,
+    robustness: Outcomes,
     *,
     scheme: Scheme | Literal["external", "recalibration"],
     models: dict[str, str],
@@ -59,7 +59,7 @@ def build_result(
         held_out=not overlap_warnings,
         overlap_warnings=list(overlap_warnings),
         floors={str(name): minimum for name, minimum in study.gate.floors.items()} if is_gated else None,
-        robustness=robustness.summary(),
+        robustness=summarise_outcomes(robustness),
         outlines=summarise_outlines(scored_outlines(scored)),
         patients=patient_metrics(scored, predictions),
     )

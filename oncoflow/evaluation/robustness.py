@@ -1,12 +1,14 @@
 """Measures how many predicted labels change under alterations that leave the tissue as it is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from oncoflow.artifacts.evaluation import LabelChanges
 from oncoflow.artifacts.table import Row
+from oncoflow.bundle.decision import Decided, RawOutput, decide
+from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import Assessment, BundleModel
 from oncoflow.evaluation.intervals import Support, estimate
 from oncoflow.evaluation.sampling import sample_paths
@@ -16,10 +18,17 @@ from oncoflow.study.analysis import Perturbation
 from oncoflow.study.schema import Study
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    row: Row
+class Outcome(NamedTuple):
+    """The raw outputs for an image and for its altered copy, and whether their labels differ."""
+
+    label: str
+    group: str
+    original: list[RawOutput]
+    altered: list[RawOutput]
     is_changed: bool
+
+
+Outcomes = dict[Perturbation, list[Outcome]]
 
 
 class RobustnessScores:
@@ -29,7 +38,7 @@ class RobustnessScores:
         settings, self._seed = study.evaluation.robustness, study.seed
         sample, everything = (sample_paths(rows, size, study.seed) for size in (settings.sample, "all"))
         self._paths = dict.fromkeys(settings.perturbations, sample) | dict.fromkeys(study.gate.max_changed, everything)
-        self._outcomes: dict[Perturbation, list[_Outcome]] = {name: [] for name in self._paths}
+        self.outcomes: Outcomes = {name: [] for name in self._paths}
 
     def needs(self, row: Row) -> bool:
         """Whether any perturbation is tried on this image."""
@@ -42,14 +51,26 @@ class RobustnessScores:
         for name in (name for name, paths in self._paths.items() if row.path in paths):
             rng = np.random.default_rng([self._seed, int(row.pixel_digest[:8], 16)])
             altered = model.assess(*_perturbed(name, pixels, row.regions, lesion, rng))
-            self._outcomes[name].append(_Outcome(row, is_label_changed(assessment, altered)))
-
-    def summary(self) -> dict[str, LabelChanges]:
-        """The result of each perturbation, for `metrics.json`."""
-        return {name: _label_changes(outcomes) for name, outcomes in self._outcomes.items() if outcomes}
+            outputs = assessment.raw_outputs, altered.raw_outputs
+            self.outcomes[name].append(Outcome(row.label, row.group, *outputs, is_label_changed(assessment, altered)))
 
 
-def is_label_changed(original: Assessment, altered: Assessment) -> bool:
+def summarise_outcomes(outcomes: Outcomes) -> dict[str, LabelChanges]:
+    """The result of each perturbation, for `metrics.json`."""
+    return {name: _label_changes(tried) for name, tried in outcomes.items() if tried}
+
+
+def recalibrated_outcomes(outcomes: Outcomes, manifest: Manifest) -> Outcomes:
+    """The outcomes that the same networks give under another manifest's calibration and thresholds."""
+
+    def recalibrated(outcome: Outcome) -> Outcome:
+        original, altered = decide(outcome.original, manifest), decide(outcome.altered, manifest)
+        return outcome._replace(is_changed=is_label_changed(original, altered))
+
+    return {name: list(map(recalibrated, tried)) for name, tried in outcomes.items()}
+
+
+def is_label_changed(original: Assessment | Decided, altered: Assessment | Decided) -> bool:
     """Whether an altered copy of an image has another label, or is refused although the original is not."""
     is_lost = altered.status == "refused" and original.status != "refused"
     return is_lost or bool(altered.probabilities.argmax() != original.probabilities.argmax())
@@ -72,9 +93,9 @@ def _perturbed(
             return np.ascontiguousarray(pixels[:, ::-1]), mirrored
 
 
-def _label_changes(outcomes: Sequence[_Outcome]) -> LabelChanges:
+def _label_changes(outcomes: Sequence[Outcome]) -> LabelChanges:
     changed = np.array([outcome.is_changed for outcome in outcomes])
-    labels, groups = np.array([(outcome.row.label, outcome.row.group) for outcome in outcomes]).T
+    labels, groups = np.array([(outcome.label, outcome.group) for outcome in outcomes]).T
     images = {"": np.ones(len(changed), bool)} | {str(label): labels == label for label in np.unique(labels)}
     shares = estimate(
         lambda weights: {name: float(np.average(changed, weights=weights * among)) for name, among in images.items()},

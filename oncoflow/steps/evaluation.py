@@ -53,7 +53,7 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
             predictions,
             plan.table,
             study,
-            robustness,
+            robustness.outcomes,
             scheme=plan.scheme,
             models=models,
             training_images=len(training_rows),

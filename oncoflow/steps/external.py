@@ -21,8 +21,8 @@ from oncoflow.data.ingest import ingest
 from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.results import build_result
-from oncoflow.evaluation.robustness import RobustnessScores
-from oncoflow.evaluation.scoring import explanation_scores, labelled_predictions, score_rows
+from oncoflow.evaluation.score_cache import cached_scores
+from oncoflow.evaluation.scoring import explanation_scores, labelled_predictions
 from oncoflow.reports.evaluation import EvaluationReport, write_evaluation
 from oncoflow.steps.data import duplicate_links
 from oncoflow.store import Store
@@ -56,8 +56,8 @@ def evaluate_external(model: BundleModel, study: Study, store: Store) -> str:
     table, rows = unseen.table, unseen.rows
 
     def build(folder: Path) -> None:
-        explanations, robustness = explanation_scores(rows, study), RobustnessScores(rows, study)
-        scored = score_rows(model, rows, store, explanations, robustness, outlines=True)
+        explanations = explanation_scores(rows, study)
+        scored, robustness = cached_scores(model, rows, study, store, explanations)
         scored = [replace(item, probabilities=item.probabilities @ merge_matrix) for item in scored]
         predictions = labelled_predictions(scored, classes, cancer)
         models = {"external": model.digest}

@@ -15,7 +15,7 @@ from oncoflow.artifacts.names import TRAINING_HASHES
 from oncoflow.artifacts.table import Row
 from oncoflow.audit.cohort import find_cohort, find_overlap
 from oncoflow.bundle.calibration import build_reference, fit_calibration, fit_thresholds
-from oncoflow.bundle.manifest import Calibration, Manifest, write_bundle
+from oncoflow.bundle.manifest import Calibration, Manifest, read_bundle, write_bundle
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import calibrated_probabilities, decide_status
 from oncoflow.data.sources.locations import with_encrypted_locations
@@ -24,7 +24,8 @@ from oncoflow.digests import code_digest, digest
 from oncoflow.errors import OncoflowError
 from oncoflow.evaluation.metrics import summarise
 from oncoflow.evaluation.results import build_result
-from oncoflow.evaluation.robustness import RobustnessScores
+from oncoflow.evaluation.robustness import recalibrated_outcomes
+from oncoflow.evaluation.score_cache import cached_scores
 from oncoflow.evaluation.scoring import ScoredImage, labelled_predictions, probe_images, score_rows, write_probes
 from oncoflow.files import temporary_folder_in
 from oncoflow.registry import PIPELINE, Decision, Registry, Version
@@ -47,7 +48,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         inherited = {"gate": Gate(**settings["gate"]), "intended_use": settings["intended_use"]}
         study = study.model_copy(update=inherited)
     unseen = unseen_rows(model, study, store)
-    before = score_rows(model, unseen.rows, store, outlines=True)
+    before, robustness = cached_scores(model, unseen.rows, study, store)
     # The model refuses an image that is blank, too small, noise or out of distribution.
     accepted = [item for item in before if item.status != "refused"]
     _check_enough_groups([item.row for item in accepted], manifest)
@@ -76,16 +77,12 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
         )
 
         def build(folder: Path) -> None:
-            recalibrated, robustness = BundleModel(bundle), RobustnessScores(unseen.rows, study)
-            score_rows(
-                recalibrated, [row for row in unseen.rows if robustness.needs(row)], store, robustness=robustness
-            )
             metrics = build_result(
                 after,
                 predictions,
                 unseen.table,
                 study,
-                robustness,
+                recalibrated_outcomes(robustness, refitted),
                 scheme="recalibration",
                 models={"recalibrated": new_digest},
                 training_images=len(unseen.rows),
@@ -96,7 +93,7 @@ def recalibrate(model: BundleModel, study: Study, store: Store) -> tuple[Version
                 refitted, unseen.table, after, predictions, metrics, training_rows=unseen.rows
             )
             write_evaluation(folder, replace(evaluation, earlier=unseen.cohort), store)
-            write_probes(folder, recalibrated, probe_images(unseen.rows, manifest.classes), store)
+            write_probes(folder, BundleModel(bundle), probe_images(unseen.rows, manifest.classes), store)
 
         key_settings = study.model_dump(include={"seed", "evaluation", "gate"})
         key = (
@@ -137,17 +134,18 @@ def _verdict(
         return gate.Verdict(
             "passed", "It meets the minimum metrics on the site's images, and the study has no champion."
         )
-    challenger_model, champion_model = (
-        BundleModel(store.folder(f"bundles/{entry.digest}")) for entry in (version, champion)
-    )
+    challenger_folder, champion_folder = (store.folder(f"bundles/{entry.digest}") for entry in (version, champion))
     warnings: list[str] = []
     if champion.digest != version.parent:
         overlap = find_overlap(
             find_cohort(store, champion.name, champion.digest), unseen.table, unseen.fingerprints, store
         )
         after = [item for item in after if item.row.path not in overlap.reasons]
-        before, warnings = score_rows(champion_model, [item.row for item in after], store), overlap.warnings
-    test = gate.challenger_test(challenger_model.manifest, after, champion_model.manifest, before)
+        before, warnings = (
+            score_rows(BundleModel(champion_folder), [item.row for item in after], store),
+            overlap.warnings,
+        )
+    test = gate.challenger_test(read_bundle(challenger_folder)[0], after, read_bundle(champion_folder)[0], before)
     test.overlap_warnings = warnings
     verdict = gate.challenger_verdict(champion.reference, test, study.gate.margin)
     return verdict._replace(outcome="passed") if verdict.outcome == "promoted" else verdict

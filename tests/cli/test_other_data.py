@@ -8,15 +8,21 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.audit.trace import trace
+from oncoflow.bundle.model import BundleModel
 from oncoflow.data.sources.phantoms import write_phantoms
+from oncoflow.evaluation.robustness import RobustnessScores, summarise_outcomes
+from oncoflow.evaluation.scoring import score_rows
 from oncoflow.registry import Decision, Registry
 from oncoflow.registry import registry as registry_module
+from oncoflow.steps.external import evaluate_external, unseen_rows
+from oncoflow.steps.recalibration import recalibrate
 from oncoflow.store import open_store
 from tests.server import serving
-from tests.support import encoded, oncoflow, read_csv, wait_for, write_files
+from tests.support import encoded, oncoflow, read_csv, study_for, wait_for, write_files
 
-QUICK = ["--set", "explanations.methods=[]"]
+QUICK = ["--set", "explanations.methods=[]", "--set", "evaluation.robustness.sample=0"]
 
 
 @pytest.fixture
@@ -64,7 +70,8 @@ def test_a_bundle_holds_nothing_that_confirms_an_image(run):
 
 
 def test_a_recalibration_is_gated_and_a_running_server_follows_it(run, site, own_store, tmp_path):
-    stdout = oncoflow("recalibrate", "small", "--data", site, "--store", own_store, "--out", tmp_path / "out").stdout
+    options = ["--data", site, "--store", own_store, "--out", tmp_path / "out", *QUICK]
+    stdout = oncoflow("recalibrate", "small", *options).stdout
     assert "sensitivity" in stdout
     assert Registry(open_store(str(own_store)), "small").decisions()[-1].outcome in ("passed", "held")
     assert "was trained on this image" in (tmp_path / "out/left-out.csv").read_text()
@@ -89,16 +96,29 @@ def test_a_recalibration_is_gated_and_a_running_server_follows_it(run, site, own
     assert "promoted by tester: Our case mix" in oncoflow("models", "--store", own_store).stdout
 
 
+def test_a_recalibration_reuses_the_scores_of_an_evaluation(run, site, own_store, monkeypatch):
+    store, model = open_store(str(own_store)), BundleModel(run.model)
+    study = study_for(site, "explanations.methods=[]", name=str(run.study))
+    evaluate_external(model, study, store)
+    with monkeypatch.context() as patch:
+        patch.setattr(model, "assess", None)
+        version, _ = recalibrate(model, study, store)
+    recalibrated, rows = BundleModel(store.folder(f"bundles/{version.digest}")), unseen_rows(model, study, store).rows
+    robustness = RobustnessScores(rows, study)
+    score_rows(recalibrated, list(filter(robustness.needs, rows)), store, robustness=robustness)
+    assert read_evaluation(store.folder(version.evaluation)).robustness == summarise_outcomes(robustness.outcomes) != {}
+
+
 def test_recalibration_does_not_launder_a_rejected_model(run, site, own_store, tmp_path):
     registry = Registry(open_store(str(own_store)), "small")
     registry.decide(
         Decision(outcome="rejected", version=1, digest=registry.find("1").digest, by="tester", reason="No.")
     )
-    stdout = oncoflow("recalibrate", "small@1", "--data", site, "--store", own_store).stdout
+    stdout = oncoflow("recalibrate", "small@1", "--data", site, "--store", own_store, *QUICK).stdout
     assert "small@2 was rejected. It is a recalibration of small@1" in stdout
     assert "gate rejected" in oncoflow("promote", "small@2", "--reason", "x", "--store", own_store, check=False).stderr
     assert "The gate rejected small@2" in oncoflow("predict", "small@2", run.image(), "--store", own_store).stderr
-    options = ["--data", run.data, "--store", own_store, "--out", tmp_path / "out", *QUICK]
+    options = ["--data", site, "--store", own_store, "--out", tmp_path / "out", *QUICK]
     assert "The gate rejected small@2" in oncoflow("evaluate", "small@2", run.study, *options).stderr
 
 
@@ -107,7 +127,7 @@ def test_a_recalibration_below_the_studys_minimum_metrics_is_rejected(site, own_
     lowered = ["--set", "gate.floors={accuracy: 0, balanced_accuracy: 0, sensitivity: 0}"]
     write_phantoms(tmp_path / "site", 70, seed=3)
     stdout = oncoflow(
-        "recalibrate", "small", "--data", tmp_path / "site", "--store", own_store, *swapped, *lowered
+        "recalibrate", "small", "--data", tmp_path / "site", "--store", own_store, *swapped, *lowered, *QUICK
     ).stdout
     assert "small@2 was rejected. Its accuracy is" in stdout
 
@@ -134,7 +154,7 @@ def test_a_sites_usual_refusals_are_in_its_drift_reference(site, own_store, tmp_
         rows, columns = np.indices((128, 128))
         stripes = 127 + 120 * np.sin(rows / period * 3) * np.sin(columns / period)
         write_files(data, {f"benign/pattern{period}.png": encoded(stripes.astype(np.uint8))})
-    oncoflow("recalibrate", "small", "--data", data, "--store", own_store, "--out", tmp_path / "out")
+    oncoflow("recalibrate", "small", "--data", data, "--store", own_store, "--out", tmp_path / "out", *QUICK)
     refused = sum(row["status"] == "refused" for row in read_csv(tmp_path / "out/predictions.csv"))
     reference = json.loads((tmp_path / "out/model/bundle.json").read_text())["reference"]
     assert reference["statuses"]["refused"] == refused > 0
