@@ -1,11 +1,13 @@
 import inspect
 import os
 import re
+import shutil
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from oncoflow.data.sources.phantoms import write_phantoms
@@ -93,6 +95,7 @@ class Run:
     store: Path
     out: Path
     output: str
+    original_store: Path
 
     @property
     def model(self):
@@ -104,15 +107,23 @@ class Run:
 
 @pytest.fixture(scope="session")
 def run(tmp_path_factory):
-    """One real pipeline run on private phantoms, one of them broken. KFP's runner corrupts `python3` in paths."""
-    root = tmp_path_factory.mktemp("python3 runs")
-    write_phantoms(root / "data", 140)
-    (root / "data/benign/Jane Roe.png").write_bytes((root / "data/benign/phantom-0-0000.png").read_bytes()[:900])
-    (root / "small.yaml").write_text(SMALL_STUDY)
-    done = oncoflow(
-        "run", root / "small.yaml", "--data", root / "data", "--out", root / "out", "--store", root / "store"
-    )
-    return Run(root / "small.yaml", root / "data", root / "store", root / "out", done.stdout + done.stderr)
+    """One real pipeline run on private phantoms, one of them broken. KFP's runner corrupts `python3` in paths.
+
+    The first worker that needs it makes it, and each worker gets its own copy of the store.
+    """
+    base = tmp_path_factory.getbasetemp()
+    root = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "python3 runs"
+    study, data, out, store = (root / name for name in ("small.yaml", "data", "out", "store"))
+    with FileLock(root.with_suffix(".lock")):
+        if not (root / "output").exists():
+            write_phantoms(data, 140)
+            (data / "benign/Jane Roe.png").write_bytes((data / "benign/phantom-0-0000.png").read_bytes()[:900])
+            study.write_text(SMALL_STUDY)
+            done = oncoflow("run", study, "--data", data, "--out", out, "--store", store)
+            shutil.copytree(store, root / "finished store")
+            (root / "output").write_text(done.stdout + done.stderr)
+    copy = shutil.copytree(root / "finished store", tmp_path_factory.mktemp("python3 run") / "store")
+    return Run(study, data, copy, out, (root / "output").read_text(), store)
 
 
 @pytest.fixture(scope="session")

@@ -62,6 +62,16 @@ explanations: {sample: 1}
 evaluation: {robustness: {sample: 6}}
 gate: {floors: {accuracy: 0.6, balanced_accuracy: 0, sensitivity: 0}}
 """
+# For a run whose model does not matter: it needs no backbone, and no export of one.
+QUICKEST = ["--set=candidates.head=null", "--set=candidates.svm={family: hand-made, features: [moments, glcm]}"]
+QUICKEST += [
+    "--set",
+    "preprocess.size=48",
+    "--set",
+    "explanations.methods=[]",
+    "--set",
+    "evaluation.robustness.sample=0",
+]
 
 
 def oncoflow(*arguments, check=True, env=None, cwd=None):

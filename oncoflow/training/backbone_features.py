@@ -28,15 +28,15 @@ def backbone_features(
     """The feature maps of every view of a dataset. Folds, trials and candidates with the same backbone share them."""
     load = cache(partial(load_backbone, recipe, images.image_size, store))
     caliper_share = recipe.drawn_marks if isinstance(recipe, FrozenHead) else 0
+    extractor = cache(lambda: fastest_form(load(), trainer, images.image_size, len(images) * recipe.views))
 
     def extract(shard: ImageDataset, number: int, allocate: Allocate) -> None:
         channels, height, width = load().feature_shape()
         arrays = allocate((len(shard), recipe.views, height, width, channels), dtype)
-        backbone = fastest_form(load(), trainer, images.image_size, len(shard) * recipe.views)
         for view, augmentation in enumerate(view_augmentations(recipe.augment, recipe.views, len(shard), number)):
             title = f"Features of {recipe.backbone}, view {view + 1} of {recipe.views}"
             source = with_inpainted_calipers(shard, caliper_share if view else 0, view)
-            extract_view(trainer, backbone, source, augmentation, arrays, view, title)
+            extract_view(trainer, extractor(), source, augmentation, arrays, view, title)
 
     augment = recipe.augment if recipe.views > 1 else None
     backbone = backbone_digest(recipe, images.image_size, store)

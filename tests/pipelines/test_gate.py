@@ -9,9 +9,9 @@ import pytest
 
 from oncoflow.audit.lineage import upstream_steps
 from oncoflow.audit.trace import trace
-from oncoflow.registry import Decision, Registry
+from oncoflow.registry import Decision, Registry, rejection_notice
 from oncoflow.store import open_store
-from tests.support import oncoflow, read_csv
+from tests.support import QUICKEST, oncoflow, read_csv
 
 pytestmark = pytest.mark.slow
 
@@ -28,10 +28,10 @@ def store(run, tmp_path_factory):
     )
 
 
-def again(run, store, out, *changes, data=None):
+def again(run, store, out, *changes, data=None, recipe=QUICK):
     options = [f"--set={change}" for change in changes]
     return oncoflow(
-        "run", run.study, "--data", data or run.data, "--out", out, "--store", store, *QUICK, *options
+        "run", run.study, "--data", data or run.data, "--out", out, "--store", store, *recipe, *options
     ).stdout
 
 
@@ -46,7 +46,7 @@ def test_a_model_trained_on_shuffled_labels_is_rejected_even_with_no_minimum_met
     data = shutil.copytree(run.data, tmp_path / "data")
     lines = [f"{row['path']},{row['label'] if row['split'] == 'test' else labels.pop()}" for row in rows]
     (data / "labels.csv").write_text("\n".join(["path,label", *lines]))
-    result = again(run, store, tmp_path / "out", "gate.floors.accuracy=0", data=data)
+    result = again(run, store, tmp_path / "out", "gate.floors.accuracy=0", data=data, recipe=QUICKEST)
     assert "small@2 was rejected. It is worse than small@1, on 28 images that neither was trained on" in result
     refusal = oncoflow("promote", "small@2", "--reason", "Try it", "--store", store, check=False).stderr
     assert "The gate rejected small@2" in refusal
@@ -55,6 +55,7 @@ def test_a_model_trained_on_shuffled_labels_is_rejected_even_with_no_minimum_met
         fields = {"version": version.number, "digest": version.digest, "replaces": registry.champion().number}
         registry.decide(Decision(outcome=outcome, by="tester", reason="A trial", **fields))
     assert oncoflow("promote", "small@2", "--reason", "Again", "--store", store, check=False).stderr == refusal
+    assert "The gate rejected small@2" in rejection_notice(registry.store, "small", registry.find("2").digest)
     assert answer(run, store) == before
 
 
@@ -79,7 +80,7 @@ def test_too_little_data_is_left_to_a_person_and_a_rollback_holds(run, store, tm
 
 
 def test_a_new_split_never_tests_the_champion_on_its_training_images(run, store, tmp_path):
-    again(run, store, tmp_path, "split.seed=1")
+    again(run, store, tmp_path, "split.seed=1", "gate.floors.accuracy=0", recipe=QUICKEST)
     old, new = ({row["path"] for row in read_csv(out / "predictions.csv")} for out in (run.out, tmp_path))
     reason = trace(open_store(store), "small@2").decisions[-1].reason
     assert f"on {len(old & new)} images" in reason or "share no test cancer" in reason

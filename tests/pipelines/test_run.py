@@ -13,7 +13,7 @@ from oncoflow.backends.kubeflow.settings import with_container_images
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.pipelines.definition import build_cases, build_pipeline, write_yaml
 from oncoflow.study.load import load_study, shipped_studies
-from tests.support import COMMAND, oncoflow, read_csv
+from tests.support import COMMAND, QUICKEST, oncoflow, read_csv
 
 QUICK = ["--set", "tuning.trials=0", "--set", "explanations.methods=[]", "--set", "candidates.head.epochs=2"]
 QUICK += ["--set", "candidates.head.outline_epochs=0", "--set", "evaluation.robustness.sample=0"]
@@ -49,7 +49,7 @@ def test_private_images_and_names_reach_only_the_out_folder(run):
 
 
 def test_an_unchanged_run_trains_nothing(run, tmp_path):
-    done = oncoflow("run", run.study, "--data", run.data, "--out", tmp_path, "--store", run.store)
+    done = oncoflow("run", run.study, "--data", run.data, "--out", tmp_path, "--store", run.original_store)
     assert "Train and export: reused" in done.stderr
     assert "Evaluate: reused" in done.stderr
     assert "small@1 is the champion" in done.stdout
@@ -65,7 +65,7 @@ def test_a_rejected_model_says_so_and_changed_data_is_not_stale(run, tmp_path):
         data,
         "--store",
         tmp_path / "store",
-        *QUICK,
+        *QUICKEST,
         "--set",
         "gate.floors.accuracy=1",
     ]
@@ -106,8 +106,16 @@ def test_a_rejected_model_says_so_and_changed_data_is_not_stale(run, tmp_path):
 def test_crossval_scores_every_row_of_the_given_folds(run, tmp_path):
     names = [row["path"] for row in read_csv(run.out / "images.csv") if row["split"] != "excluded"][::2]
     (tmp_path / "folds.csv").write_text("Path;Fold\n" + "".join(f"{name};{n % 2}\n" for n, name in enumerate(names)))
-    oncoflow("crossval", run.study, "--data", run.data, "--folds", tmp_path / "folds.csv", "--out", tmp_path, *QUICK)
-    scored = {row["path"]: row["split"] for row in read_csv(tmp_path / "predictions.csv")}
+    options = [
+        "--folds",
+        tmp_path / "folds.csv",
+        "--out",
+        tmp_path / "out",
+        "--store",
+        shutil.copytree(run.store, tmp_path / "s"),
+    ]
+    oncoflow("crossval", run.study, "--data", run.data, *options, *QUICKEST)
+    scored = {row["path"]: row["split"] for row in read_csv(tmp_path / "out/predictions.csv")}
     assert scored == {name: f"fold-{n % 2}" for n, name in enumerate(names)}
 
 

@@ -127,9 +127,7 @@ def test_only_classifiers_report_feature_importances(bench, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["close-up", "plain", "boosted", "svm"], indirect=True
-)  # tests/serving serves a frozen head.
+@pytest.mark.parametrize("name", ["plain", "boosted"], indirect=True)  # Other tests serve the other two families.
 def test_it_is_served(bench, model, name):
     image = phantom()
     with local_endpoint(model.folder, "demo", bench.store.address) as endpoint:
