@@ -30,7 +30,7 @@ def train_and_export(store: str, job: Input[Artifact], search: Input[Artifact], 
 
     member.metadata["job"] = job.metadata["job"]
     with step_context(f"Train and export {job.metadata['job']}", locals()) as step:
-        write_result(member, training.train(step.store, store_key(job), store_key(search)))
+        write_result(member, training.train(step.store, step.backend, store_key(job), store_key(search)))
 
 
 @component

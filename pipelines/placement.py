@@ -56,7 +56,7 @@ class TaskConfigurer:
         task.set_caching_options(is_cached)
         if (cluster := self._cluster) is None:
             return task
-        step = getattr(cluster.steps, resources_key)
+        step = cluster.steps.train.own_pod if resources_key == "train" else getattr(cluster.steps, resources_key)
         task.set_container_image(str(cluster.images.components))
         task.set_cpu_request(f"{step.reserved_cpu:g}").set_cpu_limit(f"{step.cpu:g}")
         task.set_memory_request(step.memory).set_memory_limit(step.memory)

@@ -39,7 +39,10 @@ class Bench:
 
     def members(self, study):
         jobs = [self.job(study, name) for name in study.recipes]
-        return {f"final/{job.name}": training.train(self.store, job.key, self.tune(study, job).key).key for job in jobs}
+        return {f"final/{job.name}": self.train(job.key, self.tune(study, job).key) for job in jobs}
+
+    def train(self, job_key, search_key):
+        return training.train(self.store, LocalBackend(self.study(), self.store), job_key, search_key).key
 
     def select(self, study):
         return selection.select(study, self.store, self.plan_key, self.members(study)).key

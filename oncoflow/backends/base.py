@@ -27,6 +27,14 @@ class Tuner(ABC):
         """Tune the hyperparameters of a job's model. Fails if no trial finishes."""
 
 
+class Workers(ABC):
+    """Processes other than the step's own, which train one model with distributed data parallel."""
+
+    @abstractmethod
+    def train(self, job: TrainingJob, search_key: str) -> None:
+        """Have a job's model trained and stored, with the best hyperparameters of its search."""
+
+
 class Deployer(ABC):
     """Serves the versions of one study."""
 
@@ -62,7 +70,7 @@ class Deployer(ABC):
 
 
 class Backend(ABC):
-    """The environment in which a pipeline runs. It provides the tuner and the deployer."""
+    """The environment in which a pipeline runs. It provides the tuner, any workers and the deployer."""
 
     def __init__(self, study: Study, store: Store) -> None:
         self.study, self.store = study, store
@@ -78,6 +86,10 @@ class Backend(ABC):
     @abstractmethod
     def tuner(self) -> Tuner:
         """The tuner for this back end."""
+
+    @abstractmethod
+    def workers(self, job: TrainingJob) -> Workers | None:
+        """The workers for a job, or None if the step trains it in its own process."""
 
     @abstractmethod
     def deployer(self) -> Deployer:

@@ -5,58 +5,86 @@ that is served.
 """
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.search import Search
+from oncoflow.backends.base import Backend
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.bundle.ood import fit_ood_detector
-from oncoflow.data.dataset.datasets import ImageDataset
 from oncoflow.data.dataset.preprocessing import open_dataset, read_intensity
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
 from oncoflow.steps import StepResult
 from oncoflow.steps.tuning import SEARCH_FILE
 from oncoflow.store import Store
+from oncoflow.training import distributed
 from oncoflow.training.errors import Diverged
+from oncoflow.training.families.base import Family, Fit
 from oncoflow.training.families.factory import create_family
 from oncoflow.training.results import MEMBER_FOLDER, TRAINING_FILE, TrainedMember
 from oncoflow.training.tasks import fold_checkpoints, fold_task
 
 
-def train(store: Store, job_key: str, search_key: str) -> StepResult:
+def train(store: Store, backend: Backend, job_key: str, search_key: str) -> StepResult:
     """Fit the job's recipe with the best hyperparameters of its search, and export it as a member of a bundle."""
-    job = TrainingJob.get(store, job_key)
-    search, images = Search.load(store.folder(search_key) / SEARCH_FILE), open_dataset(store, job.dataset)
-    key = f"work/members/{digest(job, search)[:32]}"
-    folder = store.build(key, lambda empty: _train_member(job, search, images, store, empty))
+    job, _, key = _load(store, job_key, search_key)
+    store.keep_from_gc(key)
+    if store.find_folder(key) is None:
+        if workers := backend.workers(job):
+            workers.train(job, search_key)
+        else:
+            train_member(store, job_key, search_key)
+    logits = TrainedMember.load(store.folder(key) / TRAINING_FILE).logits
     store.discard(job.checkpoint_folder)
-    logits = TrainedMember.load(folder / TRAINING_FILE).logits
-    loss = log_loss(np.array(list(logits.values())), images.subset(list(logits)).labels)
+    loss = log_loss(np.array(list(logits.values())), open_dataset(store, job.dataset).subset(list(logits)).labels)
     return StepResult(key, {"family": job.recipe.family, "validation_log_loss": loss})
 
 
-def _train_member(job: TrainingJob, search: Search, images: ImageDataset, store: Store, folder: Path) -> None:
-    recipe = job.recipe.with_values(search.best)
-    family = create_family(recipe, images, store)
-    folds = job.inner_folds if family.fits_every_fold else job.inner_folds[:1]
-    ids = [image_id for fold in job.inner_folds for image_id in fold]
-    tasks = [fold_task(job, fold, f"Training {job.name}, fit {fold + 1} of {len(folds)}") for fold in range(len(folds))]
+def train_member(store: Store, job_key: str, search_key: str) -> None:
+    """Fit a member, together with any other workers. The first of them exports it."""
+    job, search, key = _load(store, job_key, search_key)
+    family = create_family(job.recipe.with_values(search.best), open_dataset(store, job.dataset), store)
+    fits = _fit(job, family, store)
+    if distributed.rank() == 0:
+        store.build(key, partial(_export, job, search, family, fits, store))
+    distributed.barrier()  # If the first worker is lost while it exports, the others must start again with it.
+
+
+def _load(store: Store, job_key: str, search_key: str) -> tuple[TrainingJob, Search, str]:
+    """A job, its search, and the key of its member."""
+    job, search = TrainingJob.get(store, job_key), Search.load(store.folder(search_key) / SEARCH_FILE)
+    return job, search, f"work/members/{digest(job, search)[:32]}"
+
+
+def _validated_folds(job: TrainingJob, family: Family) -> list[list[int]]:
+    return job.inner_folds if family.fits_every_fold else job.inner_folds[:1]
+
+
+def _fit(job: TrainingJob, family: Family, store: Store) -> list[Fit]:
+    """A fit for each validated fold, followed by any refit on all folds."""
+    count = len(_validated_folds(job, family))
+    tasks = [fold_task(job, fold, f"Training {job.name}, fit {fold + 1} of {count}") for fold in range(count)]
     if job.refit:
+        ids = [image_id for fold in job.inner_folds for image_id in fold]
         tasks.append(replace(fold_task(job, 0, f"Refitting {job.name} on all folds"), train=ids))
     try:
         fits = [
-            family.fit(replace(task, checkpoints=fold_checkpoints(job, recipe, number, store)))
+            family.fit(replace(task, checkpoints=fold_checkpoints(job, family.recipe, number, store)))
             for number, task in enumerate(tasks)
         ]
         # The second stage, if the recipe has one, classifies an ROI crop around the lesion.
-        fits = family.fit_second_stage(tasks, fits)
+        return family.fit_second_stage(tasks, fits)
     except Diverged:
         raise OncoflowError(f"Training {job.name} diverged. Lower its learning_rate.") from None
-    fold_fits, exported = fits[: len(folds)], fits[len(folds) :] or fits
 
+
+def _export(job: TrainingJob, search: Search, family: Family, fits: list[Fit], store: Store, folder: Path) -> None:
+    folds, ids = _validated_folds(job, family), [image_id for fold in job.inner_folds for image_id in fold]
+    fold_fits, exported = fits[: len(folds)], fits[len(folds) :] or fits
     fold_ends = np.cumsum([len(fold) for fold in job.inner_folds])[:-1]
     detector, ood_scores = fit_ood_detector(family.embeddings(exported, ids), np.split(np.arange(len(ids)), fold_ends))
     (folder / MEMBER_FOLDER).mkdir()
@@ -64,7 +92,7 @@ def _train_member(job: TrainingJob, search: Search, images: ImageDataset, store:
     intensity = read_intensity(store, job.dataset)
     TrainedMember(
         member=family.export(job.name, exported, folder / MEMBER_FOLDER),
-        recipe=recipe,
+        recipe=family.recipe,
         search=search,
         curves=[fit.curve for fit in fold_fits],
         logits={

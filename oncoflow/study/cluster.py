@@ -70,6 +70,17 @@ class TrainStepSettings(StepSettings):
     checkpoint_seconds: PositiveInt = 60
 
 
+class DistributedStepSettings(TrainStepSettings):
+    """The step that fits the final models. With several `nodes`, each is a pod of a TrainJob with these resources."""
+
+    nodes: PositiveInt = 1
+
+    @property
+    def own_pod(self) -> StepSettings:
+        """The settings of the step's own pod, which only waits if there is a TrainJob."""
+        return self if self.nodes == 1 else LightStepSettings(**self.model_dump(include={"timeout_minutes", "retries"}))
+
+
 class Steps(Section):
     """Each step's settings. Katib's trials take those of `train` unless `trial` is given.
 
@@ -83,7 +94,7 @@ class Steps(Section):
     oversample: LightStepSettings = LightStepSettings()
     tune: TuneStepSettings = TuneStepSettings()
     trial: TrainStepSettings | None = None
-    train: TrainStepSettings = TrainStepSettings()
+    train: DistributedStepSettings = DistributedStepSettings()
     select: StepSettings = StepSettings()
     evaluate: StepSettings = StepSettings()
     release: StepSettings = StepSettings()
@@ -92,8 +103,9 @@ class Steps(Section):
 
     @property
     def trial_settings(self) -> TrainStepSettings:
-        """The settings that Katib's trials run with."""
-        return self.trial or self.train
+        """The settings that Katib's trials run with. Trials run side by side, and each uses at most one GPU."""
+        settings = self.trial or self.train
+        return settings.model_copy(update={"gpus": min(settings.gpus, 1)})
 
 
 class Images(Section):

@@ -13,6 +13,7 @@ from oncoflow.data.dataset.shards import GREYS_FILE, INPUTS_FILE, MASKS_FILE, Sh
 from oncoflow.digests import code_digest, digest
 from oncoflow.files import new_array
 from oncoflow.store import Store
+from oncoflow.training import distributed
 
 OUTLINE_SIDE = 48
 """The side of the masks on which the segmentation decoder trains. Its greyscale images have twice that side."""
@@ -32,7 +33,8 @@ def cached_features(
 ) -> FeatureDataset:
     """A feature dataset whose shards are kept in the store. `settings` is a digest of all that `extract` depends on.
 
-    `decoder_targets` adds the masks and grey images on which the segmentation decoder trains.
+    `decoder_targets` adds the masks and grey images on which the segmentation decoder trains. Several workers divide
+    the shards between them.
     """
 
     def build(subset: ImageDataset, number: int, folder: Path) -> None:
@@ -43,14 +45,20 @@ def cached_features(
         )
 
     code = code_digest("training/augment.py", "training/feature_cache.py")
-    shards = []
+    shards, builders = [], []
     for number, (shard, subset) in enumerate(images.by_shard()):
-        assert np.array_equal(subset.ids, shard.targets["id"]), "Only whole shards are cached."
-        key = f"work/features/{digest(shard.digest, number, settings, decoder_targets, code)[:32]}"
-        shards.append(
-            Shard(shard.targets, key, partial(ShardArrays.open, store.build(key, partial(build, subset, number))))
-        )
+        offsets = subset.offsets.tolist()
+        key = f"work/features/{digest(shard.digest, offsets, number, settings, decoder_targets, code)[:32]}"
+        builders.append(partial(store.build, key, partial(build, subset, number)))
+        shards.append(Shard(subset.targets, key, partial(_open_shard, builders[-1])))
+    for builder in distributed.own_part(builders):
+        builder()
+    distributed.barrier()
     return FeatureDataset(shards, images.classes)
+
+
+def _open_shard(folder: Callable[[], Path]) -> ShardArrays:
+    return ShardArrays.open(folder())
 
 
 def temporary_features(images: ImageDataset, store: Store, extract: Extract) -> FeatureDataset:

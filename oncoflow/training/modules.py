@@ -12,6 +12,7 @@ from oncoflow.models.heads import Outputs
 from oncoflow.models.network import Network, TrainableLayers
 from oncoflow.training.augment import Augmentation
 from oncoflow.training.optimisers import ParameterGroups
+from oncoflow.training.sampler import Share
 
 if TYPE_CHECKING:
     from oncoflow.study.inputs import Augment
@@ -48,6 +49,9 @@ class TrainingModule[B: Batch](nn.Module):
         """The training loss of a batch."""
         raise NotImplementedError
 
+    def start_step(self, share: Share, generator: torch.Generator) -> None:
+        """Called before each training step. `generator` gives every worker the same numbers."""
+
     def parameter_groups(self) -> ParameterGroups:
         """The optimiser's parameter groups."""
         return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
@@ -61,11 +65,16 @@ class FineTuneModule(TrainingModule[ImageBatch]):
     ) -> None:
         super().__init__()
         self.network, self.criterion, self.augment, self.head_l2 = network, criterion, augment, head_l2
+        self._augmentation: Augmentation | None = None
+
+    def start_step(self, share: Share, generator: torch.Generator) -> None:
+        if self.augment:  # It is drawn for the global batch, so it does not depend on the number of workers.
+            self._augmentation = Augmentation.sample(self.augment, share.size, generator)[share.samples]
 
     def forward(self, batch: ImageBatch) -> Outputs:
         images = batch.image
-        if self.training and self.augment:
-            augmented = Augmentation.sample(self.augment, len(images)).apply(images)
+        if self.training and self._augmentation:
+            augmented = self._augmentation.apply(images)
             # The sampler gives view 0 to the samples that must stay unaugmented.
             images = torch.where(batch.view[:, None, None, None] > 0, augmented, images)
         return self.network(images)

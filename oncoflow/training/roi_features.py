@@ -1,22 +1,25 @@
-"""The feature maps of region-of-interest (ROI) crops. Fitted heads choose the crops, so the maps are not cached.
+"""The feature maps of region-of-interest (ROI) crops. Fitted heads choose the crops, so no later job reuses them.
 
 A view is one copy of a crop: view 0 is unaltered, and the others are augmented.
 """
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from oncoflow.bundle.roi import Roi
 from oncoflow.data.dataset.datasets import FeatureDataset, ImageDataset
+from oncoflow.digests import code_digest, digest
 from oncoflow.models.backbone import Backbone
 from oncoflow.store import Store
 from oncoflow.study.recipe import FrozenHead
+from oncoflow.training import distributed
 from oncoflow.training.augment import view_augmentations
+from oncoflow.training.backbones import backbone_digest
 from oncoflow.training.drawn_marks import with_inpainted_calipers
 from oncoflow.training.exported_backbone import fastest_form
-from oncoflow.training.feature_cache import Allocate, temporary_features
+from oncoflow.training.feature_cache import Allocate, cached_features, temporary_features
 from oncoflow.training.features import extract_view
 from oncoflow.training.trainer import Trainer
 
@@ -44,20 +47,27 @@ def roi_features(
     views, (channels, height, width) = min(recipe.views, _MAX_VIEWS), backbone.feature_shape()
     # Jittering the ROI replaces zooming, which would bring black borders into the crop.
     augment = recipe.augment.model_copy(update={"zoom": (1, 1), "zoom_height": None})
-    rng, extractor = np.random.default_rng(seed), fastest_form(backbone, trainer, backbone.size, len(rois) * views)
+    extractor = cache(partial(fastest_form, backbone, trainer, backbone.size, len(rois) * views))
 
     def extract(shard: ImageDataset, number: int, allocate: Allocate) -> None:
         arrays = allocate((len(shard), views, height, width, channels), np.float16)
+        rng = np.random.default_rng(seed + number)
         for view, augmentation in enumerate(view_augmentations(augment, views, len(shard), seed + number)):
             regions = {key: rois[key].jittered(rng) for key in shard.ids.tolist()} if view else rois
             crops = roi_crops(
                 with_inpainted_calipers(shard, recipe.drawn_marks if view else 0, view), regions, backbone.size
             )
             extract_view(
-                trainer, extractor, crops, augmentation, arrays, view, f"ROI features, view {view + 1} of {views}"
+                trainer, extractor(), crops, augmentation, arrays, view, f"ROI features, view {view + 1} of {views}"
             )
 
-    return temporary_features(images.subset(sorted(rois)), store, extract)
+    located = images.subset(sorted(rois))
+    if distributed.world_size() == 1:
+        return temporary_features(located, store, extract)
+    # Workers pass their shards to each other through the store.
+    weights = recipe.close_up and backbone_digest(recipe.close_up, images.image_size, store)
+    settings = digest(recipe, weights, sorted(rois.items()), seed, trainer.numerics, code_digest())
+    return cached_features(located, store, settings, extract, decoder_targets=True)
 
 
 def _crop(

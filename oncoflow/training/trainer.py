@@ -22,6 +22,7 @@ from oncoflow.data.dataset.batch import Batch
 from oncoflow.data.dataset.datasets import SampleKey, ShardedDataset
 from oncoflow.parallel import CORES
 from oncoflow.progress import track
+from oncoflow.training import distributed
 from oncoflow.training.errors import Diverged
 from oncoflow.training.loader import BatchLoader
 from oncoflow.training.modules import TrainingModule
@@ -59,7 +60,8 @@ class TrainingResult:
 class Trainer:
     """Fits and runs modules on the Fabric's device.
 
-    With `loader_threads`, that many threads load batches ahead of the device.
+    With `loader_threads`, that many threads load batches ahead of the device. Among several workers, all must make
+    the same calls of `fit`, which divides each batch between them. `predict` involves no other worker.
     """
 
     def __init__(self, fabric: Fabric, loader_threads: int = 0) -> None:
@@ -67,7 +69,7 @@ class Trainer:
 
     @classmethod
     def create(cls, *, mixed_precision: bool, accelerator: Literal["cpu", "cuda"] | None = None) -> Self:
-        """A Trainer for one device. A CPU gets no loader threads, since they would take cores from the training."""
+        """A Trainer for this process's device. A CPU gets no loader threads, which would take cores from training."""
         fabric = create_fabric(mixed_precision=mixed_precision, accelerator=accelerator)
         return cls(fabric, min(_MAX_LOADER_THREADS, CORES - 1) if fabric.device.type == "cuda" else 0)
 
@@ -108,6 +110,7 @@ class Trainer:
         """
         fabric = self._fabric
         self._place(module)
+        sampler.set_rank(fabric.global_rank, fabric.world_size)
         optimiser = create_optimiser(module.parameter_groups(), config)
         scaler = getattr(fabric.strategy.precision, "scaler", None)
         state = TrainingState(module, optimiser, config, len(sampler), scaler)
@@ -118,41 +121,38 @@ class Trainer:
             on_epoch(epoch)
 
         fabric_module, fabric_optimiser = fabric.setup(module, optimiser, move_to_device=False)
-        sampler.set_rank(fabric.global_rank, fabric.world_size)
         train_loader = self._loader(train, sampler)
-
-        def validation_logits(*, float32: bool) -> torch.Tensor:
-            if validation is None:
-                return torch.empty(0)
-            loader = self._loader(validation, validation.batches(config.batch_size))
-            return torch.cat(self._run(module, loader, lambda batch: module(batch).logits, float32)).cpu()
 
         logits, last_epoch = None, math.ceil(epoch_fraction * config.epochs)
         while len(state.curve) < last_epoch and not state.is_finished:
             number = len(state.curve)
             sampler.set_epoch(number)
+            # Dropout differs between workers, and augmentation does not.
             torch.manual_seed(np.random.default_rng([sampler.seed, number, fabric.global_rank, 1]).integers(2**31))
+            generator = torch.Generator().manual_seed(sampler.seed * 100_000 + number)
             module.train()
             total_loss = torch.zeros((), device=fabric.device)
-            for batch in track(train_loader, f"{title}, epoch {number + 1} of {config.epochs}"):
+            batches = track(train_loader, f"{title}, epoch {number + 1} of {config.epochs}")
+            for batch, share in zip(batches, sampler.shares(), strict=True):
                 batch = batch.to(fabric.device)
-                loss = module.loss(fabric_module(batch), batch)
+                module.start_step(share, generator)
+                loss = share.weight * module.loss(fabric_module(batch), batch)
                 fabric_optimiser.zero_grad()
                 fabric.backward(loss)
                 fabric_optimiser.step()
                 state.end_step()
                 total_loss += loss.detach()
-            logits = validation_logits(float32=False)
-            # Metrics are averaged over ranks, so that all of them stop early at the same epoch.
-            train_loss = float(fabric.strategy.all_reduce(total_loss)) / len(sampler)
-            state.end_epoch(self._epoch_metrics(train_loss, logits, validation))
+            distributed.share_buffers(module)
+            logits = self._validation_logits(module, validation, config.batch_size, float32=False)
+            train_loss = float(distributed.summed(total_loss)) / fabric.world_size / len(sampler)
+            state.end_epoch(_epoch_metrics(train_loss, logits, validation))
             if checkpoints and fabric.is_global_zero:
                 is_last = state.is_finished or len(state.curve) == last_epoch
                 checkpoints.save_if_due(len(state.curve), state.to_checkpoint, is_last=is_last)
             on_epoch(state.curve[-1])
 
         if state.restore_best_weights() or logits is None or (state.is_finished and self.is_mixed_precision):
-            logits = validation_logits(float32=True)
+            logits = self._validation_logits(module, validation, config.batch_size, float32=True)
         return TrainingResult(logits.numpy(), state.curve, paused=not state.is_finished)
 
     def predict[B: Batch, T](
@@ -177,22 +177,18 @@ class Trainer:
         with torch.no_grad(), nullcontext() if float32 else self._fabric.autocast():
             return [step(batch.to(self._fabric.device)) for batch in batches]
 
-    def _epoch_metrics(self, train_loss: float, logits: torch.Tensor, validation: ShardedDataset | None) -> Epoch:
-        if not math.isfinite(train_loss):
-            raise Diverged
+    def _validation_logits[B: Batch](
+        self, module: TrainingModule[B], validation: ShardedDataset[B] | None, batch_size: int, *, float32: bool
+    ) -> torch.Tensor:
+        """Each worker computes its part, and all get the whole, so that they stop early at the same epoch."""
         if validation is None:
-            return Epoch(train_loss, train_loss, 0)
-        targets = torch.tensor(validation.labels.tolist())
-        loss, accuracy = (
-            functional.cross_entropy(logits.double(), targets),
-            (logits.argmax(1) == targets).double().mean(),
-        )
-        mean_loss, mean_accuracy = self._fabric.strategy.all_reduce(
-            torch.stack([loss, accuracy]).to(self._fabric.device)
-        )
-        if not mean_loss.isfinite():
-            raise Diverged
-        return Epoch(train_loss, float(mean_loss), float(mean_accuracy))
+            return torch.empty(0)
+        logits = torch.zeros(len(validation), validation.classes, device=self._fabric.device)
+        loader = self._loader(validation, list(distributed.own_part(validation.batches(batch_size))))
+        parts = self._run(module, loader, lambda batch: module(batch).logits, float32)
+        for rows, part in zip(distributed.own_part(logits.split(batch_size)), parts, strict=True):
+            rows.copy_(part)
+        return distributed.summed(logits).cpu()
 
     def _place(self, module: nn.Module) -> None:
         module.to(self._fabric.device)
@@ -207,3 +203,14 @@ class Trainer:
         self, dataset: ShardedDataset[B], sampler: TrainingSampler | list[list[SampleKey]]
     ) -> BatchLoader[B]:
         return BatchLoader(dataset, sampler, self._loader_threads, pin_memory=self._fabric.device.type == "cuda")
+
+
+def _epoch_metrics(train_loss: float, logits: torch.Tensor, validation: ShardedDataset | None) -> Epoch:
+    epoch = Epoch(train_loss, train_loss, 0)
+    if validation is not None:
+        targets = torch.tensor(validation.labels.tolist())
+        accuracy = (logits.argmax(1) == targets).double().mean()
+        epoch = Epoch(train_loss, float(functional.cross_entropy(logits.double(), targets)), float(accuracy))
+    if not math.isfinite(epoch.train_loss + epoch.validation_loss):
+        raise Diverged
+    return epoch

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes import client
 
-from oncoflow.backends.kubeflow.kube import SERVICE_ACCOUNTS, Kube
+from oncoflow.backends.kubeflow.kube import SERVICE_ACCOUNTS, TRAIN_JOBS, WORKFLOWS, Kube
 from tests.support import free_port, program, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -22,25 +22,21 @@ CONTEXT = "test-bed"
 PROFILE = "radiology"
 STORE = "s3://hospital/oncoflow"
 
-# Argo's own CRD, as KFP installs it, has no schema either.
-WORKFLOW_CRD = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "workflows.argoproj.io"},
-    "spec": {
-        "group": "argoproj.io",
-        "scope": "Namespaced",
-        "names": {"kind": "Workflow", "plural": "workflows"},
-        "versions": [
-            {
-                "name": "v1alpha1",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
-            }
-        ],
-    },
-}
+
+def schemaless_crd(kind, name):
+    """Argo's own CRD, as KFP installs it, has no schema either. A TrainJob is checked with Trainer's own models."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{kind.group}"},
+        "spec": {
+            "group": kind.group,
+            "scope": "Namespaced",
+            "names": {"kind": name, "plural": kind.plural},
+            "versions": [{"name": kind.version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
 
 
 @dataclass(frozen=True)
@@ -110,8 +106,9 @@ def upstream_crds():
 @contextmanager
 def control_plane(folder):
     crds, plane = upstream_crds(), ControlPlane(free_port(), folder, secrets.token_hex(16))
-    crds.append(folder / "workflows.json")
-    crds[-1].write_text(json.dumps(WORKFLOW_CRD))
+    for kind, name in ((WORKFLOWS, "Workflow"), (TRAIN_JOBS, "TrainJob")):
+        crds.append(folder / f"{kind.plural}.json")
+        crds[-1].write_text(json.dumps(schemaless_crd(kind, name)))
     etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     pem = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     (folder / "key").write_bytes(ec.generate_private_key(ec.SECP256R1()).private_bytes(*pem))

@@ -20,7 +20,6 @@ from oncoflow.errors import OncoflowError
 from oncoflow.explain.explainer import Explainer
 from oncoflow.explain.methods import methods_of
 from oncoflow.export.head_weights import load_heads
-from oncoflow.steps import training
 from oncoflow.training.results import TrainedMember
 from oncoflow.training.tasks import fold_task
 from tests.support import encoded, phantom, wait_for
@@ -156,9 +155,7 @@ def test_a_refit_trains_on_every_fold_and_is_judged_by_the_fits_that_did_not(ben
     job = bench.job(study, "svm")
     search = bench.tune(study, job).key
     bagged, refitted = (
-        bench.store.folder(
-            training.train(bench.store, job.model_copy(update={"refit": refit}).put(bench.store), search).key
-        )
+        bench.store.folder(bench.train(job.model_copy(update={"refit": refit}).put(bench.store), search))
         for refit in (False, True)
     )
     assert [len(Classifier.load(folder / "member").fits) for folder in (bagged, refitted)] == [3, 1]

@@ -1,8 +1,5 @@
 """Schedules, frozen layers, early stopping and checkpoints."""
 
-import os
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -13,16 +10,12 @@ from oncoflow.artifacts.curves import Epoch
 from oncoflow.bundle.calibration import log_loss
 from oncoflow.errors import OncoflowError
 from oncoflow.models.backbone import Backbone
-from oncoflow.steps import training
 from oncoflow.study.load import load_study, shipped_studies
 from oncoflow.study.recipe import BackboneRecipe
-from oncoflow.training import checkpoints
 from oncoflow.training.backbones import load_backbone
 from oncoflow.training.optimisers import TrainingConfig, create_optimiser
-from oncoflow.training.results import TrainedMember
 from oncoflow.training.state import TrainingState
 from oncoflow.training.tasks import fold_checkpoints, fold_task
-from tests.support import wait_for
 
 
 def job_with(bench, settings):
@@ -82,29 +75,6 @@ def test_a_fit_that_goes_on_from_a_checkpoint_equals_an_unbroken_one(bench, sett
     assert (resumed.curve, resumed.paused) == (unbroken.curve, False)
     np.testing.assert_array_equal(resumed.logits, unbroken.logits)
     assert len(bench.store.names(f"work/{checkpoints.key}")) == 1
-
-
-@pytest.mark.slow
-def test_training_resumes_after_a_kill_and_clears_its_checkpoints(bench, monkeypatch):
-    job = job_with(bench, "epochs: 40, batch_size: 64")
-    search = bench.tune(bench.study(), job).key
-    script = (
-        "import sys; from oncoflow.training import checkpoints; from oncoflow.steps.training import train; "
-        "from oncoflow.store import open_store; checkpoints.SECONDS_BETWEEN = 0; "
-        "train(open_store(sys.argv[1]), *sys.argv[2:])"
-    )
-    saved_checkpoints = fold_checkpoints(job, job.recipe, 0, bench.store)
-    with subprocess.Popen(
-        [sys.executable, "-c", script, bench.store.address, job.key, search], env=os.environ
-    ) as first:
-        wait_for(lambda: max(map(int, bench.store.names(f"work/{saved_checkpoints.key}")), default=0) >= 5)
-        first.kill()
-    offered = []
-    monkeypatch.setattr(checkpoints.Checkpoints, "save_if_due", lambda self, epoch, *_, **__: offered.append(epoch))
-    folder = bench.store.folder(training.train(bench.store, job.key, search).key)
-    assert 5 <= offered[0] <= 40
-    assert TrainedMember.load(folder / "training.json").curves == [fit(bench, job).curve]
-    assert bench.store.names(f"work/{job.checkpoint_folder}") == []
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ rules:
   - {apiGroups: [kubeflow.org], resources: [experiments], verbs: [create, get, list, delete]}
   - {apiGroups: [kubeflow.org], resources: [experiments/status], verbs: [patch]}
   - {apiGroups: [kubeflow.org], resources: [trials], verbs: [list, delete]}
+  # The train step, with several nodes.
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [create, get, list, delete]}
   # The Job that waits for a run to end, and cleans up if it was cancelled.
   - {apiGroups: [batch], resources: [jobs], verbs: [create]}
   - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}

@@ -3,8 +3,9 @@
 A study is the configuration of a run, and its `recipes` are the settings of its candidate models.
 """
 
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.mode import Mode
-from oncoflow.backends.base import Backend, Deployer, Tuner
+from oncoflow.backends.base import Backend, Deployer, Tuner, Workers
 from oncoflow.errors import OncoflowError
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -47,6 +48,17 @@ class KubeflowBackend(Backend):
 
         start_cleanup(kube := Kube.from_pod(), self.study.name, self.store.address, self._cluster)
         return KatibTuner(self.study, self.store, kube, self._namespace)
+
+    def workers(self, job: TrainingJob) -> Workers | None:
+        from oncoflow.backends.kubeflow.cleanup import start_cleanup
+        from oncoflow.backends.kubeflow.kube import Kube
+        from oncoflow.backends.kubeflow.workers import PodWorkers, TrainJobWorkers, worker_layout
+
+        step = self._cluster.steps.train
+        if step.nodes > 1:
+            start_cleanup(kube := Kube.from_pod(), self.study.name, self.store.address, self._cluster)
+            return TrainJobWorkers(self.study, self.store, kube, self._namespace)
+        return PodWorkers(step, self.store) if worker_layout(job, step).processes > 1 else None
 
     def deployer(self) -> Deployer:
         from oncoflow.backends.kubeflow.deployer import KServeDeployer

@@ -77,7 +77,9 @@ def _concurrent_pods(study: Study, cluster: Cluster) -> Iterator[list[_Pod]]:
     serving_pod = _Pod("a served pod", {name: sum(requests[name] for requests in containers) for name in containers[0]})
     live_pods = [serving_pod] * serving.min_replicas
     for name, settings in steps:  # The `cases` step runs only for a model that classifies tiles of whole slides.
-        if name != "trial" and (name != "cases" or study.bundled_tiles):
+        if name == "train" and steps.train.nodes > 1:
+            yield [*[step(name, settings)] * steps.train.nodes, step(name, steps.train.own_pod), *live_pods]
+        elif name != "trial" and (name != "cases" or study.bundled_tiles):
             yield [step(name, settings), *live_pods]
     if search_count := sum(bool(recipe.search and study.tuning.trials) for recipe in study.recipes.values()):
         waiting = [step("tune", steps.tune), _Pod("Katib's services", _KATIB_SERVICES)] * search_count

@@ -6,6 +6,7 @@ references cannot either, since Argo keeps a cancelled run's pods, and a staging
 
 import os
 import time
+from contextlib import suppress
 
 from oncoflow.audit import runs
 from oncoflow.backends.kubeflow import pods
@@ -14,7 +15,9 @@ from oncoflow.backends.kubeflow.kube import (
     EXPERIMENTS,
     INFERENCE_SERVICES,
     JOBS,
+    TRAIN_JOBS,
     WORKFLOWS,
+    ApiError,
     Kube,
     KubeObject,
     true_conditions,
@@ -57,10 +60,14 @@ def wait_for_workflow(kube: Kube, namespace: str, name: str) -> bool:
 
 
 def delete_run_resources(kube: Kube, run: str, namespace: str, serving_namespace: str) -> None:
-    """Delete a run's unfinished Experiments, with their trials, and its staging services."""
+    """Delete a run's unfinished Experiments and TrainJobs, with their pods, and its staging services."""
     run_selector = f"{pods.RUN_LABEL}={run}"
     for experiment in kube.find(EXPERIMENTS, namespace, run_selector):
         if not true_conditions(experiment).keys() & {"Succeeded", "Failed"}:
             kube.delete(EXPERIMENTS, namespace, experiment["metadata"]["name"])
+    with suppress(ApiError):  # Kubeflow Trainer is optional.
+        for job in kube.find(TRAIN_JOBS, namespace, run_selector):
+            if not true_conditions(job).keys() & {"Complete", "Failed"}:
+                kube.delete(TRAIN_JOBS, namespace, job["metadata"]["name"])
     for service in kube.find(INFERENCE_SERVICES, serving_namespace, run_selector):
         kube.delete(INFERENCE_SERVICES, serving_namespace, service["metadata"]["name"])

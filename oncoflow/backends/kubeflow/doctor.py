@@ -24,6 +24,7 @@ from oncoflow.backends.kubeflow.install import read_secret
 from oncoflow.backends.kubeflow.kube import ApiError, Kind, Kube, KubeObject, pod_problem
 from oncoflow.backends.kubeflow.probe import check_steps
 from oncoflow.backends.kubeflow.rollout import InferenceServices
+from oncoflow.backends.kubeflow.workers import train_job
 from oncoflow.code_version import code_version
 from oncoflow.errors import OncoflowError
 from oncoflow.store import open_store
@@ -58,6 +59,7 @@ def run_checks(kube: Kube, study: Study, store: str) -> Iterator[Finding]:
         "Secrets": doctor.secrets,
         "Katib's namespace": doctor.katib_namespace,
         "Katib's webhook": doctor.experiments,
+        **({"Trainer's webhook": doctor.train_job} if study.cluster and study.cluster.steps.train.nodes > 1 else {}),
         "KServe's webhook": doctor.inference_service,
         "Retries": doctor.retries,
         "Bucket": doctor.bucket,
@@ -83,13 +85,16 @@ def run_check(title: str, check: Callable[[], str]) -> Finding:
 def sample_experiments(study: Study, store: str) -> Iterator[KubeObject]:
     """The Experiment of each candidate that has a search, as a run would submit it."""
     assert study.cluster
-    for name, recipe in study.recipes.items():
-        if recipe.search and study.tuning.trials:
-            placeholders: dict = {"dataset": "", "inner_folds": [], "code": ""}
-            job = TrainingJob(
-                name=name, recipe=recipe, oversample=study.oversample_of(recipe), seed=study.seed, **placeholders
-            )
+    for job in sample_jobs(study):
+        if job.recipe.search and study.tuning.trials:
             yield experiment(job, study, study.cluster.namespace, store, "doctor")
+
+
+def sample_jobs(study: Study) -> Iterator[TrainingJob]:
+    """A training job without data for each candidate."""
+    placeholders: dict = {"dataset": "", "inner_folds": [], "code": "", "seed": study.seed}
+    for name, recipe in study.recipes.items():
+        yield TrainingJob(name=name, recipe=recipe, oversample=study.oversample_of(recipe), **placeholders)
 
 
 class _Doctor:
@@ -110,6 +115,8 @@ class _Doctor:
         }
         if self._cluster.serving.mode == "knative":
             required_kinds["Knative Serving"] = Kind("serving.knative.dev", "v1", "services")
+        if self._cluster.steps.train.nodes > 1:
+            required_kinds["Kubeflow Trainer"] = kinds.TRAIN_JOBS
         missing = []
         for name, kind in required_kinds.items():
             group = self._kube.get(kind._replace(plural=""), None, "") or {"resources": []}
@@ -131,6 +138,7 @@ class _Doctor:
             (self._run_namespace, kinds.EXPERIMENTS, ("create", "get", "list", "delete")),
             (self._run_namespace, kinds.EXPERIMENTS._replace(plural="experiments/status"), ("patch",)),
             (self._run_namespace, kinds.TRIALS, ("list", "delete")),
+            (self._run_namespace, kinds.TRAIN_JOBS, ("create", "get", "list", "delete")),
             (self._run_namespace, kinds.JOBS, ("create",)),
             (self._run_namespace, kinds.WORKFLOWS, ("get",)),
             (self._run_namespace, kinds.WORKFLOWS._replace(plural="workflowtaskresults"), ("create", "patch")),
@@ -184,6 +192,12 @@ class _Doctor:
             accepted = self._kube.create(kinds.EXPERIMENTS, self._run_namespace, manifest, dryRun="All")
             if accepted and "resumePolicy" not in accepted["spec"]:
                 return "No webhook of Katib's filled in an Experiment's defaults. Check its controller."
+        return ""
+
+    def train_job(self) -> str:
+        for job in sample_jobs(self._study):  # The webhook also checks that the runtime is installed.
+            manifest = train_job(job, "search", self._study, self._store, "doctor")
+            self._kube.create(kinds.TRAIN_JOBS, self._run_namespace, manifest, dryRun="All")
         return ""
 
     def inference_service(self) -> str:

@@ -75,13 +75,7 @@ def _trial_job(job: TrainingJob, cluster: Cluster, store: str, run: str) -> Kube
     assignments = [f"{name}=${{trialParameters.{name}}}" for name in job.recipe.search]
     command = ["python", "-m", "oncoflow.backends.kubeflow.trial", job.key, "--katib", *assignments]
     environment = {"ONCOFLOW_STORE": store, RUN_VARIABLE: run}
-    container = pods.container(_CONTAINER, cluster.images.components, command, step, environment)
-    if step.gpus:
-        container["resources"]["limits"][cluster.gpu_resource] = str(step.gpus)
-    container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
-    template = pods.job_template(cluster, step, "trial", container)
-    memory = {"medium": "Memory", "sizeLimit": _canonical_quantity(step.shared_memory)}
-    template["spec"]["volumes"].append({"name": "shm", "emptyDir": memory})
+    template = pods.training_template(cluster, step, "trial", _CONTAINER, command, environment, step.gpus)
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -92,12 +86,3 @@ def _trial_job(job: TrainingJob, cluster: Cluster, store: str, run: str) -> Kube
             "template": template,
         },
     }
-
-
-def _canonical_quantity(quantity: str) -> str:
-    """A size as Kubernetes would write it, such as 1Gi for 1024Mi. Katib refuses any other spelling."""
-    number = int(digits := quantity.rstrip("MGi"))
-    unit, base = "MGTPE".index(quantity[len(digits)]), 1024 if quantity.endswith("i") else 1000
-    while number % base == 0 and unit < 4:
-        number, unit = number // base, unit + 1
-    return f"{number}{'MGTPE'[unit]}{'i' * (base == 1024)}"

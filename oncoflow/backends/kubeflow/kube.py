@@ -24,6 +24,7 @@ class Kind(NamedTuple):
 EXPERIMENTS = Kind("kubeflow.org", "v1beta1", "experiments")
 TRIALS = Kind("kubeflow.org", "v1beta1", "trials")
 INFERENCE_SERVICES = Kind("serving.kserve.io", "v1beta1", "inferenceservices")
+TRAIN_JOBS = Kind("trainer.kubeflow.org", "v1alpha1", "trainjobs")
 WORKFLOWS = Kind("argoproj.io", "v1alpha1", "workflows")
 JOBS = Kind("batch", "v1", "jobs")
 NAMESPACES = Kind("", "v1", "namespaces")

@@ -94,6 +94,26 @@ def job_template(cluster: Cluster, step: StepSettings, component: str, main_cont
     return {"metadata": {"labels": labels, "annotations": NO_MESH}, "spec": spec}
 
 
+def training_template(
+    cluster: Cluster,
+    step: StepSettings,
+    component: str,
+    name: str,
+    command: list[str],
+    environment: Mapping[str, str],
+    gpus: int,
+) -> KubeObject:
+    """The template of a pod that trains, with shared memory and, if the step has any, this many GPUs."""
+    main_container = container(name, cluster.images.components, command, step, environment)
+    if step.gpus:
+        main_container["resources"]["limits"][cluster.gpu_resource] = str(gpus)
+    main_container["volumeMounts"].append({"name": "shm", "mountPath": "/dev/shm"})
+    template = job_template(cluster, step, component, main_container)
+    memory = {"medium": "Memory", "sizeLimit": _canonical_quantity(step.shared_memory)}
+    template["spec"]["volumes"].append({"name": "shm", "emptyDir": memory})
+    return template
+
+
 def variables(resources: Resources) -> dict[str, str]:
     """The settings that a container's process reads from its environment."""
     # Libraries count the node's cores, not the container's share, and would start a thread for each.
@@ -101,3 +121,12 @@ def variables(resources: Resources) -> dict[str, str]:
     return threads | (
         {SECONDS_VARIABLE: str(resources.checkpoint_seconds)} if isinstance(resources, TrainStepSettings) else {}
     )
+
+
+def _canonical_quantity(quantity: str) -> str:
+    """A size as Kubernetes would write it, such as 1Gi for 1024Mi. Katib refuses any other spelling."""
+    number = int(digits := quantity.rstrip("MGi"))
+    unit, base = "MGTPE".index(quantity[len(digits)]), 1024 if quantity.endswith("i") else 1000
+    while number % base == 0 and unit < 4:
+        number, unit = number // base, unit + 1
+    return f"{number}{'MGTPE'[unit]}{'i' * (base == 1024)}"

@@ -1,5 +1,6 @@
 """The local back end."""
 
+from oncoflow.artifacts.job import TrainingJob
 from oncoflow.artifacts.mode import Mode
 from oncoflow.backends.base import Backend, Deployer, Tuner
 
@@ -17,6 +18,9 @@ class LocalBackend(Backend):
         from oncoflow.backends.local.tuner import OptunaTuner
 
         return OptunaTuner(self.study.tuning, self.store)
+
+    def workers(self, job: TrainingJob) -> None:
+        """A local run uses one device."""
 
     def deployer(self) -> Deployer:
         from oncoflow.backends.local.deployer import LocalDeployer

@@ -24,7 +24,10 @@ class SampleKey(NamedTuple):
 
 
 class ShardedDataset[B: Batch](Dataset[B]):
-    """Samples from a sequence of shards. Asking for an id that the dataset does not hold raises KeyError."""
+    """Samples from a sequence of shards. Asking for an id that the dataset does not hold raises KeyError.
+
+    `offsets` holds each image's position within its shard.
+    """
 
     def __init__(self, shards: Sequence[Shard], classes: int) -> None:
         self.shards, self.classes = shards, classes
@@ -54,7 +57,7 @@ class ShardedDataset[B: Batch](Dataset[B]):
     def __getitems__(self, keys: Sequence[SampleKey]) -> B:
         """The batch of these samples. A torch DataLoader calls this method too."""
         indices = self._indices([key.id for key in keys])
-        places = zip(keys, self._shard_numbers[indices], self._offsets[indices], strict=True)
+        places = zip(keys, self._shard_numbers[indices], self.offsets[indices], strict=True)
         samples = [self._read(key, self.shards[number], offset) for key, number, offset in places]
         targets = self.targets[indices]
         fields = {name: torch.from_numpy(targets[name].copy()) for name in ("label", "has_mask", "id", "site")}
@@ -64,7 +67,7 @@ class ShardedDataset[B: Batch](Dataset[B]):
     def subset(self, ids: Ids) -> Self:
         """The dataset of only these images, in this order. It shares this one's shards."""
         indices, subset = self._indices(ids), copy.copy(self)
-        subset._select(self.targets[indices], self._shard_numbers[indices], self._offsets[indices])
+        subset._select(self.targets[indices], self._shard_numbers[indices], self.offsets[indices])
         return subset
 
     def evenly_spaced(self, count: int) -> Self:
@@ -97,7 +100,7 @@ class ShardedDataset[B: Batch](Dataset[B]):
         raise NotImplementedError
 
     def _select(self, targets: np.ndarray, shard_numbers: np.ndarray, offsets: np.ndarray) -> None:
-        self.targets, self._shard_numbers, self._offsets = targets, shard_numbers, offsets
+        self.targets, self._shard_numbers, self.offsets = targets, shard_numbers, offsets
         self._order = np.argsort(self.ids)
         self._sorted_ids = self.ids[self._order]
 
@@ -152,6 +155,6 @@ class FeatureDataset(ShardedDataset[FeatureBatch]):
 
     def with_lesions(self, min_area: float) -> Self:
         """The subset whose unaltered view has a mask over at least this share of its area."""
-        places = zip(self._shard_numbers, self._offsets, strict=True)
+        places = zip(self._shard_numbers, self.offsets, strict=True)
         areas = [self.shards[number].arrays.masks[offset, 0].mean(dtype=np.float32) for number, offset in places]
         return self.subset(self.ids[np.array(areas) >= min_area])
