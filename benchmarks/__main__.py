@@ -13,7 +13,19 @@ from benchmarks.harness import HEADER, Setting
 from oncoflow.bundle.graph import has_bfloat16
 from oncoflow.parallel import CORES
 
-SUITES = ("pipeline", "fine_tuning", "commands", "exams", "serving", "shapley", "slides", "audit", "records", "shadow")
+SUITES = (
+    "pipeline",
+    "fine_tuning",
+    "commands",
+    "exams",
+    "serving",
+    "shapley",
+    "slides",
+    "audit",
+    "training_memory",
+    "records",
+    "shadow",
+)
 
 parser = argparse.ArgumentParser(usage=__doc__)
 parser.add_argument("data", type=Path)

@@ -10,9 +10,9 @@ from pydantic_core import to_jsonable_python
 
 # A new release of any of these can change what a step computes.
 _LIBRARIES = (
-    "captum", "imbalanced-learn", "lightning-fabric", "numpy", "opencv-python-headless", "openvino", "optuna", "pillow",
-    "pydicom", "scikit-image", "scikit-learn", "scipy", "shap", "timm", "torch", "torchvision", "xgboost",
-    "xgboost-cpu",
+    "captum", "faiss-cpu", "imbalanced-learn", "lightning-fabric", "numpy", "opencv-python-headless", "openvino",
+    "optuna", "pillow", "pydicom", "scikit-image", "scikit-learn", "scipy", "shap", "timm", "torch", "torchvision",
+    "xgboost", "xgboost-cpu",
 )  # fmt: skip
 
 

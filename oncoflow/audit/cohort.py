@@ -9,12 +9,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from oncoflow.artifacts.cohort import COHORT, Cohort, CohortImage
 from oncoflow.artifacts.names import TRAINING_HASHES, TRAINING_IMAGES
 from oncoflow.artifacts.table import Row, Table
-from oncoflow.data.dedup.cache import load_fingerprints
+from oncoflow.data.dedup.cache import StoredFingerprints, load_fingerprints
 from oncoflow.data.dedup.groups import group_keys
 from oncoflow.data.dedup.similarity import find_near_duplicates
 from oncoflow.registry import Registry, Version
@@ -77,7 +75,9 @@ def cohorts_of_split(store: Store, study_name: str, ledger: str) -> list[Cohort]
     ]
 
 
-def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: Store, split: str = "") -> Overlap:
+def find_overlap(
+    cohort: Cohort, table: Table, fingerprints: StoredFingerprints, store: Store, split: str = ""
+) -> Overlap:
     """Compare a table with a cohort. Given a `split`, only its images are searched for near-duplicates.
 
     If one image overlaps, so does its whole group: its patient's images and their near-duplicates. A `serial_id` is
@@ -88,17 +88,14 @@ def find_overlap(cohort: Cohort, table: Table, fingerprints: np.ndarray, store: 
         [row for row in table.rows if row.usable],
     )
     by_stored = {trained.stored: trained for trained in cohort.images}
-    cohort_fingerprints = load_fingerprints(store, by_stored.keys(), cohort.fingerprint_keys)
+    cohort_names, cohort_fingerprints = load_fingerprints(store, by_stored.keys(), cohort.fingerprint_keys)
     if lost_count := len(by_stored) - len(cohort_fingerprints):
         overlap.warnings.append(f"The store has lost {lost_count:,} of the images that the model was trained on.")
-    cohort_names = list(cohort_fingerprints)
     searched = [index for index, row in enumerate(table.rows) if row.usable and split in ("", row.split)]
     searched = [index for index in searched if table.rows[index].stored not in by_stored]
     duplicates = [(row, by_stored[row.stored]) for row in usable if row.stored in by_stored] + [
         (table.rows[searched[pair.first]], by_stored[cohort_names[pair.second]])
-        for pair in find_near_duplicates(
-            [fingerprints[index] for index in searched], list(cohort_fingerprints.values())
-        )
+        for pair in find_near_duplicates(fingerprints.subset(searched), cohort_fingerprints)
     ]
     overlap.reasons = {row.path: _IMAGE_REASON for row, _ in duplicates}
     # If a duplicate has the same patient number in both datasets, they number their patients in the same way.

@@ -1,4 +1,4 @@
-"""Reads every file of a source once, to check that it is usable and to compute its digest and fingerprint.
+"""Turns a study's sources into a table of images, each checked and with its digest and fingerprint.
 
 A fingerprint holds the thumbnail and keypoints by which near-duplicates are found.
 """
@@ -6,27 +6,25 @@ A fingerprint holds the thumbnail and keypoints by which near-duplicates are fou
 import hashlib
 import io
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
-import cv2
-import numpy as np
 from PIL import Image
 
-from oncoflow.artifacts.table import UNNAMED_SOURCE, Correction, Row, Table, UnusedInput
-from oncoflow.data.dedup.cache import FINGERPRINTS_FILE, write_index
-from oncoflow.data.dedup.fingerprint import FINGERPRINT, compute_fingerprint
+from oncoflow.artifacts.table import UNNAMED_SOURCE, Correction, Table, UnusedInput
+from oncoflow.data.dedup.cache import StoredFingerprints, read_index, write_index
 from oncoflow.data.erasures import ERASED, ErasureLog
 from oncoflow.data.labels.combine import combine_sources
 from oncoflow.data.labels.corrections import apply_corrections
 from oncoflow.data.labels.listing import list_images
-from oncoflow.data.labels.masks import looks_like_mask
 from oncoflow.data.labels.modalities import exclude_other_modalities
 from oncoflow.data.labels.patients import identify_patients
-from oncoflow.data.screens import PREVIEWS_FILE, ScreenSettings, measure_screen, write_previews
+from oncoflow.data.scans import Scan, Scanner
+from oncoflow.data.screens import PREVIEWS_FILE, ScreenSettings, write_previews
 from oncoflow.data.sheets.corrections import read_corrections
 from oncoflow.data.sheets.reader import MAX_BYTES
 from oncoflow.data.sources.fetch import fetch_file
@@ -36,23 +34,21 @@ from oncoflow.data.sources.source import open_source
 from oncoflow.data.tables import TABLE_FILE, keep_table
 from oncoflow.digests import code_digest, digest, file_digest
 from oncoflow.errors import OncoflowError
-from oncoflow.files import new_array
-from oncoflow.images.decode import DecodedImage, decode, read_file
-from oncoflow.images.errors import UnreadableImage
-from oncoflow.images.header import Header
+from oncoflow.files import temporary_folder_in
+from oncoflow.images.decode import decode, read_file
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
 from oncoflow.store.pseudonyms import Pseudonyms
 from oncoflow.study.schema import Study
 
-_BLACK_LEVEL = 4
 _ORIGINAL_PATHS = "sources.json"
 _INGESTION_CODE = (
     "artifacts/table.py",
     "data/ingest.py",
     "data/dedup/*.py",
     "data/labels/*.py",
+    "data/scans.py",
     "data/screens.py",
     "data/sources/frames.py",
     "images/*.py",
@@ -64,8 +60,13 @@ class Ingested:
     """The result of ingestion: a table, and a fingerprint for each of its rows."""
 
     key: str
-    folder: Path
+    store: Store
     corrections: Sequence[Correction] = ()
+
+    @property
+    def folder(self) -> Path:
+        """Its folder on the local disk."""
+        return self.store.folder(self.key)
 
     @property
     def table(self) -> Table:
@@ -75,10 +76,12 @@ class Ingested:
             apply_corrections(table, self.corrections)
         return table
 
-    @property
-    def fingerprints(self) -> np.ndarray:
-        """The `FINGERPRINT` of each row, memory-mapped from disk."""
-        return np.load(self.folder / FINGERPRINTS_FILE, mmap_mode="r")
+    @cached_property
+    def fingerprints(self) -> StoredFingerprints:
+        """The fingerprint of each row."""
+        if (index := read_index(self.store, self.key)) is None:
+            raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
+        return StoredFingerprints(self.store, [place for _, place in index])
 
     @property
     def previews(self) -> dict[str, str]:
@@ -120,17 +123,13 @@ def _combined(parts: Mapping[str, Ingested], store: Store) -> Ingested:
 
     def build(folder: Path) -> None:
         table = combine_sources({name: part.table for name, part in parts.items()}, Pseudonyms(store))
-        table.key, start = key, 0
-        fingerprints = new_array(folder / FINGERPRINTS_FILE, FINGERPRINT, (len(table.rows),))
-        for part in parts.values():
-            fingerprints[start : (start := start + len(part.fingerprints))] = part.fingerprints
-        fingerprints.flush()
+        table.key, places = key, [place for part in parts.values() for place in part.fingerprints.places]
         table.save(folder / TABLE_FILE)
-        write_index(folder, [row.stored for row in table.rows])
+        write_index(folder, [row.stored for row in table.rows], places)
         previews = {name: picture for part in parts.values() for name, picture in part.previews.items()}
         (folder / PREVIEWS_FILE).write_text(json.dumps(previews))
 
-    return Ingested(key, store.build(key, build))
+    return _built(key, store, build)
 
 
 def _ingest_source(study: Study, name: str, store: Store, erasures: ErasureLog) -> tuple[Ingested, Mapping[str, Path]]:
@@ -149,31 +148,38 @@ def _ingest_source(study: Study, name: str, store: Store, erasures: ErasureLog) 
     key = f"work/ingested/{digest(table, digests, patients_digest, settings, code)[:32]}"
 
     def build(folder: Path) -> None:
-        scanner = _Scanner(source.files, digests, screens)
-        fingerprints = new_array(folder / FINGERPRINTS_FILE, FINGERPRINT, (len(table.rows),))
-        cv2.setNumThreads(1)  # One thread per image is faster than several threads per image.
-        for index, fingerprint in enumerate(
-            track(thread_map(scanner.scan, table.rows), "Reading images", len(table.rows))
-        ):
-            fingerprints[index] = fingerprint
-        fingerprints.flush()
-        scanner.finish(table, study)
-        table.findings += identify_patients(table.rows, patients, scanner.headers, pseudonyms)
-        # The digest includes file names, since a renamed copy of a public dataset could carry identifiers in them.
-        table.key, table.digest = key, digest(sorted((Path(row.path).name, row.pixel_digest) for row in table.rows))
-        for info in table.sources.values():
-            info.public |= info.known is not None and table.digest in info.known.fingerprints
-        _drop_erased(table, folder / FINGERPRINTS_FILE, erasures, namespace)
+        with temporary_folder_in(store.local / "work") as scratch:
+            scanner = Scanner(source.files, digests, screens, store, scratch)
+            scans = scanner.scan(table.rows)
+            headers = {row.path: scan.header for row, scan in zip(table.rows, scans, strict=True) if not scan.error}
+            paths_of_row = _apply_scans(table, scans, digests)
+            exclude_other_modalities(table.rows, headers, study)
+            table.findings += identify_patients(table.rows, patients, headers, pseudonyms)
+            # The digest includes file names, since a renamed copy of a public dataset could carry identifiers in them.
+            table.key, table.digest = key, digest(sorted((Path(row.path).name, row.pixel_digest) for row in table.rows))
+            for info in table.sources.values():
+                info.public |= info.known is not None and table.digest in info.known.fingerprints
+            places = scanner.publish(_drop_erased(table, erasures, namespace))
         table.save(folder / TABLE_FILE)
-        write_index(folder, [row.stored for row in table.rows])
+        write_index(folder, [row.stored for row in table.rows], places)
         write_previews(folder, table.rows, lambda row: read_image(source.files[row.path], row.path).pixels)
-        (folder / _ORIGINAL_PATHS).write_text(json.dumps(scanner.original_paths(table)))
+        original_paths = {
+            name: path for row in table.rows if row.usable for name, path in paths_of_row[row.path].items()
+        }
+        (folder / _ORIGINAL_PATHS).write_text(json.dumps(original_paths))
 
-    return Ingested(key, store.build(key, build)), source.files
+    return _built(key, store, build), source.files
 
 
-def _drop_erased(table: Table, fingerprints_file: Path, erasures: ErasureLog, namespace: str) -> None:
-    """Remove the rows and the fingerprints of erased patients. They are counted, but not named."""
+def _built(key: str, store: Store, build: Callable[[Path], None]) -> Ingested:
+    if store.has_folder(key) and read_index(store, key) is None:  # A `gc` that was killed has freed its fingerprints.
+        store.remove_folder(key)
+    store.ensure(key, build)
+    return Ingested(key, store)
+
+
+def _drop_erased(table: Table, erasures: ErasureLog, namespace: str) -> list[int]:
+    """Remove the rows of erased patients, and return the indices of the others. They are counted, but not named."""
     for unused in table.unused:
         if erasures.covers_path(unused.path):
             unused.path = ""
@@ -182,12 +188,7 @@ def _drop_erased(table: Table, fingerprints_file: Path, erasures: ErasureLog, na
         table.rows = [table.rows[index] for index in kept]
         table.unused += [UnusedInput(path="", reason=ERASED)] * dropped
         table.digest = digest(table.digest, kept)
-        earlier = np.load(fingerprints_file, mmap_mode="r")
-        fingerprints_file.unlink()
-        fingerprints = new_array(fingerprints_file, FINGERPRINT, (len(kept),))
-        for position, index in enumerate(kept):
-            fingerprints[position] = earlier[index]
-        fingerprints.flush()
+    return kept
 
 
 def _digest(path: Path) -> str:
@@ -197,63 +198,30 @@ def _digest(path: Path) -> str:
         return digest(str(path))  # The scanner will list it as unreadable.
 
 
-class _Scanner:
-    """Decodes each row's files. A file with metadata is stored as its pixels alone, under their digest."""
-
-    def __init__(self, files: Mapping[str, Path], digests: Mapping[str, str], screens: ScreenSettings) -> None:
-        self._files, self._digests, self._screens = files, digests, screens
-        self._mask_like_paths: set[str] = set()
-        self._unused_masks: set[str] = set()
-        self.headers: dict[str, Header] = {}
-        self._paths_of_row: dict[str, dict[str, str]] = defaultdict(dict)
-
-    def scan(self, row: Row) -> np.ndarray:
-        """Fill in a row, and return its fingerprint."""
-        row.file, masks, row.masks = self._digests[row.path], row.masks, []
-        try:
-            image, row.stored = self._read(row, row.path)
-        except UnreadableImage as error:
-            row.exclude(str(error))
-            self._unused_masks.update(masks)
-            return np.zeros((), FINGERPRINT)
-        row.pixel_digest, self.headers[row.path] = image.digest, image.header
-        row.height, row.width = image.pixels.shape[:2]
-        row.colour, row.regions = image.pixels.ndim == 3, list(image.header.regions)
-        measure_screen(row, image.pixels, self._screens)
-        if image.pixels.max() < _BLACK_LEVEL or (image.pixels == image.pixels[0, 0]).all():
+def _apply_scans(table: Table, scans: Sequence[Scan], digests: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Fill in the rows. Returns, by a row's path, the source's path of its image and masks by their stored names."""
+    paths, unused_masks, mask_like = {}, set[str](), []
+    for row, scan in zip(table.rows, scans, strict=True):
+        masks, row.file, row.masks = row.masks, digests[row.path], list(scan.masks)
+        unused_masks.update(() if scan.masks else masks)
+        if scan.error:
+            row.exclude(scan.error)
+            continue
+        row.stored, row.pixel_digest, row.height, row.width = scan.stored, scan.pixel_digest, scan.height, scan.width
+        row.colour, row.regions, row.scan, row.marks = scan.colour, list(scan.header.regions), scan.scan, scan.marks
+        paths[row.path] = dict(zip((scan.stored, *scan.masks), (row.path, *masks), strict=False))
+        if scan.is_blank:
             row.exclude("The image is blank.")
-        elif looks_like_mask(image.pixels):
-            self._mask_like_paths.add(row.path)
-        with suppress(UnreadableImage):
-            decoded_masks = [self._read(row, name) for name in masks]
-            if all(mask.stored_shape in (image.stored_shape, (row.height, row.width)) for mask, _ in decoded_masks):
-                row.masks = [stored for _, stored in decoded_masks]
-        if masks and not row.masks:
+        if masks and not scan.masks:
             row.add_note("Its mask is unreadable or of another size, and is not used.")
-            self._unused_masks.update(masks)
-        return compute_fingerprint(image.pixels)
-
-    def finish(self, table: Table, study: Study) -> None:
-        """Apply the exclusions that depend on the whole table: stray masks and images of other modalities."""
-        reason = "It is a mask that is unreadable, or whose image is unreadable or of another size."
-        table.unused += [UnusedInput(path=name, reason=reason) for name in sorted(self._unused_masks)]
-        usable = [row for row in table.rows if row.usable]
-        mask_like = [row for row in usable if row.path in self._mask_like_paths]
-        # If nearly all images look like masks, they are the data and are kept.
-        for row in mask_like if len(mask_like) < 0.9 * len(usable) else []:
-            row.exclude("It has only a few flat levels, like a mask. To use it as one, name it <image>_mask.")
-        exclude_other_modalities(table.rows, self.headers, study)
-
-    def original_paths(self, table: Table) -> dict[str, str]:
-        """The source's path of each image and mask of the usable rows, by the name of its copy in the store."""
-        usable = (row for row in table.rows if row.usable)
-        return {name: self._paths_of_row[row.path][name] for row in usable for name in (row.stored, *row.masks)}
-
-    def _read(self, row: Row, name: str) -> tuple[DecodedImage, str]:
-        image = read_image(self._files[name], name)
-        stored = image.digest if image.has_metadata else self._digests[name]
-        self._paths_of_row[row.path][stored] = name
-        return image, stored
+        if scan.is_mask_like and row.usable:
+            mask_like.append(row)
+    reason = "It is a mask that is unreadable, or whose image is unreadable or of another size."
+    table.unused += [UnusedInput(path=name, reason=reason) for name in sorted(unused_masks)]
+    # If nearly all images look like masks, they are the data and are kept.
+    for row in mask_like if len(mask_like) < 0.9 * sum(row.usable for row in table.rows) else []:
+        row.exclude("It has only a few flat levels, like a mask. To use it as one, name it <image>_mask.")
+    return paths
 
 
 def _copy_to_store(store: Store, files: Mapping[str, Path], ingested: Ingested) -> None:

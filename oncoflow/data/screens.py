@@ -16,6 +16,7 @@ import numpy as np
 from oncoflow.artifacts.table import Marks, Row
 from oncoflow.data.labels.modalities import described_codes
 from oncoflow.images.grey import to_grey
+from oncoflow.images.header import WHOLE_IMAGE, Region
 from oncoflow.images.marks import at_screen_size, find_ink
 from oncoflow.images.preprocess import CropWindow, find_windows
 from oncoflow.images.thumbnails import thumbnail
@@ -43,13 +44,15 @@ class ScreenSettings(NamedTuple):
         return cls(finds_scan or study.preprocess.remove_marks or "US" in described_codes(study.modality), finds_scan)
 
 
-def measure_screen(row: Row, pixels: np.ndarray, settings: ScreenSettings) -> None:
-    """Set a row's `scan` and `marks`."""
+def measure_screen(pixels: np.ndarray, regions: Sequence[Region], settings: ScreenSettings) -> tuple[Region, Marks]:
+    """Where an image's scan lies, and its marks. `regions` are DICOM's ultrasound regions."""
+    scan, marks = WHOLE_IMAGE, Marks()
     if settings.finds_scan:
-        row.scan = CropWindow.around(find_windows(pixels, Preprocess(crop="scan"), row.regions)).region
+        scan = CropWindow.around(find_windows(pixels, Preprocess(crop="scan"), regions)).region
     if settings.is_ultrasound:
-        stroke_spots, coloured_spots, coloured_share = _find_spots(_scan_of(row, pixels))
-        row.marks = Marks(len(stroke_spots), len(coloured_spots), round(coloured_share, 4))
+        stroke_spots, coloured_spots, coloured_share = _find_spots(_cropped(pixels, scan))
+        marks = Marks(len(stroke_spots), len(coloured_spots), round(coloured_share, 4))
+    return scan, marks
 
 
 def write_previews(folder: Path, rows: Sequence[Row], read: Callable[[Row], np.ndarray]) -> None:
@@ -62,7 +65,7 @@ def write_previews(folder: Path, rows: Sequence[Row], read: Callable[[Row], np.n
     for candidates in by_class.values():
         for order in (lambda row: row.marks.spots, lambda row: row.marks.coloured_share):
             for row in filter(order, sorted(candidates, key=order)[-_PREVIEWS_PER_CLASS:]):
-                previews[row.pixel_digest] = _preview(_scan_of(row, read(row)))
+                previews[row.pixel_digest] = _preview(_cropped(read(row), row.scan))
     (folder / PREVIEWS_FILE).write_text(json.dumps(previews))
 
 
@@ -73,8 +76,8 @@ def _preview(scan: np.ndarray) -> str:
     return thumbnail(picture, 440)
 
 
-def _scan_of(row: Row, pixels: np.ndarray) -> np.ndarray:
-    return at_screen_size(np.ascontiguousarray(CropWindow.of(pixels, *row.scan).crop(pixels)))
+def _cropped(pixels: np.ndarray, scan: Region) -> np.ndarray:
+    return at_screen_size(np.ascontiguousarray(CropWindow.of(pixels, *scan).crop(pixels)))
 
 
 def _find_spots(scan: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

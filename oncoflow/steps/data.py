@@ -23,7 +23,8 @@ from oncoflow.data import ingest as ingestion
 from oncoflow.data.checks.summary import audit
 from oncoflow.data.dataset.oversample import target_counts
 from oncoflow.data.dataset.preprocessing import read_index, write_dataset
-from oncoflow.data.dedup.groups import DuplicateLink, near_duplicate_links
+from oncoflow.data.dedup import links
+from oncoflow.data.dedup.groups import DuplicateLink
 from oncoflow.data.sheets.reader import MAX_BYTES
 from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.data.sources.locations import decrypt_address
@@ -105,15 +106,9 @@ def read_inputs(store: Store, key: str) -> Inputs:
     return Inputs.model_validate_json(stored)
 
 
-def duplicate_links(ingested: ingestion.Ingested, store: Store) -> list[DuplicateLink]:
-    """The pairs of near-duplicates in ingested data, cached in `copies.json`."""
-
-    def build(folder: Path) -> None:
-        rows = replace(ingested, corrections=()).table.rows
-        (folder / "copies.json").write_text(json.dumps(near_duplicate_links(rows, ingested.fingerprints)))
-
-    folder = store.build(f"work/copies/{digest(ingested.key)[:32]}", build)
-    return [(first, second) for first, second in json.loads((folder / "copies.json").read_bytes())]
+def duplicate_links(ingested: ingestion.Ingested) -> list[DuplicateLink]:
+    """The pairs of near-duplicates in ingested data."""
+    return links.duplicate_links(replace(ingested, corrections=()).table.rows, ingested.fingerprints, ingested.store)
 
 
 def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> StepResult:
@@ -121,8 +116,8 @@ def audit_and_split(study: Study, store: Store, mode: Mode, inputs_key: str) -> 
     from oncoflow.reports.data import write_data_report
 
     inputs = read_inputs(store, inputs_key)
-    ingested = ingestion.Ingested(inputs.ingested, store.folder(inputs.ingested), inputs.corrections)
-    duplicates = duplicate_links(ingested, store)
+    ingested = ingestion.Ingested(inputs.ingested, store, inputs.corrections)
+    duplicates = duplicate_links(ingested)
     # A cohort lists the images and patients that an earlier model was trained on.
     trained_cohorts = partial(cohorts_of_split, store, study.name)
     if mode is Mode.CROSSVAL:

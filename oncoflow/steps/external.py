@@ -16,6 +16,7 @@ from oncoflow.artifacts.table import Row, Table
 from oncoflow.audit.cohort import find_cohort, find_overlap
 from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import BundleModel
+from oncoflow.data.dedup.cache import StoredFingerprints
 from oncoflow.data.dedup.groups import form_groups
 from oncoflow.data.ingest import ingest
 from oncoflow.digests import code_digest, digest
@@ -38,7 +39,7 @@ class UnseenData:
 
     table: Table
     rows: list[Row]
-    fingerprints: np.ndarray
+    fingerprints: StoredFingerprints
     cohort: Cohort
     overlap_warnings: list[str]
 
@@ -112,7 +113,7 @@ def unseen_rows(model: BundleModel, study: Study, store: Store) -> UnseenData:
     table, cohort = ingested.table, find_cohort(store, model.manifest.name, model.digest)
     if (model.folder / TRAINING_HASHES).is_file() and not cohort.training_set_hashes:
         cohort.training_set_hashes = (model.folder / TRAINING_HASHES).read_text().split()
-    form_groups(table.rows, duplicate_links(ingested, store), {})
+    form_groups(table.rows, duplicate_links(ingested), {})
     overlap = find_overlap(cohort, table, ingested.fingerprints, store)
     for row in table.rows:
         if row.path in overlap.reasons:

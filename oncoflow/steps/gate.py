@@ -128,7 +128,7 @@ def _run_challenger_test(store: Store, plan_key: str, challenger: str, champion:
         challenger_model, champion_model = (
             BundleModel(store.folder(f"bundles/{bundle}")) for bundle in (challenger, champion)
         )
-        fingerprints = Ingested(plan.table.key, store.folder(plan.table.key)).fingerprints
+        fingerprints = Ingested(plan.table.key, store).fingerprints
         # The challenger was trained on this plan's other splits, so only the champion can overlap with the test set.
         overlap = find_overlap(
             find_cohort(store, champion_model.manifest.name, champion), plan.table, fingerprints, store, "test"

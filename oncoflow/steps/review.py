@@ -33,7 +33,7 @@ def review(study: Study, store: Store, plan_key: str, selection_key: str) -> Ste
             by_candidate.append(dict(zip((row.path for row in rows), logits, strict=True)))
         rows = [table.rows[index] for index in plan.outer_fold(FINAL).development]
         by_path = {row.path: [one[row.path] for one in by_candidate if row.path in one] for row in rows}
-        links = duplicate_links(Ingested(table.key, store.folder(table.key)), store)
+        links = duplicate_links(Ingested(table.key, store))
         suspects = rank_labels(rows, {path: np.mean(v, 0) for path, v in by_path.items() if v}, links, study.classes)
         write_review(folder, study, table, suspects, len(rows), store)
 

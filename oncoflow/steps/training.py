@@ -33,7 +33,7 @@ def train(store: Store, backend: Backend, job_key: str, search_key: str) -> Step
     """Fit the job's recipe with the best hyperparameters of its search, and export it as a member of a bundle."""
     job, _, key = _load(store, job_key, search_key)
     store.keep_from_gc(key)
-    if store.find_folder(key) is None:
+    if not store.has_folder(key):
         if workers := backend.workers(job):
             workers.train(job, search_key)
         else:

@@ -87,6 +87,10 @@ class Store(ABC):
     def rewrite(self, key: str, files: Mapping[str, bytes]) -> None:
         """Replace some files of a published folder, each atomically."""
 
+    def has_folder(self, key: str) -> bool:
+        """Whether a folder is published. It is not fetched."""
+        return self.find_folder(key) is not None
+
     def abandoned_uploads(self, area: str) -> dict[str, Stored]:
         """By key, the objects that interrupted writers left among the published folders under the prefix `area`."""
         return {}
@@ -129,8 +133,13 @@ class Store(ABC):
 
     def build(self, key: str, builder: Callable[[Path], object]) -> Path:
         """The folder under `key`. If it is absent, `builder` first fills an empty one."""
+        self.ensure(key, builder)
+        return self.folder(key)
+
+    def ensure(self, key: str, builder: Callable[[Path], object]) -> None:
+        """Like `build`, but a folder that is already published is not fetched."""
         self.keep_from_gc(key)
-        if self.find_folder(key) is None:
+        if not self.has_folder(key):
             with temporary_folder_in(self.local / "work") as scratch:
                 built = scratch / "built"
                 built.mkdir()
@@ -139,7 +148,6 @@ class Store(ABC):
                     (built / CHECKSUM_MANIFEST).write_bytes(checksum_manifest(folder_digests(built)))
                 self.pins.check()
                 self.publish(key, built)
-        return self.folder(key)
 
     def entry(self, log: str, number: int) -> LogEntry | None:
         """One entry of a hash-chained log, or None if it is absent."""

@@ -141,6 +141,9 @@ class S3Store(Store):
         # There is no winner if the winner's reply was lost and its request was sent again.
         return not self.create(key, b"late") and winners in ([], [self.read(key)])
 
+    def has_folder(self, key: str) -> bool:
+        return self._index(key) is not None
+
     def read_from(self, key: str, name: str) -> bytes:
         index = self._index(key)
         return (self.read(f"{key}/{index.upload}/{name}") if index else None) or b""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from oncoflow.data.dataset.datasets import FeatureDataset, ImageDataset
-from oncoflow.data.dataset.shards import GREYS_FILE, INPUTS_FILE, MASKS_FILE, Shard, ShardArrays
+from oncoflow.data.dataset.shards import GREYS_FILE, INPUTS_FILE, MASKS_FILE, Shard, ShardArrays, open_shard
 from oncoflow.digests import code_digest, digest
 from oncoflow.files import new_array
 from oncoflow.store import Store
@@ -49,16 +49,16 @@ def cached_features(
     for number, (shard, subset) in enumerate(images.by_shard()):
         offsets = subset.offsets.tolist()
         key = f"work/features/{digest(shard.digest, offsets, number, settings, decoder_targets, code)[:32]}"
-        builders.append(partial(store.build, key, partial(build, subset, number)))
-        shards.append(Shard(subset.targets, key, partial(_open_shard, builders[-1])))
-    for builder in distributed.own_part(builders):
-        builder()
+        builders.append((key, partial(build, subset, number)))
+        shards.append(Shard(subset.targets, key, partial(_open_built, store, *builders[-1])))
+    for key, builder in distributed.own_part(builders):
+        store.ensure(key, builder)
     distributed.barrier()
     return FeatureDataset(shards, images.classes)
 
 
-def _open_shard(folder: Callable[[], Path]) -> ShardArrays:
-    return ShardArrays.open(folder())
+def _open_built(store: Store, key: str, builder: Callable[[Path], None]) -> ShardArrays:
+    return open_shard(store.build(key, builder))
 
 
 def temporary_features(images: ImageDataset, store: Store, extract: Extract) -> FeatureDataset:

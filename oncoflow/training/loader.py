@@ -14,7 +14,7 @@ class BatchLoader[B: Batch]:
     """Yields the batches of a sampler in order. With no `threads`, each is loaded when it is asked for.
 
     A torch DataLoader would fork, which can crash a process whose native libraries have threads of their own.
-    Loading only copies and crops memory-mapped arrays, and that releases the interpreter lock.
+    Loading only reads and crops arrays, and that releases the interpreter lock.
     """
 
     dataset: ShardedDataset[B]

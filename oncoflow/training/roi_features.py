@@ -62,9 +62,9 @@ def roi_features(
             )
 
     located = images.subset(sorted(rois))
-    if distributed.world_size() == 1:
+    if distributed.world_size() == 1 and len(images.shards) == 1:
         return temporary_features(located, store, extract)
-    # Workers pass their shards to each other through the store.
+    # Shards in the store reach the other workers, and take no memory until they are read.
     weights = recipe.close_up and backbone_digest(recipe.close_up, images.image_size, store)
     settings = digest(recipe, weights, sorted(rois.items()), seed, trainer.numerics, code_digest())
     return cached_features(located, store, settings, extract, decoder_targets=True)

@@ -129,13 +129,12 @@ def image_names(store: Store, rows: Sequence[Row], files: Sequence[Path], masks:
     names = {name for row in rows for name in image_digests(row)}
     folders = [f"work/ingested/{name}" for name in store.names("work/ingested")]
     images = {row.stored for _, table in stored_tables(store) for row in table.rows}
-    fingerprints = load_fingerprints(store, (images | set(store.names("images"))) - masks - {""}, folders)
-    own = [fingerprints[name] for name in names & fingerprints.keys()]
+    stored, fingerprints = load_fingerprints(store, (images | set(store.names("images"))) - masks - {""}, folders)
+    own = [fingerprints[index] for index, name in enumerate(stored) if name in names]
     for file in files:
         image = decode(read_file(file))
         if masks.isdisjoint(digests := {image.digest, file_digest(file)}) and np.ptp(image.pixels):
             names |= digests
             own.append(compute_fingerprint(image.pixels))
-    others = sorted(fingerprints.keys() - names)
-    pairs = find_near_duplicates(own, [fingerprints[name] for name in others]) if own and others else []
-    return names | {others[pair.second] for pair in pairs}
+    others = sorted((index for index, name in enumerate(stored) if name not in names), key=stored.__getitem__)
+    return names | {stored[others[pair.second]] for pair in find_near_duplicates(own, fingerprints.subset(others))}

@@ -70,7 +70,11 @@ def fit_on(bench, name, images=None):
 def altered(dataset, ids, *, targets):
     """A copy of a dataset in which these images have other targets or, failing that, other pixels."""
     (shard,) = dataset.shards
-    chosen, table, arrays = np.isin(dataset.ids, ids), shard.targets.copy(), ShardArrays(*map(np.array, shard.arrays))
+    chosen, table, arrays = (
+        np.isin(dataset.ids, ids),
+        shard.targets.copy(),
+        ShardArrays(*(np.stack(list(array)) for array in shard.arrays[:2])),
+    )
     if targets:
         table["label"][chosen], arrays.masks[chosen] = 0, 255
     else:

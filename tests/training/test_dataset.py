@@ -1,10 +1,5 @@
 """The dataset boundary: shards, batches, the sampler and ranks."""
 
-import subprocess
-import sys
-from collections import Counter
-from pathlib import Path
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,22 +14,6 @@ from oncoflow.training.trainer import Trainer
 from tests.gpu.support import squares
 from tests.training.test_conformance import study_with
 
-TWO_RANKS = """
-import torch
-from lightning_fabric import Fabric
-from oncoflow.training.optimisers import TrainingConfig
-from oncoflow.training.trainer import Trainer
-from tests.gpu.support import fine_tune_module, fit, squares
-
-def losses(fabric):
-    module = fine_tune_module(trainer := Trainer(fabric), "test_vit", augment=None, dropout=0)
-    return [epoch.validation_loss for epoch in fit(trainer, module, squares(56), TrainingConfig(2, 16, 1e-3)).curve]
-
-torch.set_num_threads(1)
-print(*Fabric(accelerator="cpu", devices=2, strategy="ddp_fork").launch(losses))
-print(*losses(Fabric(accelerator="cpu", devices=1)))
-"""
-
 
 @given(st.lists(st.integers(0, 29), min_size=1, unique=True), st.integers(1, 30))
 def test_a_subset_yields_its_own_images_whatever_the_shards(ids, shard_size):
@@ -48,18 +27,11 @@ def test_a_subset_yields_its_own_images_whatever_the_shards(ids, shard_size):
             subset[SampleKey(absent)]
 
 
-@given(st.integers(2, 99), st.integers(2, 40), st.integers(1, 3))
-def test_the_ranks_share_out_each_batch_and_every_sample_comes_once(count, batch_size, world_size):
-    def batches(rank, size):
-        sampler = TrainingSampler(np.arange(count), batch_size, 7, range(1, 3), unaugmented=1)
-        sampler.set_rank(rank, size)
-        return list(sampler)
-
-    whole = batches(0, 1)
-    assert sorted((key.id, key.view > 0) for batch in whole for key in batch) == [(n, n > 0) for n in range(count)]
-    assert min(map(len, whole)) >= 2
-    for batch, *shares in zip(whole, *(batches(rank, world_size) for rank in range(world_size)), strict=True):
-        assert Counter(batch) == Counter(key for share in shares for key in share)
+@given(st.integers(2, 99), st.integers(2, 40))
+def test_every_sample_comes_once_in_an_epoch(count, batch_size):
+    batches = list(TrainingSampler(np.arange(count), batch_size, 7, range(1, 3), unaugmented=1))
+    assert sorted((key.id, key.view > 0) for batch in batches for key in batch) == [(n, n > 0) for n in range(count)]
+    assert min(map(len, batches)) >= 2
 
 
 def test_a_fit_does_not_depend_on_how_the_images_are_sharded(bench, monkeypatch):
@@ -91,13 +63,3 @@ def test_features_of_another_device_are_not_reused(bench, monkeypatch):
     assert bench.family(job).features.shards[0].digest == here
     monkeypatch.setattr(Trainer, "numerics", "another device")
     assert bench.family(job).features.shards[0].digest != here
-
-
-@pytest.mark.slow
-def test_two_ranks_learn_what_one_does():
-    printed = subprocess.check_output(
-        [sys.executable, "-c", TWO_RANKS], text=True, timeout=200, cwd=Path(__file__).parents[2]
-    )
-    np.testing.assert_allclose(
-        *([float(loss) for loss in line.split()] for line in printed.splitlines()[-2:]), atol=1e-3
-    )

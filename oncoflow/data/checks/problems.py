@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 from typing import Literal
 
@@ -84,6 +85,10 @@ def findings_of_copies(rows: Sequence[Row]) -> Iterator[str]:
 def _problem(
     finding: str, path: str, label: str, sheet: str = "", row: int | None = None, set_number: int | None = None
 ) -> Problem:
+    return Problem(finding, *_action_and_remedy(finding), path, label, sheet, row, set_number)
+
+
+@lru_cache
+def _action_and_remedy(finding: str) -> tuple[Action, str]:
     matches = ((action, remedy) for pattern, action, remedy in _REMEDIES if re.search(pattern, finding))
-    action, remedy = next(matches, ("check", "If it should be used, correct what the finding names."))
-    return Problem(finding, action, remedy, path, label, sheet, row, set_number)
+    return next(matches, ("check", "If it should be used, correct what the finding names."))

@@ -10,6 +10,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.metrics import balanced_accuracy_score
 
 from oncoflow.artifacts.table import UNNAMED_SOURCE, Row
+from oncoflow.data.dedup.cache import StoredFingerprints
 from oncoflow.data.dedup.fingerprint import thumbnail_of
 from oncoflow.data.sheets.numbers import parse_number
 from oncoflow.data.splits.stratify import stratify
@@ -19,6 +20,7 @@ Kind = Literal["size", "borders", "marks", "colour", "source", "site", "column",
 """A `column` is one that the study names, and an `other column` is any other in the sheet that has few values."""
 
 _FOLDS = 5
+_MAX_IMAGES_PER_CLASS = 2000
 _MAX_CATEGORIES = 50
 _EXAMPLES = 4
 _STANDARD_ERRORS = 2.5
@@ -59,13 +61,13 @@ class _Clue:
 
 
 def find_shortcuts(
-    rows: Sequence[Row], fingerprints: np.ndarray, ignored_columns: Collection[str] = ()
+    rows: Sequence[Row], fingerprints: StoredFingerprints, ignored_columns: Collection[str] = ()
 ) -> list[Shortcut]:
     """Score each clue that varies, on all but the test rows. `fingerprints` holds each row's thumbnail.
 
     Folds keep each group, the images that share a patient or are near-duplicates, together.
     """
-    used = {index: row for index, row in enumerate(rows) if row.usable and row.split != "test"}
+    used = _sample({index: row for index, row in enumerate(rows) if row.usable and row.split != "test"})
     count = min(_FOLDS, len({row.group for row in used.values()}))
     folds = stratify(list(used.values()), [1 / count] * count, seed=0)
     clues = [*_image_clues(used, fingerprints), *_column_clues(used, ignored_columns)]
@@ -76,7 +78,16 @@ def find_shortcuts(
     return list(best.values())
 
 
-def _image_clues(rows: Mapping[int, Row], fingerprints: np.ndarray) -> Iterator[_Clue]:
+def _sample(rows: Mapping[int, Row]) -> dict[int, Row]:
+    """At most `_MAX_IMAGES_PER_CLASS` rows of each class, chosen by their pixel digests."""
+    by_class = defaultdict(list)
+    for index in sorted(rows, key=lambda index: rows[index].pixel_digest):
+        by_class[rows[index].label].append(index)
+    chosen = sorted(index for indices in by_class.values() for index in indices[:_MAX_IMAGES_PER_CLASS])
+    return {index: rows[index] for index in chosen}
+
+
+def _image_clues(rows: Mapping[int, Row], fingerprints: StoredFingerprints) -> Iterator[_Clue]:
     values: dict[Kind, np.ndarray] = {
         "size": np.array([(row.width, row.height, row.width / row.height) for row in rows.values()]),
         "borders": np.array([_borders(thumbnail_of(fingerprints[index])) for index in rows]),

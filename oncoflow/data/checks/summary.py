@@ -10,6 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from oncoflow.artifacts.table import Row
 from oncoflow.data.checks.shortcuts import Shortcut, find_shortcuts
+from oncoflow.data.dedup.cache import StoredFingerprints
 from oncoflow.data.dedup.groups import DuplicateLink, by_group
 from oncoflow.study.schema import Study
 
@@ -41,7 +42,9 @@ class DataAudit:
         return [shortcut for shortcut in self.shortcuts if shortcut.strong and shortcut.kind != "other column"]
 
 
-def audit(rows: Sequence[Row], links: Sequence[DuplicateLink], fingerprints: np.ndarray, study: Study) -> DataAudit:
+def audit(
+    rows: Sequence[Row], links: Sequence[DuplicateLink], fingerprints: StoredFingerprints, study: Study
+) -> DataAudit:
     """Audit a grouped table. `links` are the pairs of near-duplicates, and `fingerprints` holds the thumbnails."""
     usable = [row for row in rows if row.usable]
     groups = by_group(rows)

@@ -4,8 +4,10 @@ Only images that some outer fold may learn from are written, so no fit can reach
 """
 
 import json
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import batched, chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +17,7 @@ from pydantic import BaseModel
 from oncoflow.artifacts.plan import Plan
 from oncoflow.artifacts.record import Record
 from oncoflow.artifacts.table import Row
-from oncoflow.data.dataset.shards import INPUTS_FILE, MASKS_FILE, SHARD_IMAGES, TARGETS, Shard, ShardArrays
+from oncoflow.data.dataset.shards import INPUTS_FILE, MASKS_FILE, SHARD_IMAGES, TARGETS, Shard, ShardArrays, open_shard
 from oncoflow.data.stored_images import lesion_mask, stored_pixels
 from oncoflow.digests import code_digest, digest
 from oncoflow.files import new_array
@@ -29,7 +31,15 @@ from oncoflow.study.schema import Study
 if TYPE_CHECKING:
     from oncoflow.data.dataset.datasets import ImageDataset
 
-_INDEX_FILE, _INTENSITY_FILE = "dataset.json", "intensity.json"
+_INDEX_FILE, _INTENSITY_FILE, _LAYOUT_FILE = "dataset.json", "intensity.json", "layout.json"
+_SHARDS = "work/shards"
+
+
+class _Layout(Record):
+    """A shard's position in the dataset that it was written for, and a digest of each of its images."""
+
+    number: int
+    contents: list[str]
 
 
 class ShardEntry(BaseModel):
@@ -61,22 +71,43 @@ def write_dataset(plan: Plan, study: Study, store: Store) -> str:
     rows = plan.table.rows
     sites = {name: index for index, name in enumerate(sorted({rows[row].site_name for row in ids}))}
     code = code_digest("images/*.py", "data/stored_images.py", "data/dataset/preprocessing.py")
+    prefix = f"{_SHARDS}/{digest(study.preprocess, code)[:16]}-"
+    # `regions` are the areas in which DICOM says that the scan lies. The crop depends on them.
+    contents = {row: digest(rows[row].stored, rows[row].masks, rows[row].regions)[:32] for row in ids}
     entries = []
-    for start in range(0, len(ids), SHARD_IMAGES):
-        shard = {row: rows[row] for row in ids[start : start + SHARD_IMAGES]}
-        # `regions` are the areas in which DICOM says that the scan lies. The crop depends on them.
-        contents = [(row.stored, row.masks, row.regions) for row in shard.values()]
-        key = f"work/shards/{digest(contents, study.preprocess, code)[:32]}"
-        store.build(key, partial(_write_shard, list(shard.values()), study.preprocess, store))
+    for number, shard_ids in enumerate(_shard_ids(contents, prefix, store)):
+        layout = _Layout(number=number, contents=[contents[row] for row in shard_ids])
+        key = prefix + digest(layout.contents)[:24]
+        store.ensure(key, partial(_write_shard, [rows[row] for row in shard_ids], layout, study.preprocess, store))
         targets = [
-            (image_id, study.classes.index(row.label), sites[row.site_name], bool(row.masks))
-            for image_id, row in shard.items()
+            (row, study.classes.index(rows[row].label), sites[rows[row].site_name], bool(rows[row].masks))
+            for row in shard_ids
         ]
         entries.append(ShardEntry(key=key, targets=targets))
     index = DatasetIndex(classes=study.classes, sites=list(sites), shards=entries)
     key = f"work/datasets/{digest(index)[:32]}"
     store.build(key, lambda folder: index.save(folder / _INDEX_FILE))
     return key
+
+
+def _shard_ids(contents: Mapping[int, str], prefix: str, store: Store) -> list[list[int]]:
+    """The ids in each shard. A full shard of earlier data is kept, so that new images cost only their own work.
+
+    It also keeps its position, which seeds the augmentations in its cached features.
+    """
+    free = defaultdict(list)
+    for image_id, content in contents.items():
+        free[content].append(image_id)
+    kept: dict[int, list[int]] = {}
+    keys = [f"{_SHARDS}/{name}" for name in store.names(_SHARDS)] if len(contents) >= SHARD_IMAGES else []
+    for text in filter(None, (store.read_from(key, _LAYOUT_FILE) for key in keys if key.startswith(prefix))):
+        layout = _Layout.model_validate_json(text)
+        is_wanted = all(len(free[content]) >= copies for content, copies in Counter(layout.contents).items())
+        if is_wanted and len(layout.contents) == SHARD_IMAGES and layout.number not in kept:
+            kept[layout.number] = [free[content].pop(0) for content in layout.contents]
+    new = batched(sorted(chain.from_iterable(free.values())), SHARD_IMAGES, strict=False)
+    kept |= dict(zip((number for number in count() if number not in kept), map(list, new), strict=False))
+    return [kept[number] for number in sorted(kept)]
 
 
 def read_index(store: Store, key: str) -> DatasetIndex:
@@ -89,7 +120,7 @@ def open_dataset(store: Store, key: str) -> "ImageDataset":
     from oncoflow.data.dataset.datasets import ImageDataset  # It imports torch, which writing does not need.
 
     def load(shard_key: str) -> ShardArrays:
-        return ShardArrays.open(store.folder(shard_key))
+        return open_shard(store.folder(shard_key))
 
     index = read_index(store, key)
     shards = [Shard(np.array(entry.targets, TARGETS), entry.key, partial(load, entry.key)) for entry in index.shards]
@@ -107,7 +138,7 @@ def read_intensity(store: Store, key: str) -> dict[int, dict[str, float]]:
     }
 
 
-def _write_shard(rows: Sequence[Row], settings: Preprocess, store: Store, folder: Path) -> None:
+def _write_shard(rows: Sequence[Row], layout: _Layout, settings: Preprocess, store: Store, folder: Path) -> None:
     def load(row: Row) -> tuple[ModelInput, np.ndarray | None]:
         prepared, mask = prepare(stored_pixels(store, row.stored), settings, row.regions), lesion_mask(store, row)
         return prepared, None if mask is None else np.rint(255 * prepared.window.mask_to_input(mask, settings.size))
@@ -122,4 +153,5 @@ def _write_shard(rows: Sequence[Row], settings: Preprocess, store: Store, folder
         intensity.append(prepared.intensity)
     images.flush()
     masks.flush()
+    layout.save(folder / _LAYOUT_FILE)
     (folder / _INTENSITY_FILE).write_text(json.dumps(intensity))

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oncoflow.array_file import ArrayFile
+
 SHARD_IMAGES = 1024
 INPUTS_FILE, MASKS_FILE, GREYS_FILE = "inputs.npy", "masks.npy", "greys.npy"
 
@@ -15,21 +17,21 @@ TARGETS = np.dtype([("id", np.int64), ("label", np.int64), ("site", np.int64), (
 """What is known of an image without opening its shard. Its id is the index of its row in the table."""
 
 
-class ShardArrays(NamedTuple):
+class ShardArrays[A: (np.ndarray, ArrayFile)](NamedTuple):
     """A shard's inputs and lesion masks. The first axis of each is the image.
 
     Feature maps that train a segmentation decoder come with `greys`, a small grey copy of each input image.
     """
 
-    inputs: np.ndarray
-    masks: np.ndarray
-    greys: np.ndarray | None = None
+    inputs: A
+    masks: A
+    greys: A | None = None
 
-    @classmethod
-    def open(cls, folder: Path) -> "ShardArrays":
-        """Memory-map the arrays in a shard's folder."""
-        names = [INPUTS_FILE, MASKS_FILE, *[GREYS_FILE] * (folder / GREYS_FILE).exists()]
-        return cls(*(np.load(folder / name, mmap_mode="r") for name in names))
+
+def open_shard(folder: Path) -> ShardArrays[ArrayFile]:
+    """The arrays in a shard's folder, which are read one image at a time."""
+    greys = ArrayFile(folder / GREYS_FILE) if (folder / GREYS_FILE).exists() else None
+    return ShardArrays(ArrayFile(folder / INPUTS_FILE), ArrayFile(folder / MASKS_FILE), greys)
 
 
 @dataclass(frozen=True)

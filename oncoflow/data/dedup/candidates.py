@@ -1,106 +1,162 @@
 """Finds candidate near-duplicates: for each image, the few others that are worth a full comparison.
 
-A fingerprint holds an image's greyscale thumbnail and its SIFT keypoints.
+A fingerprint holds an image's greyscale thumbnail and its SIFT keypoints. FAISS indexes both.
 """
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self, cast
 
 import cv2
+import faiss
 import numpy as np
-from scipy import sparse
 
-from oncoflow.data.dedup.fingerprint import MIRRORED_BINS, thumbnail_of
+from oncoflow.data.dedup.fingerprint import KEYPOINTS, MIRRORED_BINS, Fingerprints, reoriented, thumbnail_of
+from oncoflow.progress import track
 
 _THUMBNAIL_SIZE = 16
-_THUMBNAIL_CANDIDATES = 3
-_KEYPOINT_CANDIDATES = 3
-_MIN_VOTES = 4
-_BLOCK_SIZE = 1024
+_DESCRIPTOR_SIZE = 64
+_CANDIDATES = 3
+_NEIGHBOURS = 4
+_MIN_VOTES = 2
+_BLOCK_IMAGES = 256
+# Up to these numbers of images, comparing with everything is quicker than training an index.
+_EXACT_KEYPOINT_IMAGES, _EXACT_THUMBNAIL_IMAGES = 200, 4000
+_FILES = "keypoints.faiss", "thumbnails.faiss"
 
-Fingerprints = np.ndarray | Sequence[np.ndarray]
-Pairs = dict[tuple[int, int], int | None]
-
-
-def reoriented(image: np.ndarray, orientation: int) -> np.ndarray:
-    """The image in one of eight orientations: 0 to 3 are quarter turns, and 4 to 7 mirror it first."""
-    return np.ascontiguousarray(np.rot90(image[:, ::-1] if orientation >= 4 else image, orientation % 4))
-
-
-def candidate_pairs(fingerprints: Fingerprints, others: Fingerprints | None = None) -> Pairs:
-    """Candidate pairs (i, j), where i indexes `fingerprints` and j indexes `others` or, if None, a later fingerprint.
-
-    A pair with similar thumbnails maps to the orientation of i that matches j. Any other pair maps to None.
-    """
-    if not (len(fingerprints) > 1 if others is None else len(fingerprints) and len(others)):
-        return {}
-    return dict.fromkeys(_keypoint_pairs(fingerprints, others)) | _thumbnail_pairs(fingerprints, others)
+Candidates = dict[int, int | None]
+"""Maps an indexed image to the orientation of the query whose thumbnail resembles it, or to None."""
 
 
-def _thumbnail_pairs(fingerprints: Fingerprints, others: Fingerprints | None) -> Pairs:
-    """Nearest neighbours among thumbnails. These find near-duplicates of smooth images with few keypoints."""
-    oriented = _oriented_thumbnails(fingerprints)
-    targets = oriented[0] if others is None else _oriented_thumbnails(others)[0]
-    pairs: Pairs = {}
-    for start in range(0, len(fingerprints), _BLOCK_SIZE):
-        similarity = oriented[0, start : start + _BLOCK_SIZE] @ targets.T
-        for thumbnails in oriented[1:]:
-            np.maximum(similarity, thumbnails[start : start + _BLOCK_SIZE] @ targets.T, out=similarity)
-        if others is None:
-            np.fill_diagonal(similarity[:, start:], -1)
-        for row, scores in enumerate(similarity, start):
-            for other in np.argpartition(-scores, min(_THUMBNAIL_CANDIDATES, len(scores) - 1))[
-                :_THUMBNAIL_CANDIDATES
-            ].tolist():
-                if others is not None or other != row:
-                    i, j = (row, other) if others is not None else sorted((row, other))
-                    pairs[i, j] = int((oriented[:, i] @ targets[j]).argmax())
-    return pairs
+class NeighbourIndex:
+    """Images, numbered in the order in which they were added. It takes about 5 kB of memory for each."""
+
+    def __init__(self, keypoints: faiss.Index, thumbnails: faiss.Index) -> None:
+        self._keypoints, self._thumbnails = keypoints, thumbnails
+
+    @classmethod
+    def of(cls, fingerprints: Fingerprints) -> Self:
+        """An index of some images, with cells that suit their number."""
+        index = cls(_keypoint_index(fingerprints), _thumbnail_index(fingerprints))
+        index.add(fingerprints)
+        return index
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """The index that `save` wrote."""
+        return cls(*(faiss.read_index(str(folder / name)) for name in _FILES))
+
+    def save(self, folder: Path) -> None:
+        """Write the index into a folder."""
+        for index, name in zip((self._keypoints, self._thumbnails), _FILES, strict=True):
+            faiss.write_index(index, str(folder / name))
+
+    def __len__(self) -> int:
+        return self._thumbnails.ntotal
+
+    def add(self, fingerprints: Fingerprints) -> None:
+        """Add images."""
+        for block in track(_blocks(fingerprints), "Indexing images", math.ceil(len(fingerprints) / _BLOCK_IMAGES)):
+            images, descriptors = _keypoints(block)
+            self._keypoints.add_with_ids(descriptors, len(self) + images)
+            self._thumbnails.add(_thumbnails(block).reshape(len(block), -1))
+
+    def candidates(self, queries: Fingerprints, own_numbers: Sequence[int] = ()) -> Iterator[Candidates]:
+        """The candidates of each query. `own_numbers` keeps queries that are in the index from finding themselves."""
+        numbers = iter(own_numbers)
+        for block in _blocks(queries):
+            for votes, by_thumbnail in zip(self._votes(block), self._similar_thumbnails(block), strict=True):
+                for found in (votes, by_thumbnail):
+                    found.pop(-1, None)  # FAISS pads its results with -1.
+                votes.pop(own := next(numbers, -1), None)
+                by_thumbnail.pop(own, None)
+                voted = [image for image, count in votes.most_common(_CANDIDATES) if count >= _MIN_VOTES]
+                yield dict.fromkeys(voted) | dict(list(by_thumbnail.items())[:_CANDIDATES])
+
+    def _votes(self, block: list[np.ndarray]) -> Iterator[Counter[int]]:
+        """Each keypoint votes for the images that hold its nearest neighbours. This finds crops and rotations."""
+        images, descriptors = _keypoints(block)
+        found = self._keypoints.search(descriptors, _NEIGHBOURS, params=_search_settings(self._keypoints))[1]
+        for voted in np.split(found, np.searchsorted(images, range(1, len(block)))):
+            yield Counter(voted.T.ravel().tolist())  # Among equal counts, nearer neighbours come first.
+
+    def _similar_thumbnails(self, block: list[np.ndarray]) -> Iterator[dict[int, int]]:
+        """The nearest thumbnails first, each with its orientation. These find smooth images with few keypoints."""
+        thumbnails = np.moveaxis(_thumbnails(block), 0, -1)
+        oriented = np.stack([reoriented(thumbnails, orientation) for orientation in range(8)])
+        queries = np.moveaxis(oriented, -1, 0).reshape(8 * len(block), -1)
+        results = self._thumbnails.search(queries, _NEIGHBOURS, params=_search_settings(self._thumbnails))
+        for distances, images in zip(*(result.reshape(len(block), -1) for result in results), strict=True):
+            orientations: dict[int, int] = {}
+            for rank in np.argsort(distances, kind="stable").tolist():
+                orientations.setdefault(int(images[rank]), rank // _NEIGHBOURS)
+            yield orientations
 
 
-def _oriented_thumbnails(fingerprints: Fingerprints) -> np.ndarray:
-    thumbnails = np.stack([_thumbnail(thumbnail_of(fingerprint)) for fingerprint in fingerprints], axis=-1)
-    return np.stack([reoriented(thumbnails, orientation).reshape(-1, len(fingerprints)).T for orientation in range(8)])
+def _keypoint_index(fingerprints: Fingerprints) -> faiss.Index:
+    """An inverted multi-index, whose number of cells grows with the images, so that a search takes a constant time."""
+    if len(fingerprints) > _EXACT_KEYPOINT_IMAGES:
+        bits = min(10, round(math.log2(len(fingerprints) * KEYPOINTS / 8) / 2))
+        if len(descriptors := _keypoints(_sample(fingerprints, 2**bits))[1]) >= 2**bits:
+            index = cast(faiss.IndexIVF, faiss.index_factory(_DESCRIPTOR_SIZE, f"IMI2x{bits},SQ4"))
+            clustering = cast(faiss.MultiIndexQuantizer, faiss.downcast_index(index.quantizer)).pq.cp
+            clustering.niter, clustering.min_points_per_centroid, clustering.max_points_per_centroid = 6, 1, 64
+            index.by_residual = False
+            index.train(descriptors)
+            return index
+    return faiss.index_factory(_DESCRIPTOR_SIZE, "IDMap,Flat")
 
 
-def _thumbnail(grey: np.ndarray) -> np.ndarray:
-    small = cv2.resize(grey.astype(np.float32), (_THUMBNAIL_SIZE,) * 2, interpolation=cv2.INTER_AREA)
-    detail = small - cv2.GaussianBlur(small, (0, 0), 2)
-    return detail / (np.linalg.norm(detail) + 1e-6)
+def _thumbnail_index(fingerprints: Fingerprints) -> faiss.Index:
+    if len(fingerprints) <= _EXACT_THUMBNAIL_IMAGES:
+        return faiss.IndexFlatL2(_THUMBNAIL_SIZE**2)
+    cells = 2 * math.isqrt(len(fingerprints))
+    index = cast(faiss.IndexIVF, faiss.index_factory(_THUMBNAIL_SIZE**2, f"IVF{cells},SQ8"))
+    index.cp.min_points_per_centroid, index.by_residual = 1, False
+    thumbnails = np.concatenate([_thumbnails([fingerprints[n]]) for n in _spread(len(fingerprints), 20 * cells)])
+    index.train(thumbnails.reshape(len(thumbnails), -1))
+    return index
 
 
-def _keypoint_pairs(fingerprints: Fingerprints, others: Fingerprints | None) -> list[tuple[int, int]]:
-    """Each keypoint votes for the images that hold its nearest neighbours. This finds crops and rotations."""
-    image_indices, descriptors = _keypoints(fingerprints)
-    target_indices, targets = (image_indices, descriptors) if others is None else _keypoints(others)
-    if min(len(descriptors), len(targets)) < 8:
-        return []
-    cv2.setRNGSeed(0)
-    index = cv2.flann.Index(targets, {"algorithm": 1, "trees": 2})
-    neighbours, _ = index.knnSearch(descriptors, 4, params={"checks": 32})
-    voters, voted = np.repeat(image_indices, 4), target_indices[np.asarray(neighbours, np.int32).ravel()]
-    weights = (voters != voted) | (others is not None)
-    shape = len(fingerprints), len(fingerprints if others is None else others)
-    votes = sparse.csr_array((weights.astype(np.int32), (voters, voted)), shape=shape)
-    votes = (votes + votes.T).tocsr() if others is None else votes * 2
-    pairs = []
-    for row in range(len(fingerprints)):
-        span = slice(votes.indptr[row], votes.indptr[row + 1])
-        counts, columns = votes.data[span], votes.indices[span]
-        best = np.argsort(-counts, kind="stable")[:_KEYPOINT_CANDIDATES]
-        pairs += [(row, int(column)) for column in columns[best[counts[best] >= _MIN_VOTES]]]
-    return [(min(pair), max(pair)) for pair in pairs] if others is None else pairs
+def _search_settings(index: faiss.Index) -> faiss.SearchParameters | None:
+    """The cells to visit, and a limit on the entries, since a scanner's lettering puts very many in one cell."""
+    if not isinstance(index, faiss.IndexIVF):
+        return None
+    settings = faiss.SearchParametersIVF()
+    settings.nprobe, settings.max_codes = (8, 384) if index.d == _DESCRIPTOR_SIZE else (4, 4096)
+    return settings
 
 
-def _keypoints(fingerprints: Fingerprints) -> tuple[np.ndarray, np.ndarray]:
-    """The image index and the descriptor of every keypoint."""
-    image_indices = np.repeat(np.arange(len(fingerprints)), [int(fingerprint["count"]) for fingerprint in fingerprints])
-    return image_indices, np.concatenate(
-        [_mirror_invariant(fingerprint["descriptors"][: fingerprint["count"]]) for fingerprint in fingerprints]
-    )
+def _spread(length: int, count: int) -> list[int]:
+    return np.unique(np.linspace(0, length - 1, count, dtype=int)).tolist()
 
 
-def _mirror_invariant(descriptors: np.ndarray) -> np.ndarray:
-    """Half-length descriptors that are the same for a patch and its mirror image."""
-    upper = np.sqrt(descriptors[:, :64], dtype=np.float32)
-    lower = np.sqrt(descriptors[:, MIRRORED_BINS[:64]], dtype=np.float32)
-    return upper + lower
+def _sample(fingerprints: Fingerprints, count: int) -> list[np.ndarray]:
+    return [fingerprints[index] for index in _spread(len(fingerprints), count)]
+
+
+def _blocks(fingerprints: Fingerprints) -> Iterator[list[np.ndarray]]:
+    for start in range(0, len(fingerprints), _BLOCK_IMAGES):
+        yield [fingerprints[index] for index in range(start, min(start + _BLOCK_IMAGES, len(fingerprints)))]
+
+
+def _thumbnails(block: list[np.ndarray]) -> np.ndarray:
+    """The detail in a tiny copy of each image, scaled to unit length."""
+
+    def detail(grey: np.ndarray) -> np.ndarray:
+        small = cv2.resize(grey.astype(np.float32), (_THUMBNAIL_SIZE,) * 2, interpolation=cv2.INTER_AREA)
+        small = cv2.subtract(small, cv2.GaussianBlur(small, (0, 0), 2))
+        # A flat image is put far from all others. At the origin it would be nearer to each than most images are.
+        return small / norm if (norm := np.linalg.norm(small)) > 1e-3 else np.full_like(small, 1 / _THUMBNAIL_SIZE)
+
+    return np.stack([detail(thumbnail_of(fingerprint)) for fingerprint in block])
+
+
+def _keypoints(block: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The image index of every keypoint, and a half-length descriptor that is the same for its mirror image."""
+    images = np.repeat(np.arange(len(block)), [int(fingerprint["count"]) for fingerprint in block])
+    full = np.concatenate([fingerprint["descriptors"][: fingerprint["count"]] for fingerprint in block])
+    roots = np.sqrt(full, dtype=np.float32)
+    return images, roots[:, :_DESCRIPTOR_SIZE] + roots[:, MIRRORED_BINS[:_DESCRIPTOR_SIZE]]

@@ -1,5 +1,7 @@
 """An image's fingerprint for near-duplicate search: a greyscale thumbnail and its SIFT keypoints."""
 
+from typing import Protocol
+
 import cv2
 import numpy as np
 
@@ -20,6 +22,13 @@ FINGERPRINT = np.dtype(
 
 # Mirroring an image reverses the rows and the angles of each SIFT descriptor's 4 × 4 × 8 bins.
 MIRRORED_BINS = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
+
+
+class Fingerprints(Protocol):
+    """A sequence of `FINGERPRINT` records, which need not be in memory."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> np.ndarray: ...
 
 
 def compute_fingerprint(pixels: np.ndarray) -> np.ndarray:
@@ -44,3 +53,8 @@ def thumbnail_of(fingerprint: np.ndarray) -> np.ndarray:
     """The greyscale thumbnail in a fingerprint."""
     height, width = fingerprint["shape"]
     return np.array(fingerprint["grey"][:height, :width])
+
+
+def reoriented(image: np.ndarray, orientation: int) -> np.ndarray:
+    """The image in one of eight orientations: 0 to 3 are quarter turns, and 4 to 7 mirror it first."""
+    return np.ascontiguousarray(np.rot90(image[:, ::-1] if orientation >= 4 else image, orientation % 4))

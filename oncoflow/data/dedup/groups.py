@@ -3,24 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from oncoflow.artifacts.table import Row
-from oncoflow.data.dedup.similarity import find_near_duplicates
 
 DuplicateLink = tuple[str, str]
 
 # If two splits turn out to share a group, the first in this order keeps it, since a model was trained on it.
 SPLITS = ("train", "validation", "test")
-
-
-def near_duplicate_links(rows: Sequence[Row], fingerprints: np.ndarray) -> list[DuplicateLink]:
-    """The pixel digests of each pair of distinct images that are near-duplicates. File names and order play no part."""
-    row_indices = {row.pixel_digest: index for index, row in enumerate(rows) if row.usable}
-    digests = sorted(row_indices)
-    pairs = find_near_duplicates(fingerprints[[row_indices[digest] for digest in digests]])
-    return [(digests[pair.first], digests[pair.second]) for pair in pairs]
 
 
 def group_keys(row: Row) -> list[str]:

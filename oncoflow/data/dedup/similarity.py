@@ -7,16 +7,19 @@ unrelated scans, and so does a scanner's whole border.
 Each image is given as a fingerprint, which holds its greyscale thumbnail and its SIFT keypoints.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import cv2
 import numpy as np
 
-from oncoflow.data.dedup.candidates import Fingerprints, candidate_pairs, reoriented
-from oncoflow.data.dedup.fingerprint import MIRRORED_BINS, thumbnail_of
+from oncoflow.data.dedup.fingerprint import MIRRORED_BINS, Fingerprints, reoriented, thumbnail_of
 from oncoflow.parallel import thread_map
 from oncoflow.progress import track
+
+if TYPE_CHECKING:
+    from oncoflow.data.dedup.candidates import Candidates, NeighbourIndex
 
 MIN_SIMILARITY = 0.3
 _STRONG_SIMILARITY = 0.6
@@ -32,8 +35,7 @@ _IDENTICAL_CORRELATION, _UNRELATED_CORRELATION = 0.9, 0.35
 _MIN_BORDER_SHARE, _MAX_UNRELATED_SHARE = 0.05, 0.2
 
 
-@dataclass(frozen=True)
-class DuplicatePair:
+class DuplicatePair(NamedTuple):
     """Two rows that show the same scene, and the correlation of their detail."""
 
     first: int
@@ -43,15 +45,53 @@ class DuplicatePair:
 
 def find_near_duplicates(fingerprints: Fingerprints, others: Fingerprints | None = None) -> list[DuplicatePair]:
     """The near-duplicates among fingerprints of distinct images or, given `others`, between the two sets."""
-    pairs = sorted(candidate_pairs(fingerprints, others).items(), key=lambda item: item[0])
+    from oncoflow.data.dedup.candidates import NeighbourIndex  # It imports FAISS, which most commands do not need.
+
     targets = fingerprints if others is None else others
+    if not (len(fingerprints) and len(targets)):
+        return []
+    own_numbers = range(len(fingerprints) if others is None else 0)
+    pairs = matches(NeighbourIndex.of(targets), fingerprints, targets.__getitem__, own_numbers)
+    if others is None:
+        pairs = [DuplicatePair(min(pair[:2]), max(pair[:2]), pair.similarity) for pair in pairs]
+    return sorted({pair[:2]: pair for pair in pairs}.values())
 
-    def compare(pair: tuple[tuple[int, int], int | None]) -> DuplicatePair:
-        (first, second), orientation = pair
-        return DuplicatePair(first, second, similarity(fingerprints[first], targets[second], orientation))
 
-    compared = track(thread_map(compare, pairs), "Looking for near-duplicates", len(pairs))
-    return [pair for pair in compared if pair.similarity >= MIN_SIMILARITY]
+def matches(
+    index: "NeighbourIndex",
+    queries: Fingerprints,
+    indexed: Callable[[int], np.ndarray | None],
+    own_numbers: Sequence[int] = (),
+) -> list[DuplicatePair]:
+    """Pairs of a query's position and the number of an indexed image that is its near-duplicate.
+
+    `indexed` gives the fingerprint with a number, or None to skip it. `own_numbers` are those of queries in the index.
+    """
+
+    def unseen_candidates() -> Iterator[tuple[int, "Candidates"]]:
+        # The pairs that were tried from one side, until their other side's turn comes.
+        tried: dict[int, set[int]] = defaultdict(set)
+        for position, candidates in enumerate(index.candidates(queries, own_numbers)):
+            if own_numbers:
+                own = own_numbers[position]
+                earlier = tried.pop(own, ())
+                candidates = {other: turn for other, turn in candidates.items() if other not in earlier}
+                for other in candidates:
+                    if other > own:
+                        tried[other].add(own)
+            yield position, candidates
+
+    def compare(item: tuple[int, "Candidates"]) -> list[DuplicatePair]:
+        position, query = item[0], queries[item[0]]
+        return [
+            DuplicatePair(position, number, score)
+            for number, orientation in item[1].items()
+            if (other := indexed(number)) is not None
+            and (score := similarity(query, other, orientation)) >= MIN_SIMILARITY
+        ]
+
+    found = track(thread_map(compare, unseen_candidates()), "Looking for near-duplicates", len(queries))
+    return [pair for pairs in found for pair in pairs]
 
 
 def similarity(first: np.ndarray, second: np.ndarray, orientation: int | None) -> float:

@@ -38,6 +38,8 @@ def match_sheets(
 ) -> Matches | None:
     """The matches from the first sheet layout that fits the source, or None if the source has no label sheet."""
     all_sheets = [name for name in sorted(source.files) if name.lower().endswith(SHEET_SUFFIXES)]
+    if not (all_sheets or source.sheet or study.data.layout.sheets):
+        return None
     finders = PathFinder(images), PathFinder(source.files.keys() - set(images))
     for sheet in [*layout.sheets, Sheet()]:
         pattern = (sheet.files or "*").casefold()

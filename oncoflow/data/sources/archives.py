@@ -18,7 +18,7 @@ from oncoflow.progress import track
 
 LINKS = ".links.json"
 """The file in an unpacked folder that lists the archive's symbolic links. The links are not created."""
-MAX_FILES = 500_000
+MAX_FILES = 3_000_000
 MAX_EXPANSION = 200
 _MIN_BYTES_PER_FILE = 100
 _ALWAYS_ALLOWED_BYTES, _ALWAYS_ALLOWED_FILES = 256 * 2**20, 20_000

@@ -17,7 +17,8 @@ def encrypt_address(address: str, store: Store) -> str:
     """Encrypt an address with this store's key. The encryption is deterministic, so that cache keys are stable."""
     if not address or address.startswith(_SCHEME):
         return address
-    return _SCHEME + base64.b32encode(_cipher(store).encrypt(address.encode(), None)).decode().lower().rstrip("=")
+    encrypted = store_cipher(store, "addresses").encrypt(address.encode(), None)
+    return _SCHEME + base64.b32encode(encrypted).decode().lower().rstrip("=")
 
 
 def decrypt_address(address: str, store: Store) -> str:
@@ -26,7 +27,7 @@ def decrypt_address(address: str, store: Store) -> str:
         return address
     text = address.removeprefix(_SCHEME).upper()
     try:
-        return _cipher(store).decrypt(base64.b32decode(text + "=" * (-len(text) % 8)), None).decode()
+        return store_cipher(store, "addresses").decrypt(base64.b32decode(text + "=" * (-len(text) % 8)), None).decode()
     except (InvalidTag, ValueError):
         raise OncoflowError("The data's address was encrypted for another store. Give it again with --data.") from None
 
@@ -41,5 +42,6 @@ def with_decrypted_locations(study: Study, store: Store) -> Study:
     return study.with_locations(lambda address: decrypt_address(address, store))
 
 
-def _cipher(store: Store) -> AESSIV:
-    return AESSIV(Pseudonyms(store, "location").derived_key("addresses"))
+def store_cipher(store: Store, purpose: str) -> AESSIV:
+    """A deterministic cipher under a key that is derived from the store's, for one purpose."""
+    return AESSIV(Pseudonyms(store, "location").derived_key(purpose))

@@ -7,12 +7,11 @@ images share, such as their patient's.
 import json
 from collections.abc import Callable, Mapping, Sequence
 
-import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from oncoflow.artifacts.cohort import Cohort
 from oncoflow.artifacts.table import Row, Table
-from oncoflow.data.dedup.cache import load_fingerprints
+from oncoflow.data.dedup.cache import StoredFingerprints, load_fingerprints
 from oncoflow.data.dedup.groups import SPLITS, DuplicateLink, group_keys
 from oncoflow.data.dedup.similarity import find_near_duplicates
 from oncoflow.digests import digest
@@ -56,7 +55,9 @@ class SplitLedger:
                 self._stored[image.stored] = image.stored
                 self._committed.add(image.stored)
 
-    def assigned_splits(self, table: Table, links: Sequence[DuplicateLink], fingerprints: np.ndarray) -> dict[str, str]:
+    def assigned_splits(
+        self, table: Table, links: Sequence[DuplicateLink], fingerprints: StoredFingerprints
+    ) -> dict[str, str]:
         """The splits that a table's images and patients must keep.
 
         A near-duplicate of an earlier image inherits that image's split. `links` are the table's pairs of
@@ -100,7 +101,7 @@ class SplitLedger:
         entry = {"format": 2, "provisional": provisional, "sides": added, "stored": stored, "ingested": table.key}
         return not added or self._store.append(self._key, len(self._entries), json.dumps(entry).encode())
 
-    def _earlier_duplicates(self, rows: Sequence[Row], fingerprints: np.ndarray) -> list[DuplicateLink]:
+    def _earlier_duplicates(self, rows: Sequence[Row], fingerprints: StoredFingerprints) -> list[DuplicateLink]:
         """Near-duplicate pairs of a new image and an earlier image that is absent from the data."""
         present = {name for row in rows if row.usable for name in (row.pixel_digest, row.stored)}
         new = [index for index, row in enumerate(rows) if row.usable and row.pixel_digest not in self._splits]
@@ -108,9 +109,8 @@ class SplitLedger:
         if not (new and absent):
             return []
         folders = [entry.get("ingested", "") for entry in reversed(self._entries)]
-        earlier = load_fingerprints(self._store, absent.keys(), folders)
-        names = list(earlier)
-        pairs = find_near_duplicates([fingerprints[index] for index in new], list(earlier.values()))
+        names, earlier = load_fingerprints(self._store, absent.keys(), folders)
+        pairs = find_near_duplicates(fingerprints.subset(new), earlier)
         return [(rows[new[pair.first]].pixel_digest, absent[names[pair.second]]) for pair in pairs]
 
 

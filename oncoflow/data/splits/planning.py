@@ -8,10 +8,9 @@ features by which they are found. `trained_cohorts` looks up the training images
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from oncoflow.artifacts.plan import FINAL, OuterFold, Plan
 from oncoflow.artifacts.table import Row, Table
+from oncoflow.data.dedup.cache import StoredFingerprints
 from oncoflow.data.dedup.groups import SPLITS, DuplicateLink, by_group, form_groups
 from oncoflow.data.splits.folds import MAX_FOLDS
 from oncoflow.data.splits.ledger import SplitLedger, TrainedCohorts
@@ -26,7 +25,7 @@ MIN_GROUPS = 3
 def plan_run(
     table: Table,
     links: Sequence[DuplicateLink],
-    fingerprints: np.ndarray,
+    fingerprints: StoredFingerprints,
     study: Study,
     store: Store,
     trained_cohorts: TrainedCohorts,
@@ -126,7 +125,7 @@ def plan_sites(table: Table, links: Sequence[DuplicateLink], study: Study) -> Pl
 def plan_comparison(
     table: Table,
     links: Sequence[DuplicateLink],
-    fingerprints: np.ndarray,
+    fingerprints: StoredFingerprints,
     study: Study,
     store: Store,
     trained_cohorts: TrainedCohorts,
