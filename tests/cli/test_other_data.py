@@ -118,7 +118,7 @@ def test_recalibration_does_not_launder_a_rejected_model(run, site, own_store, t
     assert "small@2 was rejected. It is a recalibration of small@1" in stdout
     assert "gate rejected" in oncoflow("promote", "small@2", "--reason", "x", "--store", own_store, check=False).stderr
     assert "The gate rejected small@2" in oncoflow("predict", "small@2", run.image(), "--store", own_store).stderr
-    options = ["--data", site, "--store", own_store, "--out", tmp_path / "out", *QUICK]
+    options = ["--data", run.data, "--store", own_store, "--out", tmp_path / "out", *QUICK]
     assert "The gate rejected small@2" in oncoflow("evaluate", "small@2", run.study, *options).stderr
 
 
