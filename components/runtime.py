@@ -22,7 +22,7 @@ from oncoflow.backends.kubeflow.environment import adopt_pod_settings, pod_names
 from oncoflow.backends.select import select_backend
 from oncoflow.components.lineage import STUDY, artifacts, record_lineage
 from oncoflow.digests import code_digest, digest, file_digest
-from oncoflow.errors import OncoflowError, Unavailable, user_errors
+from oncoflow.errors import CacheDeleted, OncoflowError, Unavailable, user_errors
 from oncoflow.registry import Decision
 from oncoflow.steps import StepResult
 from oncoflow.store import Store, open_store
@@ -66,7 +66,7 @@ class StepContext:
         """The run's configuration."""
         text = self.arguments.get("study") or self.store.read(self.study_key)
         if text is None:
-            raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
+            raise CacheDeleted
         return Study.model_validate_json(text)
 
     @cached_property

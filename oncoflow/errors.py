@@ -42,3 +42,13 @@ def user_errors() -> Iterator[None]:
             "store, the cache and the output folder.",
             private=f"The file is {error.filename}." if error.filename else "",
         ) from None
+
+
+_CACHE_DELETED = "The store's work/ folder was deleted while this run went on. Run again."
+
+
+class CacheDeleted(OncoflowError):
+    """The store's cache was deleted under a run, as erasing a patient's data does."""
+
+    def __init__(self, message: str = _CACHE_DELETED, *, private: str = "") -> None:
+        super().__init__(message, private=private)

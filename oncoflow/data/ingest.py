@@ -33,7 +33,7 @@ from oncoflow.data.sources.locations import decrypt_address, with_decrypted_loca
 from oncoflow.data.sources.source import open_source
 from oncoflow.data.tables import TABLE_FILE, keep_table
 from oncoflow.digests import code_digest, digest, file_digest
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import CacheDeleted, OncoflowError
 from oncoflow.files import temporary_folder_in
 from oncoflow.images.decode import decode, read_file
 from oncoflow.parallel import thread_map
@@ -80,7 +80,7 @@ class Ingested:
     def fingerprints(self) -> StoredFingerprints:
         """The fingerprint of each row."""
         if (index := read_index(self.store, self.key)) is None:
-            raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
+            raise CacheDeleted
         return StoredFingerprints(self.store, [place for _, place in index])
 
     @property

@@ -31,7 +31,7 @@ from oncoflow.data.sources.locations import decrypt_address
 from oncoflow.data.splits.folds import read_folds
 from oncoflow.data.splits.planning import plan_comparison, plan_crossval, plan_leaky, plan_run, plan_sites
 from oncoflow.digests import code_digest, digest
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import CacheDeleted
 from oncoflow.steps import StepResult
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -102,7 +102,7 @@ def ingest(study: Study, store: Store, backend: Backend, mode: Mode, folds: str,
 def read_inputs(store: Store, key: str) -> Inputs:
     """The inputs that `ingest` stored."""
     if (stored := store.read(key.partition("#")[0])) is None:
-        raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
+        raise CacheDeleted
     return Inputs.model_validate_json(stored)
 
 

@@ -141,10 +141,8 @@ def _verdict(
             find_cohort(store, champion.name, champion.digest), unseen.table, unseen.fingerprints, store
         )
         after = [item for item in after if item.row.path not in overlap.reasons]
-        before, warnings = (
-            score_rows(BundleModel(champion_folder), [item.row for item in after], store),
-            overlap.warnings,
-        )
+        before = score_rows(BundleModel(champion_folder), [item.row for item in after], store)
+        warnings = overlap.warnings
     test = gate.challenger_test(read_bundle(challenger_folder)[0], after, read_bundle(champion_folder)[0], before)
     test.overlap_warnings = warnings
     verdict = gate.challenger_verdict(champion.reference, test, study.gate.margin)

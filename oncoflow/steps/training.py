@@ -50,7 +50,7 @@ def train_member(store: Store, job_key: str, search_key: str) -> None:
     family = create_family(job.recipe.with_values(search.best), open_dataset(store, job.dataset), store)
     fits = _fit(job, family, store)
     if distributed.rank() == 0:
-        store.build(key, partial(_export, job, search, family, fits, store))
+        store.ensure(key, partial(_export, job, search, family, fits, store))
     distributed.barrier()  # If the first worker is lost while it exports, the others must start again with it.
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from oncoflow.errors import OncoflowError
+from oncoflow.errors import CacheDeleted, OncoflowError
 
 if TYPE_CHECKING:
     from oncoflow.store.base import Store
@@ -44,7 +44,7 @@ class Pins:
     def check(self) -> None:
         """Fail if the whole cache was deleted since the first pin, as erasing a patient's data does."""
         if (first := next(iter(self._markers.values()), None)) and self._store.read(first) is None:
-            raise OncoflowError("The store's work/ folder was deleted while this run went on. Run again.")
+            raise CacheDeleted
 
 
 @contextmanager

@@ -86,7 +86,9 @@ def load_fingerprints(
     places: dict[str, Place] = {}
 
     def load_from(key: str) -> None:
-        places.update({name: place for name, place in read_index(store, key) or () if name in names} | places)
+        for name, place in read_index(store, key) or ():
+            if name in names:
+                places.setdefault(name, place)
 
     def from_image(name: str) -> np.ndarray:
         with suppress(UnreadableImage):
