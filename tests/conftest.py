@@ -2,6 +2,7 @@ import inspect
 import os
 import re
 import shutil
+import sys
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.store import open_store
+from tests.forkserver import forking_python
 from tests.server import TOKEN, serving
 from tests.support import SMALL_STUDY, MinioServer, oncoflow, program
 
@@ -35,6 +37,17 @@ def _isolated(tmp_path_factory):
         patch.setenv("ONCOFLOW_CACHE", str(home / "cache"))
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("KUBECONFIG", str(home / "no-cluster"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fork_server(request, _isolated):
+    """The Python processes that tests or oncoflow start are forked. Starting the server pays only for slow tests."""
+    if not any(item.get_closest_marker("slow") for item in request.session.items):
+        yield
+        return
+    with forking_python() as python, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "executable", python)
         yield
 
 
@@ -119,7 +132,7 @@ def run(tmp_path_factory):
             write_phantoms(data, 140)
             (data / "benign/Jane Roe.png").write_bytes((data / "benign/phantom-0-0000.png").read_bytes()[:900])
             study.write_text(SMALL_STUDY)
-            done = oncoflow("run", study, "--data", data, "--out", out, "--store", store)
+            done = oncoflow("run", study, "--data", data, "--out", out, "--store", store, fresh=True)
             shutil.copytree(store, root / "finished store")
             (root / "output").write_text(done.stdout + done.stderr)
     copy = shutil.copytree(root / "finished store", tmp_path_factory.mktemp("python3 run") / "store")
@@ -143,7 +156,7 @@ def bucket(minio, monkeypatch):
 
 @pytest.fixture(scope="session")
 def server(run, tmp_path_factory):
-    with serving(run.model, tmp_path_factory.mktemp("server") / "log") as running:
+    with serving(run.model, tmp_path_factory.mktemp("server") / "log", fresh=True) as running:
         yield running
 
 
@@ -158,12 +171,19 @@ def strict(run, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def playwright():
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
+    with sync_playwright() as running:
+        yield running
+
+
+@pytest.fixture
+def browser(playwright):
+    """Each test has its own, so that a browser that crashes while it closes one test's pages fails no other."""
+    with playwright.chromium.launch(executable_path=program("chromium")) as launched:
+        yield launched
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.support import COMMAND
+from tests.support import command_line
 
 TOKEN = "a-secret-for-the-tests"
 
@@ -25,9 +25,9 @@ class Server:
 
 
 @contextmanager
-def serving(model, log, port=0, **environment):
+def serving(model, log, port=0, fresh=False, **environment):
     """A real `oncoflow serve`."""
-    command = [*COMMAND, "serve", model, "--port", str(port)]
+    command = command_line("serve", model, "--port", port, fresh=fresh)
     with (
         log.open("w") as errors,
         subprocess.Popen(

@@ -25,7 +25,8 @@ from oncoflow.artifacts.outputs import OUTPUT_RECORD
 from oncoflow.data.sources.phantoms import draw_phantom
 from oncoflow.study.load import load_study
 
-COMMAND = [sys.executable, "-m", "oncoflow"]
+# The session's fixtures replace `sys.executable` with the fork server's client.
+PYTHON = sys.executable
 
 # Forked from a process that has everything imported, a worker starts in milliseconds.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -74,14 +75,19 @@ QUICKEST += [
 ]
 
 
-def oncoflow(*arguments, check=True, env=None, cwd=None):
+def command_line(*arguments, fresh=False):
+    """The command that runs oncoflow: forked with its libraries imported, or else in a fresh interpreter."""
+    return [PYTHON if fresh else sys.executable, "-m", "oncoflow", *map(str, arguments)]
+
+
+def oncoflow(*arguments, check=True, env=None, cwd=None, fresh=False):
     """Run the command line as a user would. Whatever it does, it may change no file in --out but its own results."""
     out = Path(cwd or ".", arguments[arguments.index("--out") + 1]) if "--out" in arguments else None
     record = json.loads((out / OUTPUT_RECORD).read_text())["files"] if out and (out / OUTPUT_RECORD).is_file() else {}
     command_results = {name for name, entry in record.items() if entry["command"] == arguments[0]}
     others = {name: content for name, content in snapshot(out).items() if name not in command_results} if out else {}
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd
+        command_line(*arguments, fresh=fresh), capture_output=True, text=True, env=os.environ | (env or {}), cwd=cwd
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert (done.returncode == 0) == check, done.stdout + done.stderr

@@ -66,7 +66,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(case, tmp_path):
     shutil.rmtree(tmp_path / "data/normal")
     arguments, message = BAD_INPUT[case]
     no_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}", "HF_HUB_OFFLINE": "1"} if case == "no weights" else {}
-    done = oncoflow(*arguments, "--out", "out", check=False, cwd=tmp_path, env=no_hub)
+    done = oncoflow(*arguments, "--out", "out", check=False, cwd=tmp_path, env=no_hub, fresh=bool(no_hub))
     assert message in done.stderr
     assert done.stderr.count("Error:") == 1
     assert [path.name for path in tmp_path.iterdir()] == ["data"]

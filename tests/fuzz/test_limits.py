@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from tests.fuzz.test_sheets import PARTS
-from tests.support import COMMAND, dicom, encoded
+from tests.support import command_line, dicom, encoded
 
 pytestmark = pytest.mark.slow
 
@@ -103,7 +103,7 @@ def capped(*arguments):
     # Each thread's stack and buffers count as data, and their number follows the machine's cores.
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
     done = subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, preexec_fn=cap, env=environment
+        command_line(*arguments, fresh=True), capture_output=True, text=True, preexec_fn=cap, env=environment
     )
     assert "Traceback" not in done.stderr
     return done.stdout + done.stderr

@@ -22,7 +22,7 @@ from oncoflow.registry import Registry
 from oncoflow.store import open_store
 from oncoflow.store.bucket import Bucket
 from oncoflow.study.load import load_study
-from tests.support import COMMAND
+from tests.support import command_line
 
 HERE = Path(__file__).parent
 RUN_SECONDS = 3600
@@ -44,7 +44,9 @@ class Command:
     def __init__(self, arguments, folder, environment):
         self._log = folder / f"{arguments[0]}-{secrets.token_hex(3)}.log"
         with self._log.open("w") as log:
-            self.process = subprocess.Popen([*COMMAND, *arguments], stdout=log, stderr=log, cwd=folder, env=environment)
+            self.process = subprocess.Popen(
+                command_line(*arguments, fresh=True), stdout=log, stderr=log, cwd=folder, env=environment
+            )
 
     @property
     def run(self):

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pydicom
 
-from tests.support import COMMAND, free_port, is_listening, program, wait_for
+from tests.support import command_line, free_port, is_listening, program, wait_for
 
 
 class Orthanc:
@@ -62,7 +62,7 @@ class Gateway:
         self.port, self._metrics_port = free_port(), free_port()
         self.state, self.log, self._environment = folder / "state", folder / "gateway.log", os.environ | environment
         options = ["--state", self.state, "--port", self.port, "--metrics-port", self._metrics_port]
-        self._command = [*COMMAND, "pacs", *map(str, [*options, "--quiet-seconds", 1, *arguments])]
+        self._command = command_line("pacs", *options, "--quiet-seconds", 1, *arguments)
 
     def start(self):
         with self.log.open("a") as log:

@@ -13,7 +13,7 @@ from oncoflow.backends.kubeflow.settings import with_container_images
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.pipelines.definition import build_cases, build_pipeline, write_yaml
 from oncoflow.study.load import load_study, shipped_studies
-from tests.support import COMMAND, QUICKEST, oncoflow, read_csv
+from tests.support import QUICKEST, command_line, oncoflow, read_csv
 
 QUICK = ["--set", "tuning.trials=0", "--set", "explanations.methods=[]", "--set", "candidates.head.epochs=2"]
 QUICK += ["--set", "candidates.head.outline_epochs=0", "--set", "evaluation.robustness.sample=0"]
@@ -74,7 +74,7 @@ def test_a_rejected_model_says_so_and_changed_data_is_not_stale(run, tmp_path):
         image.rename(data / "malignant" / image.name)
 
     with subprocess.Popen(
-        [*COMMAND, *map(str, arguments), "--out", tmp_path / "a"],
+        command_line(*arguments, "--out", tmp_path / "a", fresh=True),
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,

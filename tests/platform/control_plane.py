@@ -84,7 +84,7 @@ class ControlPlane:
             "make",
             "--assume-old=install",
             "deploy",
-            f"BIN={Path(sys.executable).parent}",
+            f"BIN={Path(sys.prefix) / 'bin'}",
             f"CONTEXT={CONTEXT}",
             f"OVERLAY={overlay}",
             f"PROFILE={PROFILE}",

@@ -20,7 +20,7 @@ def explainer_of(server):
 
 
 def test_the_predictor_outlives_its_explainer(run, tmp_path):
-    with serving(run.model, tmp_path / "log") as server, ThreadPoolExecutor() as pool:
+    with serving(run.model, tmp_path / "log", fresh=True) as server, ThreadPoolExecutor() as pool:
         assert server.post("explain", content=PNG).status_code == 200, "it waits for the explainer to start"
         assert not any("libtorch" in mapping.path for mapping in psutil.Process(server.process.pid).memory_maps())
 

@@ -1,6 +1,7 @@
 """Distributed data parallel, with real worker processes under torchrun. They stand in for a pod's two GPUs."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import astuple
 from types import SimpleNamespace
 
@@ -26,6 +27,11 @@ def trained_by_two(bench, study, job):
     return TrainedMember.load(bench.store.folder(key) / "training.json")
 
 
+def is_second_worker(process):
+    with suppress(psutil.Error):
+        return process.environ().get("RANK") == "1"
+
+
 @given(st.integers(8, 200), st.integers(2, 40), st.integers(1, 4))
 def test_the_workers_shares_make_up_the_global_batch(count, batch_size, workers):
     samplers = [TrainingSampler(np.arange(count), batch_size, 0, range(3)) for _ in range(workers + 1)]
@@ -49,8 +55,7 @@ def test_two_workers_resume_after_a_loss_and_give_the_curve_of_one(bench, capfd)
     with ThreadPoolExecutor() as pool:
         result = pool.submit(trained_by_two, bench, study, job)
         wait_for(lambda: result.done() or any(bench.store.listing(saved)))
-        (torchrun,) = (child for child in psutil.Process().children() if "--standalone" in child.cmdline())
-        torchrun.children()[-1].kill()
+        next(filter(is_second_worker, psutil.Process().children(recursive=True))).kill()
         (curve,) = result.result().curves
     assert "resumed after epoch" in capfd.readouterr().err
     alone = bench.family(job).fit(fold_task(job, 0)).curve
