@@ -23,7 +23,7 @@ from oncoflow.data.labels.corrections import apply_corrections
 from oncoflow.data.labels.listing import list_images
 from oncoflow.data.labels.modalities import exclude_other_modalities
 from oncoflow.data.labels.patients import identify_patients
-from oncoflow.data.scans import Scan, Scanner
+from oncoflow.data.properties import ImageProperties, PropertyReader
 from oncoflow.data.screens import PREVIEWS_FILE, ScreenSettings, write_previews
 from oncoflow.data.sheets.corrections import read_corrections
 from oncoflow.data.sheets.reader import MAX_BYTES
@@ -48,7 +48,7 @@ _INGESTION_CODE = (
     "data/ingest.py",
     "data/dedup/*.py",
     "data/labels/*.py",
-    "data/scans.py",
+    "data/properties.py",
     "data/screens.py",
     "data/sources/frames.py",
     "images/*.py",
@@ -149,17 +149,19 @@ def _ingest_source(study: Study, name: str, store: Store, erasures: ErasureLog) 
 
     def build(folder: Path) -> None:
         with temporary_folder_in(store.local / "work") as scratch:
-            scanner = Scanner(source.files, digests, screens, store, scratch)
-            scans = scanner.scan(table.rows)
-            headers = {row.path: scan.header for row, scan in zip(table.rows, scans, strict=True) if not scan.error}
-            paths_of_row = _apply_scans(table, scans, digests)
+            reader = PropertyReader(source.files, digests, screens, store, scratch)
+            properties = reader.read(table.rows)
+            headers = {
+                row.path: found.header for row, found in zip(table.rows, properties, strict=True) if not found.error
+            }
+            paths_of_row = _fill_rows(table, properties, digests)
             exclude_other_modalities(table.rows, headers, study)
             table.findings += identify_patients(table.rows, patients, headers, pseudonyms)
             # The digest includes file names, since a renamed copy of a public dataset could carry identifiers in them.
             table.key, table.digest = key, digest(sorted((Path(row.path).name, row.pixel_digest) for row in table.rows))
             for info in table.sources.values():
                 info.public |= info.known is not None and table.digest in info.known.fingerprints
-            places = scanner.publish(_drop_erased(table, erasures, namespace))
+            places = reader.publish(_drop_erased(table, erasures, namespace))
         table.save(folder / TABLE_FILE)
         write_index(folder, [row.stored for row in table.rows], places)
         write_previews(folder, table.rows, lambda row: read_image(source.files[row.path], row.path).pixels)
@@ -195,26 +197,29 @@ def _digest(path: Path) -> str:
     try:
         return file_digest(path)
     except OSError:
-        return digest(str(path))  # The scanner will list it as unreadable.
+        return digest(str(path))  # It will be listed as unreadable.
 
 
-def _apply_scans(table: Table, scans: Sequence[Scan], digests: Mapping[str, str]) -> dict[str, dict[str, str]]:
+def _fill_rows(
+    table: Table, properties: Sequence[ImageProperties], digests: Mapping[str, str]
+) -> dict[str, dict[str, str]]:
     """Fill in the rows. Returns, by a row's path, the source's path of its image and masks by their stored names."""
     paths, unused_masks, mask_like = {}, set[str](), []
-    for row, scan in zip(table.rows, scans, strict=True):
-        masks, row.file, row.masks = row.masks, digests[row.path], list(scan.masks)
-        unused_masks.update(() if scan.masks else masks)
-        if scan.error:
-            row.exclude(scan.error)
+    for row, found in zip(table.rows, properties, strict=True):
+        masks, row.file, row.masks = row.masks, digests[row.path], list(found.masks)
+        unused_masks.update(() if found.masks else masks)
+        if found.error:
+            row.exclude(found.error)
             continue
-        row.stored, row.pixel_digest, row.height, row.width = scan.stored, scan.pixel_digest, scan.height, scan.width
-        row.colour, row.regions, row.scan, row.marks = scan.colour, list(scan.header.regions), scan.scan, scan.marks
-        paths[row.path] = dict(zip((scan.stored, *scan.masks), (row.path, *masks), strict=False))
-        if scan.is_blank:
+        row.stored, row.pixel_digest = found.stored, found.pixel_digest
+        row.height, row.width, row.colour = found.height, found.width, found.colour
+        row.regions, row.scan, row.marks = list(found.header.regions), found.scan, found.marks
+        paths[row.path] = dict(zip((found.stored, *found.masks), (row.path, *masks), strict=False))
+        if found.is_blank:
             row.exclude("The image is blank.")
-        if masks and not scan.masks:
+        if masks and not found.masks:
             row.add_note("Its mask is unreadable or of another size, and is not used.")
-        if scan.is_mask_like and row.usable:
+        if found.is_mask_like and row.usable:
             mask_like.append(row)
     reason = "It is a mask that is unreadable, or whose image is unreadable or of another size."
     table.unused += [UnusedInput(path=name, reason=reason) for name in sorted(unused_masks)]

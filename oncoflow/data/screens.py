@@ -92,7 +92,8 @@ def _centres(mask: np.ndarray) -> np.ndarray:
     if not mask.any():
         return np.zeros((0, 2))
     joined = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
-    _, _, statistics, centres = cv2.connectedComponentsWithStats(joined)
+    # On a nearly empty mask, this algorithm takes a third of the time of the default one.
+    _, _, statistics, centres = cv2.connectedComponentsWithStatsWithAlgorithm(joined, 8, cv2.CV_32S, cv2.CCL_GRANA)
     areas, heights = statistics[1:, cv2.CC_STAT_AREA], statistics[1:, cv2.CC_STAT_HEIGHT]
     is_inside = (np.abs(centres[1:] / mask.shape[::-1] - 0.5) < 0.5 - _SPOT_MARGIN).all(1)
     return centres[1:][(areas >= _SPOT_AREAS[0]) & (areas <= _SPOT_AREAS[1]) & (heights >= 5) & is_inside]

@@ -5,13 +5,14 @@ A study is the configuration of a run. It says which perturbations are tried, an
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from pydantic import ConfigDict
 
 from oncoflow.artifacts.record import Record
 from oncoflow.artifacts.table import Row
+from oncoflow.bundle.manifest import Manifest
 from oncoflow.bundle.model import BundleModel
 from oncoflow.bundle.prediction import Status
 from oncoflow.digests import code_digest, digest
@@ -27,10 +28,30 @@ if TYPE_CHECKING:
 _FILE = "scores.json"
 
 
+class _ImageScore(NamedTuple):
+    """The part of a `ScoredImage` that the model computes."""
+
+    logits: list[float]
+    probabilities: list[float]
+    status: Status
+    signals: dict[str, float]
+    outline: OutlineScore | None
+    why_uncertain: str
+
+    @classmethod
+    def of(cls, image: ScoredImage) -> Self:
+        outputs = image.logits.tolist(), image.probabilities.tolist()
+        return cls(*outputs, image.status, image.signals, image.outline, image.why_uncertain)
+
+    def scored(self, row: Row, manifest: Manifest) -> ScoredImage:
+        outputs = np.array(self.logits), np.array(self.probabilities)
+        return ScoredImage(row, *outputs, self.status, self.signals, manifest, self.outline, self.why_uncertain)
+
+
 class _Scores(Record):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
-    images: list[tuple[list[float], list[float], Status, dict[str, float], OutlineScore | None, str]]
+    images: list[_ImageScore]
     robustness: Outcomes
 
 
@@ -41,10 +62,7 @@ def cached_scores(
 
     def score() -> _Scores:
         robustness = RobustnessScores(rows, study)
-        images = [
-            (one.logits.tolist(), one.probabilities.tolist(), one.status, one.signals, one.outline, one.why_uncertain)
-            for one in score_rows(model, rows, store, explanations, robustness, outlines=True)
-        ]
+        images = list(map(_ImageScore.of, score_rows(model, rows, store, explanations, robustness, outlines=True)))
         return _Scores(images=images, robustness=robustness.outcomes)
 
     def build(folder: Path) -> None:
@@ -54,8 +72,5 @@ def cached_scores(
     settings = study.seed, study.evaluation.robustness, sorted(study.gate.max_changed)
     key, fresh = f"work/scores/{digest(model.digest, inputs, settings, code_digest())[:32]}", explanations and score()
     scores = _Scores.load(store.build(key, build) / _FILE)
-    scored = [
-        ScoredImage(row, np.array(logits), np.array(probabilities), status, signals, model.manifest, outline, why)
-        for row, (logits, probabilities, status, signals, outline, why) in zip(rows, scores.images, strict=True)
-    ]
+    scored = [image.scored(row, model.manifest) for row, image in zip(rows, scores.images, strict=True)]
     return scored, scores.robustness

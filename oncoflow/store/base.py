@@ -87,6 +87,11 @@ class Store(ABC):
     def rewrite(self, key: str, files: Mapping[str, bytes]) -> None:
         """Replace some files of a published folder, each atomically."""
 
+    def keys_starting(self, prefix: str) -> list[str]:
+        """The sorted keys that start with a prefix and have no further `/`."""
+        parent, _, start = prefix.rpartition("/")
+        return [f"{parent}/{name}" for name in self.names(parent) if name.startswith(start)]
+
     def has_folder(self, key: str) -> bool:
         """Whether a folder is published. It is not fetched."""
         return self.find_folder(key) is not None

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from oncoflow.array_file import ArrayFile
 from oncoflow.artifacts.mode import Mode
-from oncoflow.data import scans
+from oncoflow.data import properties
 from oncoflow.data.dataset import preprocessing
 from oncoflow.data.dedup import candidates, links
 from oncoflow.data.ingest import ingest
@@ -36,7 +36,7 @@ def groups(plan):
 @pytest.fixture
 def calls(monkeypatch):
     """With small shards and a trained index, counts the images that each stage works on."""
-    monkeypatch.setattr(scans, "SHARD_SCANS", 8)
+    monkeypatch.setattr(properties, "SHARD_IMAGES", 8)
     monkeypatch.setattr(preprocessing, "SHARD_IMAGES", 8)
     monkeypatch.setattr(links, "MIN_INCREMENTAL_IMAGES", 10)
     monkeypatch.setattr(candidates, "_EXACT_KEYPOINT_IMAGES", 10)
@@ -52,7 +52,7 @@ def calls(monkeypatch):
 
         monkeypatch.setattr(module, name, counted)
 
-    count(scans, "compute_fingerprint")
+    count(properties, "compute_fingerprint")
     count(preprocessing, "prepare")
     count(links, "matches", lambda index, queries, *_: len(queries))
     return counts
@@ -93,7 +93,7 @@ def test_copies_stay_together_when_their_original_leaves_and_returns(tmp_path, s
     assert groups(inspected(study_for(data), store)[0]) == [["benign/3.png", "benign/a.png", "benign/b.png"]]
 
 
-def test_cached_scans_keep_patients_together_and_hold_no_readable_id(tmp_path, store, calls):
+def test_cached_properties_keep_patients_together_and_hold_no_readable_id(tmp_path, store, calls):
     def exam(number):
         return {f"{LABELS[number % 3]}/{number}.dcm": dicom(phantom(number), PatientID=f"MRN-88{number // 2}41")}
 
@@ -108,7 +108,7 @@ def test_cached_scans_keep_patients_together_and_hold_no_readable_id(tmp_path, s
 def test_fingerprints_that_a_killed_gc_freed_are_computed_again(tmp_path, store):
     study = study_for(write_files(tmp_path, images(range(3))))
     before = list(ingest(study, store).fingerprints)
-    store.discard("scans")
+    store.discard("properties")
     assert list(ingest(study, store).fingerprints) == before
 
 

@@ -18,6 +18,7 @@ from oncoflow.backends.kubeflow.kube import (
     TRAIN_JOBS,
     WORKFLOWS,
     ApiError,
+    Kind,
     Kube,
     KubeObject,
     true_conditions,
@@ -62,12 +63,13 @@ def wait_for_workflow(kube: Kube, namespace: str, name: str) -> bool:
 def delete_run_resources(kube: Kube, run: str, namespace: str, serving_namespace: str) -> None:
     """Delete a run's unfinished Experiments and TrainJobs, with their pods, and its staging services."""
     run_selector = f"{pods.RUN_LABEL}={run}"
-    for experiment in kube.find(EXPERIMENTS, namespace, run_selector):
-        if not true_conditions(experiment).keys() & {"Succeeded", "Failed"}:
-            kube.delete(EXPERIMENTS, namespace, experiment["metadata"]["name"])
+
+    def delete(kind: Kind, namespace: str, *unless: str) -> None:
+        for resource in kube.find(kind, namespace, run_selector):
+            if true_conditions(resource).keys().isdisjoint(unless):
+                kube.delete(kind, namespace, resource["metadata"]["name"])
+
+    delete(EXPERIMENTS, namespace, "Succeeded", "Failed")
     with suppress(ApiError):  # Kubeflow Trainer is optional.
-        for job in kube.find(TRAIN_JOBS, namespace, run_selector):
-            if not true_conditions(job).keys() & {"Complete", "Failed"}:
-                kube.delete(TRAIN_JOBS, namespace, job["metadata"]["name"])
-    for service in kube.find(INFERENCE_SERVICES, serving_namespace, run_selector):
-        kube.delete(INFERENCE_SERVICES, serving_namespace, service["metadata"]["name"])
+        delete(TRAIN_JOBS, namespace, "Complete", "Failed")
+    delete(INFERENCE_SERVICES, serving_namespace)

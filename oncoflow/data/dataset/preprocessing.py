@@ -99,8 +99,8 @@ def _shard_ids(contents: Mapping[int, str], prefix: str, store: Store) -> list[l
     for image_id, content in contents.items():
         free[content].append(image_id)
     kept: dict[int, list[int]] = {}
-    keys = [f"{_SHARDS}/{name}" for name in store.names(_SHARDS)] if len(contents) >= SHARD_IMAGES else []
-    for text in filter(None, (store.read_from(key, _LAYOUT_FILE) for key in keys if key.startswith(prefix))):
+    keys = store.keys_starting(prefix) if len(contents) >= SHARD_IMAGES else []
+    for text in filter(None, (store.read_from(key, _LAYOUT_FILE) for key in keys)):
         layout = _Layout.model_validate_json(text)
         is_wanted = all(len(free[content]) >= copies for content, copies in Counter(layout.contents).items())
         if is_wanted and len(layout.contents) == SHARD_IMAGES and layout.number not in kept:

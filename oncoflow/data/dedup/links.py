@@ -74,8 +74,7 @@ def duplicate_links(rows: Sequence[Row], fingerprints: StoredFingerprints, store
 
 def _earlier_search(images: Mapping[str, int], prefix: str, store: Store) -> tuple[str, _Search] | None:
     """The key and the result of a search that covers most of these images, and whose index has room for the rest."""
-    keys = (f"{_AREA}/{name}" for name in store.names(_AREA))
-    sizes = {key: int(key.split("-")[1]) for key in keys if key.startswith(prefix)}
+    sizes = {key: int(key.split("-")[1]) for key in store.keys_starting(prefix)}
     large = [key for key, size in sizes.items() if min(size, len(images)) >= MIN_INCREMENTAL_IMAGES]
     for key in sorted(large, key=lambda key: abs(sizes[key] - len(images)))[:_EARLIER_SEARCHES_TRIED]:
         store.keep_from_gc(key)

@@ -25,6 +25,8 @@ MIN_SIMILARITY = 0.3
 _STRONG_SIMILARITY = 0.6
 _SHIFTS = ((0, 6), (2, 6), (4, 4), (6, 2), (6, 0), (6, -2), (4, -4), (2, -6))
 _MAX_SHIFTED_RATIO = 0.4
+_LOWE_RATIO = 0.85
+_ROUNDING_ERROR = 0.01  # Of a squared distance in float32. Without it, one of two exact matches could seem nearer.
 _MIN_INLIERS = 5
 _MIN_OVERLAP = 0.4
 _MAX_ZOOM = 3.0
@@ -121,17 +123,24 @@ def _alignments(
         if mirrored:
             grey, descriptors = reoriented(grey, _MIRROR), descriptors[:, MIRRORED_BINS]
             points = points * (-1, 1) + (grey.shape[1] - 1, 0)
-        distance, indices = cv2.batchDistance(descriptors, targets, cv2.CV_32F, normType=cv2.NORM_L2, K=2)
-        nearest = np.asarray(indices, np.int32)
-        distinct = distance[:, 0] < 0.85 * distance[:, 1]
-        if len(np.unique(nearest[distinct, 0])) < _MIN_INLIERS:
+        nearest, distinct = _nearest(descriptors, targets)
+        if len(np.unique(nearest[distinct])) < _MIN_INLIERS:
             continue
-        matches = points[distinct].astype(np.float32), second["points"][nearest[distinct, 0]]
+        matches = points[distinct].astype(np.float32), second["points"][nearest[distinct]]
         transform, inliers = cv2.estimateAffine2D(*matches, ransacReprojThreshold=2.5, maxIters=300)
         if transform is not None and inliers.sum() >= _MIN_INLIERS and np.isfinite(transform).all():
             longest, shortest = np.linalg.svd(transform[:, :2], compute_uv=False)
             if longest < min(_MAX_ZOOM, 2 * shortest) and shortest > 1 / _MAX_ZOOM:
                 yield grey, transform
+
+
+def _nearest(descriptors: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each descriptor's nearest target, and whether that passes Lowe's ratio test against the second nearest."""
+    squared = np.vecdot(descriptors, descriptors)[:, None] + np.vecdot(targets, targets) - 2 * (descriptors @ targets.T)
+    rows, nearest = np.arange(len(squared)), squared.argmin(1)
+    least = np.maximum(squared[rows, nearest], _ROUNDING_ERROR)
+    squared[rows, nearest] = np.inf
+    return nearest, least < _LOWE_RATIO**2 * squared.min(1)
 
 
 def _root_sift(fingerprint: np.ndarray) -> np.ndarray:

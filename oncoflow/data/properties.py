@@ -1,7 +1,7 @@
 """Decodes and measures image files, and caches the results by content, so that a later ingestion reads only new files.
 
-A scan is what one image file and its masks yield. Its fingerprint holds the thumbnail and keypoints by which
-near-duplicates are found. Scans are stored in shards under `work/scans/`.
+Each image file, with its masks, yields `ImageProperties` and a fingerprint, which holds the thumbnail and keypoints by
+which near-duplicates are found. Both are stored in shards under `work/properties/`.
 """
 
 import json
@@ -31,12 +31,12 @@ from oncoflow.parallel import thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
 
-SHARD_SCANS = 1024
+SHARD_IMAGES = 1024
 
-_AREA, _KEYS_FILE, _SCANS_FILE = "work/scans", "keys.json", "scans.encrypted"
+_AREA, _KEYS_FILE, _PROPERTIES_FILE = "work/properties", "keys.json", "properties.encrypted"
 _BLACK_LEVEL = 4
 _CODE = (
-    "data/scans.py",
+    "data/properties.py",
     "data/screens.py",
     "data/dedup/fingerprint.py",
     "data/labels/masks.py",
@@ -45,10 +45,10 @@ _CODE = (
 
 
 @dataclass(slots=True)
-class Scan:
+class ImageProperties:
     """The fields of a `Row` that come from its files. `error` says why the image is unreadable, if it is.
 
-    `masks` is empty if any of them is unreadable or of another size.
+    `scan` is the part of the image that shows tissue. `masks` is empty if any of them is unreadable or of another size.
     """
 
     error: str = ""
@@ -65,11 +65,11 @@ class Scan:
     is_mask_like: bool = False
 
 
-_SCANS = TypeAdapter(list[Scan | None])
+_SHARD = TypeAdapter(list[ImageProperties | None])
 
 
-class Scanner:
-    """Scans the rows of one source. `digests` holds the digest of each of its `files`.
+class PropertyReader:
+    """Reads the properties of one source's images. `digests` holds the digest of each of its `files`.
 
     New shards wait in `scratch` until `publish`, so that nothing of an erased patient enters the store.
     """
@@ -83,16 +83,16 @@ class Scanner:
         scratch: Path,
     ) -> None:
         self._files, self._digests, self._screens, self._store, self._scratch = files, digests, screens, store, scratch
-        # DICOM headers hold patient ids, so scans are stored encrypted. Another key must not find them.
-        self._cipher, code = store_cipher(store, "scans"), code_digest("images/*.py", *_CODE)
+        # DICOM headers hold patient ids, so properties are stored encrypted. Another key must not find them.
+        self._cipher, code = store_cipher(store, "properties"), code_digest("images/*.py", *_CODE)
         self._prefix = f"{_AREA}/{digest(screens, code, self._cipher.encrypt(b'key', None).hex())[:12]}-"
-        self._scans: dict[str, Scan] = {}
+        self._properties: dict[str, ImageProperties] = {}
         self._places: dict[str, Place] = {}
         self._new_shards: list[Sequence[str]] = []
         self._keys: list[str] = []
 
-    def scan(self, rows: Sequence[Row]) -> list[Scan]:
-        """The scan of each row, from the cache or else from its files."""
+    def read(self, rows: Sequence[Row]) -> list[ImageProperties]:
+        """The properties of each row, from the cache or else from its files."""
         self._keys = [
             digest([(self._digests[name], split_frame(name)[1]) for name in (row.path, *row.masks)])[:32]
             for row in rows
@@ -100,19 +100,19 @@ class Scanner:
         missing = dict(zip(self._keys, rows, strict=True))
         self._load_cached(missing)
         cv2.setNumThreads(1)  # One thread per image is faster than several threads per image.
-        results = iter(track(thread_map(self._scan_files, missing.values()), "Reading images", len(missing)))
-        for number, keys in enumerate(batched(missing, SHARD_SCANS, strict=False)):
+        results = iter(track(thread_map(self._measure_files, missing.values()), "Reading images", len(missing)))
+        for number, keys in enumerate(batched(missing, SHARD_IMAGES, strict=False)):
             (folder := self._scratch / str(number)).mkdir()
             fingerprints = new_array(folder / FINGERPRINTS_FILE, FINGERPRINT, (len(keys),))
             for position, key in enumerate(keys):
-                self._scans[key], fingerprints[position] = next(results)
+                self._properties[key], fingerprints[position] = next(results)
             fingerprints.flush()
             self._new_shards.append(keys)
         next(results, None)  # This ends the progress report and the threads.
-        return [self._scans[key] for key in self._keys]
+        return [self._properties[key] for key in self._keys]
 
     def publish(self, kept_rows: Collection[int]) -> list[Place]:
-        """Store the new scans of some of the rows, given by index, and return the places of their fingerprints."""
+        """Store the new properties of some of the rows, given by index, and return the places of their fingerprints."""
         kept = {self._keys[index] for index in kept_rows}
         for number, keys in enumerate(self._new_shards):
             folder = self._scratch / str(number)
@@ -120,49 +120,47 @@ class Scanner:
             fingerprints[[key not in kept for key in keys]] = np.zeros((), FINGERPRINT)
             fingerprints.flush()
             names = [key if key in kept else "" for key in keys]
-            scans = [self._scans[key] if key else None for key in names]
+            entries = [self._properties[key] if key else None for key in names]
             (folder / _KEYS_FILE).write_text(json.dumps(names))
-            (folder / _SCANS_FILE).write_bytes(self._cipher.encrypt(_SCANS.dump_json(scans), None))
+            (folder / _PROPERTIES_FILE).write_bytes(self._cipher.encrypt(_SHARD.dump_json(entries), None))
             shard = self._prefix + digest(names)[:24]
-            self._store.keep_from_gc(shard)
-            self._store.pins.check()
-            self._store.publish(shard, folder)
+            self._store.ensure(shard, folder.replace)
             self._places |= {key: (shard, position) for position, key in enumerate(keys)}
         return [self._places[self._keys[index]] for index in kept_rows]
 
     def _load_cached(self, missing: dict[str, Row]) -> None:
-        """Load the cached scans of some rows, and remove those rows."""
+        """Load the cached properties of some rows, and remove those rows."""
         for shard, keys in self._shards():
             if not missing.keys().isdisjoint(keys):
                 self._store.keep_from_gc(shard)
-                if encrypted := self._store.read_from(shard, _SCANS_FILE):
-                    scans = _SCANS.validate_json(self._cipher.decrypt(encrypted, None))
-                    for position, (key, scan) in enumerate(zip(keys, scans, strict=True)):
-                        if scan and missing.pop(key, None):
-                            self._scans[key], self._places[key] = scan, (shard, position)
+                if encrypted := self._store.read_from(shard, _PROPERTIES_FILE):
+                    entries = _SHARD.validate_json(self._cipher.decrypt(encrypted, None))
+                    for position, (key, entry) in enumerate(zip(keys, entries, strict=True)):
+                        if entry and missing.pop(key, None):
+                            self._properties[key], self._places[key] = entry, (shard, position)
 
     def _shards(self) -> Iterator[tuple[str, list[str]]]:
-        shards = [key for name in self._store.names(_AREA) if (key := f"{_AREA}/{name}").startswith(self._prefix)]
+        shards = self._store.keys_starting(self._prefix)
         return thread_map(lambda key: (key, json.loads(self._store.read_from(key, _KEYS_FILE) or "[]")), shards, 8)
 
-    def _scan_files(self, row: Row) -> tuple[Scan, np.ndarray]:
+    def _measure_files(self, row: Row) -> tuple[ImageProperties, np.ndarray]:
         try:
-            image, stored = self._read(row.path)
+            image, stored = self._decode(row.path)
         except UnreadableImage as error:
-            return Scan(error=str(error)), np.zeros((), FINGERPRINT)
+            return ImageProperties(error=str(error)), np.zeros((), FINGERPRINT)
         pixels, header = image.pixels, replace(image.header, scales=())
-        scan = Scan(stored=stored, pixel_digest=image.digest, colour=pixels.ndim == 3, header=header)
-        scan.height, scan.width = pixels.shape[:2]
-        scan.scan, scan.marks = measure_screen(pixels, header.regions, self._screens)
-        scan.is_blank = bool(pixels.max() < _BLACK_LEVEL or (pixels == pixels[0, 0]).all())
-        scan.is_mask_like = not scan.is_blank and bool(looks_like_mask(pixels))
+        found = ImageProperties(stored=stored, pixel_digest=image.digest, colour=pixels.ndim == 3, header=header)
+        found.height, found.width = pixels.shape[:2]
+        found.scan, found.marks = measure_screen(pixels, header.regions, self._screens)
+        found.is_blank = bool(pixels.max() < _BLACK_LEVEL or (pixels == pixels[0, 0]).all())
+        found.is_mask_like = not found.is_blank and bool(looks_like_mask(pixels))
         with suppress(UnreadableImage):
-            masks = [self._read(name) for name in row.masks]
+            masks = [self._decode(name) for name in row.masks]
             if all(mask.stored_shape in (image.stored_shape, pixels.shape[:2]) for mask, _ in masks):
-                scan.masks = tuple(name for _, name in masks)
-        return scan, compute_fingerprint(pixels)
+                found.masks = tuple(name for _, name in masks)
+        return found, compute_fingerprint(pixels)
 
-    def _read(self, name: str) -> tuple[DecodedImage, str]:
+    def _decode(self, name: str) -> tuple[DecodedImage, str]:
         """An image, and the name of its copy in the store. A file with metadata is stored as its pixels alone."""
         image = read_image(self._files[name], name)
         return image, image.digest if image.has_metadata else self._digests[name]
