@@ -10,14 +10,18 @@ from oncoflow.components.base import component
 
 
 @component
-def ingest(study: str, store: str, mode: str, folds: str) -> str:
-    """Read the data. This step is never cached. It returns a key that depends on the data, weights and code."""
+def ingest(study: str, store: str, mode: str, folds: str, parts: list) -> str:
+    """Read the data. This step is never cached. It returns a key that depends on the data, weights and code.
+
+    If ingestion has `parts`, they copy the images to the store afterwards.
+    """
     from oncoflow.artifacts.mode import Mode
     from oncoflow.components.runtime import pipeline_code_digest, step_context
     from oncoflow.steps import data
 
     with step_context("Ingest", locals()) as step:
-        return data.ingest(step.study, step.store, step.backend, Mode(mode), folds, pipeline_code_digest())
+        code = pipeline_code_digest()
+        return data.ingest(step.study, step.store, step.backend, Mode(mode), folds, code, copy_from_s3=not parts)
 
 
 @component

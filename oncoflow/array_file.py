@@ -1,33 +1,47 @@
-"""Reads single entries of a large array on disk."""
+"""Reads single entries of a large array, on disk or in a bucket."""
 
+import io
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
+ReadRange = Callable[[int, int], bytes]
+"""Reads up to a number of bytes of one file, given an offset and that number."""
+
+_HEADER_BYTES = 4096
+
+
+def read_range(path: Path, offset: int, length: int) -> bytes:
+    """Up to `length` bytes of a local file."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(length)
+
 
 class ArrayFile:
-    """A `.npy` file, indexed by integers along its first axes.
+    """A `.npy` file in C order, indexed by integers along its first axes.
 
     A memory map would hold a file descriptor, and every page that it had touched would count as the process's memory.
     """
 
-    def __init__(self, path: Path) -> None:
-        mapped = np.load(path, mmap_mode="r")
-        self._path, self._start, self._strides = path, mapped.offset, mapped.strides
-        self.shape: tuple[int, ...] = mapped.shape
-        self.dtype: np.dtype = mapped.dtype
+    def __init__(self, read: ReadRange) -> None:
+        np.lib.format.read_magic(header := io.BytesIO(read(0, _HEADER_BYTES)))
+        shape, _, dtype = np.lib.format.read_array_header_1_0(header)
+        self.shape: tuple[int, ...] = shape
+        self.dtype: np.dtype = dtype
+        self._read, self._start = read, header.tell()
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, index: int | tuple[int, ...]) -> np.ndarray:
         positions = index if isinstance(index, tuple) else (index,)
-        if not all(0 <= position < length for position, length in zip(positions, self.shape, strict=False)):
+        outer, inner = self.shape[: len(positions)], self.shape[len(positions) :]
+        if not all(0 <= position < length for position, length in zip(positions, outer, strict=True)):
             raise IndexError(f"{index} is outside an array of shape {self.shape}.")
-        entry = np.empty(self.shape[len(positions) :], self.dtype)
-        with self._path.open("rb") as file:
-            file.seek(self._start + int(math.sumprod(positions, self._strides[: len(positions)])))
-            if file.readinto(entry.reshape(-1).view(np.uint8).data) < entry.nbytes:
-                raise EOFError(f"{self._path} is cut short.")
-        return entry
+        size = math.prod(inner) * self.dtype.itemsize
+        if len(data := self._read(self._start + int(np.ravel_multi_index(positions, outer)) * size, size)) < size:
+            raise EOFError("The file of an array is cut short.")
+        return np.frombuffer(bytearray(data), self.dtype).reshape(inner)

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from kfp import compiler, dsl
 
 from oncoflow.artifacts.mode import Mode
-from oncoflow.components import data, monitoring, release, slides, training
+from oncoflow.components import data, fan_out, monitoring, release, slides, training
 from oncoflow.errors import OncoflowError
+from oncoflow.pipelines.fan_out import PartLoops
 from oncoflow.pipelines.placement import TaskConfigurer
 from oncoflow.study.base import normalise_text
+from oncoflow.study.cluster import FanOut
 from oncoflow.study.schema import Study
 
 
@@ -50,26 +52,43 @@ def escape_argument(text: str) -> str:
     return text.replace("python3", r"python\u0033").replace("{{", r"{\u007b").replace("$", r"\u0024")
 
 
-def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RUN, folds: str = "") -> Any:
-    """A study's pipeline. `inspect` ends after the audit, and only `run` goes beyond the evaluation."""
+def build_pipeline(
+    study_config: Study, store_address: str, mode: Mode = Mode.RUN, folds: str = "", division: FanOut | None = None
+) -> Any:
+    """A study's pipeline. `inspect` ends after the audit, and only `run` goes beyond the evaluation.
+
+    `division` replaces the study's `cluster.fan_out`.
+    """
     if mode.trains and not study_config.recipes:
         raise OncoflowError("The study has no candidates to train. Add one, or start the file with `extends: busi`.")
     default_study, configure = escape_argument(study_config.model_dump_json()), TaskConfigurer(study_config.cluster)
     # A local run trains one candidate at a time, since each already uses every core, or the one GPU.
     parallelism = None if study_config.cluster else 1
+    division = division or (study_config.cluster.fan_out if study_config.cluster else FanOut())
 
     def pipeline(study: str = default_study, store: str = store_address) -> Any:
         common = {"study": study, "store": store}
-        ingested = configure(data.ingest(**common, mode=mode.value, folds=folds))
+        loops = PartLoops(configure, store, division, parallelism)
+        file_parts = loops.divide(fan_out.divide_sources, study=study)
+        measured = loops.each(file_parts, fan_out.measure_part, study=study)
+        parts_given = [] if file_parts is None else file_parts
+        ingested = configure(data.ingest(**common, mode=mode.value, folds=folds, parts=parts_given)).after(*measured)
         audited = configure(data.audit_and_split(**common, mode=mode.value, ingest_key=ingested.output))
         split = audited.outputs["split"]
         if not mode.trains:
             return Inspected(split)
-        prepared = configure(data.preprocess(store=store, split=split)).output
+        copied = loops.each(file_parts, fan_out.copy_part, split=split)
+        parts = loops.divide(fan_out.divide_images, split=split, after=copied)
+        preprocessed = loops.each(parts, fan_out.preprocess_part, split=split)
+        prepared = configure(data.preprocess(store=store, split=split)).after(*preprocessed).output
+        extracted = loops.each(parts, fan_out.features_part, prepared=prepared)
         with dsl.ParallelFor(audited.outputs["Output"], name="candidates", parallelism=parallelism) as job_name:
-            job = configure(data.oversample(store=store, job_name=job_name, split=split, prepared=prepared)).output
+            oversampled = configure(data.oversample(store=store, job_name=job_name, split=split, prepared=prepared))
+            job = oversampled.after(*extracted).output
             search = configure(training.tune(store=store, job=job)).outputs["search"]
-            member = configure(training.train_and_export(store=store, job=job, search=search)).output
+            fold_parts = loops.divide(fan_out.divide_images, study_config.parallel_folds, split=split)
+            fitted = loops.each(fold_parts, fan_out.folds_part, job=job, search=search)
+            member = configure(training.train_and_export(store=store, job=job, search=search)).after(*fitted).output
         winner = configure(training.select(store=store, split=split, members=dsl.Collected(member))).output
 
         def record(result: Any) -> Any:
@@ -79,7 +98,9 @@ def build_pipeline(study_config: Study, store_address: str, mode: Mode = Mode.RU
 
         if mode is Mode.REVIEW:
             return Reviewed(split, record(configure(release.review(store=store, split=split, winner=winner)).output))
-        evaluation = configure(release.evaluate(store=store, split=split, winner=winner)).outputs["evaluation"]
+        scored = loops.each(parts, fan_out.score_part, split=split, winner=winner)
+        evaluated = configure(release.evaluate(store=store, split=split, winner=winner)).after(*scored)
+        evaluation = evaluated.outputs["evaluation"]
         if not mode.releases:
             return Evaluated(split, record(evaluation))
         # These ROC curves are only for the Kubeflow UI: the report has the same curves.

@@ -3,46 +3,39 @@
 A fingerprint holds the thumbnail and keypoints by which near-duplicates are found.
 """
 
-import hashlib
-import io
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-
-from PIL import Image
 
 from oncoflow.artifacts.table import UNNAMED_SOURCE, Correction, Table, UnusedInput
 from oncoflow.data.dedup.cache import StoredFingerprints, read_index, write_index
 from oncoflow.data.erasures import ERASED, ErasureLog
 from oncoflow.data.labels.combine import combine_sources
 from oncoflow.data.labels.corrections import apply_corrections
-from oncoflow.data.labels.listing import list_images
 from oncoflow.data.labels.modalities import exclude_other_modalities
 from oncoflow.data.labels.patients import identify_patients
+from oncoflow.data.listed_source import ListedSource, naming_source, studies_by_source
 from oncoflow.data.properties import ImageProperties, PropertyReader
 from oncoflow.data.screens import PREVIEWS_FILE, ScreenSettings, write_previews
 from oncoflow.data.sheets.corrections import read_corrections
 from oncoflow.data.sheets.reader import MAX_BYTES
 from oncoflow.data.sources.fetch import fetch_file
-from oncoflow.data.sources.frames import read_image, split_frame
-from oncoflow.data.sources.locations import decrypt_address, with_decrypted_locations
-from oncoflow.data.sources.source import open_source
+from oncoflow.data.sources.frames import read_image
+from oncoflow.data.sources.locations import decrypt_address
+from oncoflow.data.sources.source import is_in_s3
+from oncoflow.data.stored_images import copy_to_store
 from oncoflow.data.tables import TABLE_FILE, keep_table
-from oncoflow.digests import code_digest, digest, file_digest
+from oncoflow.digests import code_digest, digest
 from oncoflow.errors import CacheDeleted, OncoflowError
 from oncoflow.files import temporary_folder_in
-from oncoflow.images.decode import decode, read_file
-from oncoflow.parallel import thread_map
-from oncoflow.progress import track
 from oncoflow.store import Store
 from oncoflow.store.pseudonyms import Pseudonyms
 from oncoflow.study.schema import Study
 
-_ORIGINAL_PATHS = "sources.json"
+_ORIGINAL_PATHS, _SOURCE_KEYS = "sources.json", "source-keys.json"
 _INGESTION_CODE = (
     "artifacts/table.py",
     "data/ingest.py",
@@ -88,34 +81,36 @@ class Ingested:
         """Pictures of some images that have burnt-in calipers or text, by pixel digest."""
         return json.loads((self.folder / PREVIEWS_FILE).read_bytes())
 
+    @property
+    def original_paths(self) -> dict[str, str]:
+        """For a single source, the path of each usable image and mask, by its name in the store."""
+        return json.loads((self.folder / _ORIGINAL_PATHS).read_bytes())
 
-def ingest(study: Study, store: Store, *, keep_files: bool = True) -> Ingested:
-    """Ingest a study's data. With `keep_files`, each usable image is copied to the store as `images/<row.stored>`."""
+    def of_source(self, name: str) -> "Ingested":
+        """The result for one source. An unnamed source is the only one."""
+        return Ingested(json.loads((self.folder / _SOURCE_KEYS).read_bytes())[name], self.store) if name else self
+
+
+def ingest(study: Study, store: Store, *, keep_files: bool = True, copy_from_s3: bool = True) -> Ingested:
+    """Ingest a study's data. With `keep_files`, each usable image is copied to the store as `images/<row.stored>`.
+
+    Without `copy_from_s3`, the images of S3 sources are left for other tasks to copy.
+    """
     sheet = study.data.corrections and fetch_file(decrypt_address(study.data.corrections, store), MAX_BYTES)
     corrections = read_corrections(sheet, study.classes) if sheet else []
-    erasures, parts = ErasureLog(store), {}
-    for name in study.data.sources or [""]:
-        with _naming_source(name):
-            parts[name] = _ingest_source(study.with_only_source(name) if name else study, name, store, erasures)
-    ingested = _combined({name: part for name, (part, _) in parts.items()}, store) if name else parts[""][0]
+    erasures, results, files = ErasureLog(store), {}, {}
+    for name, one in (studies := studies_by_source(study, store)).items():
+        with naming_source(name):
+            source = ListedSource(one, name, store)
+            results[name], files[name] = _ingest_source(source, one, store, erasures), source.files
+    ingested = results.get("") or _combined(results, store)
     if keep_files:
         keep_table(store, ingested.table)  # First, so that `oncoflow erase` can find every image in the store.
-        for name, (part, files) in parts.items():
-            with _naming_source(name):
-                _copy_to_store(store, files, part)
+        for name, one in studies.items():
+            if copy_from_s3 or not is_in_s3(one.data):
+                with naming_source(name):
+                    copy_to_store(store, files[name], results[name].original_paths)
     return replace(ingested, corrections=corrections)
-
-
-@contextmanager
-def _naming_source(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OncoflowError as error:
-        if not name:
-            raise
-        message = str(error).replace("--set data.", f"--set data.sources.{name}.")
-        message = message.replace("with --data", f"with --data {name}=SRC")
-        raise type(error)(f"In the source {name}: {message}", private=error.private) from None
 
 
 def _combined(parts: Mapping[str, Ingested], store: Store) -> Ingested:
@@ -128,22 +123,17 @@ def _combined(parts: Mapping[str, Ingested], store: Store) -> Ingested:
         write_index(folder, [row.stored for row in table.rows], places)
         previews = {name: picture for part in parts.values() for name, picture in part.previews.items()}
         (folder / PREVIEWS_FILE).write_text(json.dumps(previews))
+        (folder / _SOURCE_KEYS).write_text(json.dumps({name: part.key for name, part in parts.items()}))
 
     return _built(key, store, build)
 
 
-def _ingest_source(study: Study, name: str, store: Store, erasures: ErasureLog) -> tuple[Ingested, Mapping[str, Path]]:
-    """The result for the source of this name, and its files."""
-    source, pseudonyms = open_source(with_decrypted_locations(study, store)), Pseudonyms(store)
-    table, patients = list_images(source, study, pseudonyms)
+def _ingest_source(source: ListedSource, study: Study, store: Store, erasures: ErasureLog) -> Ingested:
+    table, patients, namespace, pseudonyms = source.table, source.patients, source.namespace, Pseudonyms(store)
     _check_complete(table, study)
-    paths = sorted({path for row in table.rows for path in (row.path, *row.masks)})
-    files = sorted({source.files[path] for path in paths})
-    by_file = dict(zip(files, track(thread_map(_digest, files), "Checking files", len(files)), strict=True))
-    digests = {path: by_file[source.files[path]] for path in paths}
+    digests = source.digests(table.rows)
     patients_digest, code = pseudonyms.of("ids", digest(patients)), code_digest(*_INGESTION_CODE)
     screens = ScreenSettings.of(study)
-    namespace = table.sources[UNNAMED_SOURCE].namespace_of_source(name)
     settings = study.modality, study.data.modalities, screens, erasures.erasures and (len(erasures.erasures), namespace)
     key = f"work/ingested/{digest(table, digests, patients_digest, settings, code)[:32]}"
 
@@ -170,7 +160,10 @@ def _ingest_source(study: Study, name: str, store: Store, erasures: ErasureLog) 
         }
         (folder / _ORIGINAL_PATHS).write_text(json.dumps(original_paths))
 
-    return _built(key, store, build), source.files
+    ingested = _built(key, store, build)
+    if is_in_s3(study.data):
+        source.cache_digests(ingested.table.rows)
+    return ingested
 
 
 def _built(key: str, store: Store, build: Callable[[Path], None]) -> Ingested:
@@ -191,13 +184,6 @@ def _drop_erased(table: Table, erasures: ErasureLog, namespace: str) -> list[int
         table.unused += [UnusedInput(path="", reason=ERASED)] * dropped
         table.digest = digest(table.digest, kept)
     return kept
-
-
-def _digest(path: Path) -> str:
-    try:
-        return file_digest(path)
-    except OSError:
-        return digest(str(path))  # It will be listed as unreadable.
 
 
 def _fill_rows(
@@ -227,24 +213,6 @@ def _fill_rows(
     for row in mask_like if len(mask_like) < 0.9 * sum(row.usable for row in table.rows) else []:
         row.exclude("It has only a few flat levels, like a mask. To use it as one, name it <image>_mask.")
     return paths
-
-
-def _copy_to_store(store: Store, files: Mapping[str, Path], ingested: Ingested) -> None:
-    paths = json.loads((ingested.folder / _ORIGINAL_PATHS).read_bytes())
-    missing = sorted(paths.keys() - store.names("images"))
-
-    def copy_file(name: str) -> None:
-        path = paths[name]
-        data = b"" if split_frame(path)[1] else read_file(files[path])
-        if hashlib.sha256(data).hexdigest() != name:
-            if (image := decode(data) if data else read_image(files[path], path)).digest != name:
-                raise OncoflowError("A file changed while it was being read. Run again once the data is at rest.")
-            Image.fromarray(image.pixels).save(buffer := io.BytesIO(), "PNG", compress_level=1)
-            data = buffer.getvalue()
-        store.create(f"images/{name}", data)
-
-    for _ in track(thread_map(copy_file, missing, 8), "Copying to the store", len(missing)):
-        pass
 
 
 def _check_complete(table: Table, study: Study) -> None:

@@ -22,6 +22,7 @@ from oncoflow.data.labels.masks import looks_like_mask
 from oncoflow.data.screens import ScreenSettings, measure_screen
 from oncoflow.data.sources.frames import read_image, split_frame
 from oncoflow.data.sources.locations import store_cipher
+from oncoflow.data.sources.s3_files import prefetch
 from oncoflow.digests import code_digest, digest
 from oncoflow.files import new_array
 from oncoflow.images.decode import DecodedImage
@@ -99,6 +100,7 @@ class PropertyReader:
         ]
         missing = dict(zip(self._keys, rows, strict=True))
         self._load_cached(missing)
+        prefetch(self._files[name] for row in missing.values() for name in (row.path, *row.masks))
         cv2.setNumThreads(1)  # One thread per image is faster than several threads per image.
         results = iter(track(thread_map(self._measure_files, missing.values()), "Reading images", len(missing)))
         for number, keys in enumerate(batched(missing, SHARD_IMAGES, strict=False)):

@@ -87,6 +87,18 @@ class ExplanationScores:
         if sampled:
             self._add_to_report(row, assessment, model.manifest, maps)
 
+    @property
+    def gradcam_peaks(self) -> list[tuple[bool, bool]]:
+        """For each lesion, whether it holds Grad-CAM's peak, and whether it holds the image's centre."""
+        scores = self._method_scores.get("gradcam", _MethodScores())
+        return list(zip(scores.hits, scores.centre_hits, strict=True))
+
+    def add_gradcam_peaks(self, peaks: Sequence[tuple[bool, bool]]) -> None:
+        """Add the `gradcam_peaks` that another process has collected."""
+        for hit, centre_hit in peaks:
+            self._method_scores["gradcam"].hits.append(hit)
+            self._method_scores["gradcam"].centre_hits.append(centre_hit)
+
     def summary(self) -> dict[str, ExplanationMetrics]:
         """Each method's mean scores, for `metrics.json`."""
 

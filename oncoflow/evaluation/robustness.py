@@ -44,6 +44,11 @@ class RobustnessScores:
         """Whether any perturbation is tried on this image."""
         return any(row.path in paths for paths in self._paths.values())
 
+    def extend(self, outcomes: Outcomes) -> None:
+        """Add the outcomes that another process has collected."""
+        for name, tried in outcomes.items():
+            self.outcomes[name] += tried
+
     def add(
         self, model: BundleModel, row: Row, pixels: np.ndarray, lesion: np.ndarray | None, assessment: Assessment
     ) -> None:

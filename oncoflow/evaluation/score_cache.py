@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _FILE = "scores.json"
 
 
-class _ImageScore(NamedTuple):
+class ImageScore(NamedTuple):
     """The part of a `ScoredImage` that the model computes."""
 
     logits: list[float]
@@ -40,18 +40,22 @@ class _ImageScore(NamedTuple):
 
     @classmethod
     def of(cls, image: ScoredImage) -> Self:
+        """The score of an image."""
         outputs = image.logits.tolist(), image.probabilities.tolist()
         return cls(*outputs, image.status, image.signals, image.outline, image.why_uncertain)
 
     def scored(self, row: Row, manifest: Manifest) -> ScoredImage:
+        """This score with its row and its model's manifest."""
         outputs = np.array(self.logits), np.array(self.probabilities)
         return ScoredImage(row, *outputs, self.status, self.signals, manifest, self.outline, self.why_uncertain)
 
 
-class _Scores(Record):
+class Scores(Record):
+    """The scores of some images, and the outcomes of their perturbations."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
-    images: list[_ImageScore]
+    images: list[ImageScore]
     robustness: Outcomes
 
 
@@ -60,10 +64,10 @@ def cached_scores(
 ) -> tuple[list[ScoredImage], Outcomes]:
     """The scores of some rows, and the outcomes of their perturbations. `explanations` need the model to run again."""
 
-    def score() -> _Scores:
+    def score() -> Scores:
         robustness = RobustnessScores(rows, study)
-        images = list(map(_ImageScore.of, score_rows(model, rows, store, explanations, robustness, outlines=True)))
-        return _Scores(images=images, robustness=robustness.outcomes)
+        images = list(map(ImageScore.of, score_rows(model, rows, store, explanations, robustness, outlines=True)))
+        return Scores(images=images, robustness=robustness.outcomes)
 
     def build(folder: Path) -> None:
         (fresh or score()).save(folder / _FILE)
@@ -71,6 +75,6 @@ def cached_scores(
     inputs = [(row.path, row.stored, row.regions, row.masks, row.label, row.group) for row in rows]
     settings = study.seed, study.evaluation.robustness, sorted(study.gate.max_changed)
     key, fresh = f"work/scores/{digest(model.digest, inputs, settings, code_digest())[:32]}", explanations and score()
-    scores = _Scores.load(store.build(key, build) / _FILE)
+    scores = Scores.load(store.build(key, build) / _FILE)
     scored = [image.scored(row, model.manifest) for row, image in zip(rows, scores.images, strict=True)]
     return scored, scores.robustness

@@ -22,7 +22,7 @@ from oncoflow.backends.base import Backend
 from oncoflow.data import ingest as ingestion
 from oncoflow.data.checks.summary import audit
 from oncoflow.data.dataset.oversample import target_counts
-from oncoflow.data.dataset.preprocessing import read_index, write_dataset
+from oncoflow.data.dataset.preprocessing import read_index, write_dataset, write_shards
 from oncoflow.data.dedup import links
 from oncoflow.data.dedup.groups import DuplicateLink
 from oncoflow.data.sheets.reader import MAX_BYTES
@@ -32,6 +32,7 @@ from oncoflow.data.splits.folds import read_folds
 from oncoflow.data.splits.planning import plan_comparison, plan_crossval, plan_leaky, plan_run, plan_sites
 from oncoflow.digests import code_digest, digest
 from oncoflow.errors import CacheDeleted
+from oncoflow.parallel import Part
 from oncoflow.steps import StepResult
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
@@ -75,13 +76,15 @@ class Inputs(BaseModel):
     generation: str = ""
 
 
-def ingest(study: Study, store: Store, backend: Backend, mode: Mode, folds: str, code: str) -> str:
+def ingest(
+    study: Study, store: Store, backend: Backend, mode: Mode, folds: str, code: str, *, copy_from_s3: bool = True
+) -> str:
     """Read the data and fetch the weights. Returns the key of the run's `Inputs`, and their generation."""
     cache_id = store.cache_id()
     folds_file = fetch_file(decrypt_address(folds, store), MAX_BYTES) if folds else None
     backend.prepare(mode)
     weights = {name: weights_digests(recipe, store) for name, recipe in study.recipes.items() if mode.trains}
-    ingested = ingestion.ingest(study, store, keep_files=mode.trains)
+    ingested = ingestion.ingest(study, store, keep_files=mode.trains, copy_from_s3=copy_from_s3)
     custom_folds = read_folds(folds_file, ingested.table) if folds_file else None
     inputs = Inputs(
         study=study.name,
@@ -168,6 +171,11 @@ def preprocess(study: Study, store: Store, plan_key: str) -> StepResult:
     """Preprocess the images that may be used for training."""
     key = write_dataset(load_plan(store, plan_key), study, store)
     return StepResult(key, {"images": read_index(store, key).images, "size": study.preprocess.size})
+
+
+def preprocess_part(study: Study, store: Store, plan_key: str, part: Part) -> None:
+    """Preprocess one part of those images, so that `preprocess` need not."""
+    write_shards(load_plan(store, plan_key), study, store, part)
 
 
 def oversample(study: Study, store: Store, plan_key: str, dataset_key: str, job_name: str) -> StepResult:

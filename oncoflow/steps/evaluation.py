@@ -4,19 +4,21 @@ import json
 from pathlib import Path
 
 from oncoflow.artifacts.evaluation import read_evaluation
-from oncoflow.artifacts.plan import FINAL
+from oncoflow.artifacts.plan import FINAL, Plan
+from oncoflow.artifacts.table import Row
 from oncoflow.bundle.model import BundleModel
 from oncoflow.digests import code_digest, digest
 from oncoflow.evaluation.results import build_result
 from oncoflow.evaluation.robustness import RobustnessScores
+from oncoflow.evaluation.score_blocks import ScoreBlocks
 from oncoflow.evaluation.scoring import (
     ScoredImage,
     explanation_scores,
     labelled_predictions,
     probe_images,
-    score_rows,
     write_probes,
 )
+from oncoflow.parallel import Part
 from oncoflow.reports.evaluation import EvaluationReport, write_evaluation
 from oncoflow.steps import StepResult
 from oncoflow.steps.data import SHORTCUTS, load_plan
@@ -35,13 +37,13 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
         plan, bundles = load_plan(store, plan_key), store.folder(selection_key)
         selection = Selection.load(bundles / SELECTION_FILE)
         rows = plan.table.rows
-        held_out = [rows[index] for fold in plan.outer_folds for index in fold.held_out]
+        blocks = ScoreBlocks(key, held_out := _held_out(plan), study, store)
         explanations, robustness = explanation_scores(held_out, study), RobustnessScores(held_out, study)
         scored: list[ScoredImage] = []
         for fold in plan.outer_folds:
             model = BundleModel(bundles / fold.name)
             fold_rows = [rows[index] for index in fold.held_out]
-            scored += score_rows(model, fold_rows, store, explanations, robustness, outlines=True)
+            scored += blocks.score(model, fold.name, fold_rows, explanations, robustness)
             if fold.name == FINAL:  # This model is registered. Probes are predictions that its server must reproduce.
                 probed = [rows[index] for index in fold.held_out or fold.development]
                 write_probes(folder, model, probe_images(probed, study.classes), store)
@@ -71,6 +73,23 @@ def evaluate(study: Study, store: Store, plan_key: str, selection_key: str) -> S
         )
         write_evaluation(folder, report, store)
 
-    key = f"evaluations/{digest(selection_key, study.gate, study.explanations, study.evaluation, code_digest())[:32]}"
-    metrics = read_evaluation(store.build(key, build))
+    metrics = read_evaluation(store.build(key := _key(study, selection_key), build))
     return StepResult(key, {name: metrics[name] for name in ("images", "groups", "scheme")})
+
+
+def score_part(study: Study, store: Store, plan_key: str, selection_key: str, part: Part) -> None:
+    """Score one part of the held-out images, so that `evaluate` need not."""
+    if not store.has_folder(key := _key(study, selection_key)):
+        plan, bundles = load_plan(store, plan_key), store.folder(selection_key)
+        blocks = ScoreBlocks(key, _held_out(plan), study, store)
+        for fold in plan.outer_folds:
+            rows = [plan.table.rows[index] for index in fold.held_out]
+            blocks.cache_part(BundleModel(bundles / fold.name), fold.name, rows, part)
+
+
+def _key(study: Study, selection_key: str) -> str:
+    return f"evaluations/{digest(selection_key, study.gate, study.explanations, study.evaluation, code_digest())[:32]}"
+
+
+def _held_out(plan: Plan) -> list[Row]:
+    return [plan.table.rows[index] for fold in plan.outer_folds for index in fold.held_out]

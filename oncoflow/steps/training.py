@@ -4,6 +4,8 @@ A recipe is a candidate's model family and hyperparameters. A member is one trai
 that is served.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,15 +20,17 @@ from oncoflow.bundle.ood import fit_ood_detector
 from oncoflow.data.dataset.preprocessing import open_dataset, read_intensity
 from oncoflow.digests import digest
 from oncoflow.errors import OncoflowError
+from oncoflow.parallel import Part
 from oncoflow.steps import StepResult
 from oncoflow.steps.tuning import SEARCH_FILE
 from oncoflow.store import Store
+from oncoflow.study.schema import Study
 from oncoflow.training import distributed
 from oncoflow.training.errors import Diverged
 from oncoflow.training.families.base import Family, Fit
 from oncoflow.training.families.factory import create_family
 from oncoflow.training.results import MEMBER_FOLDER, TRAINING_FILE, TrainedMember
-from oncoflow.training.tasks import fold_checkpoints, fold_task
+from oncoflow.training.tasks import Task, fold_checkpoints, fold_task
 
 
 def train(store: Store, backend: Backend, job_key: str, search_key: str) -> StepResult:
@@ -54,6 +58,24 @@ def train_member(store: Store, job_key: str, search_key: str) -> None:
     distributed.barrier()  # If the first worker is lost while it exports, the others must start again with it.
 
 
+def features_part(study: Study, store: Store, dataset_key: str, part: Part) -> None:
+    """Cache each recipe's features for one part of a dataset's shards."""
+    if len(images := open_dataset(store, dataset_key).of_part(part)):
+        for recipe in study.recipes.values():
+            create_family(recipe, images, store).cache_features()
+
+
+def folds_part(store: Store, job_key: str, search_key: str, part: Part) -> None:
+    """Make one part of a member's fits. `train` resumes each from its last checkpoint, with no epoch left to run."""
+    job, search, key = _load(store, job_key, search_key)
+    family = create_family(job.recipe.with_values(search.best), open_dataset(store, job.dataset), store)
+    if family.resumes and family.fits_every_fold and not store.has_folder(key):
+        with _explaining_divergence(job):
+            for number, task in part.of(list(enumerate(_tasks(job, family)))):
+                checkpoints = fold_checkpoints(job, family.recipe, number, store, save_last=True)
+                family.fit(replace(task, checkpoints=checkpoints))
+
+
 def _load(store: Store, job_key: str, search_key: str) -> tuple[TrainingJob, Search, str]:
     """A job, its search, and the key of its member."""
     job, search = TrainingJob.get(store, job_key), Search.load(store.folder(search_key) / SEARCH_FILE)
@@ -64,20 +86,31 @@ def _validated_folds(job: TrainingJob, family: Family) -> list[list[int]]:
     return job.inner_folds if family.fits_every_fold else job.inner_folds[:1]
 
 
-def _fit(job: TrainingJob, family: Family, store: Store) -> list[Fit]:
-    """A fit for each validated fold, followed by any refit on all folds."""
+def _tasks(job: TrainingJob, family: Family) -> list[Task]:
+    """A task for each validated fold, followed by any refit on all folds."""
     count = len(_validated_folds(job, family))
     tasks = [fold_task(job, fold, f"Training {job.name}, fit {fold + 1} of {count}") for fold in range(count)]
     if job.refit:
         ids = [image_id for fold in job.inner_folds for image_id in fold]
         tasks.append(replace(fold_task(job, 0, f"Refitting {job.name} on all folds"), train=ids))
-    try:
+    return tasks
+
+
+def _fit(job: TrainingJob, family: Family, store: Store) -> list[Fit]:
+    tasks = _tasks(job, family)
+    with _explaining_divergence(job):
         fits = [
             family.fit(replace(task, checkpoints=fold_checkpoints(job, family.recipe, number, store)))
             for number, task in enumerate(tasks)
         ]
         # The second stage, if the recipe has one, classifies an ROI crop around the lesion.
         return family.fit_second_stage(tasks, fits)
+
+
+@contextmanager
+def _explaining_divergence(job: TrainingJob) -> Iterator[None]:
+    try:
+        yield
     except Diverged:
         raise OncoflowError(f"Training {job.name} diverged. Lower its learning_rate.") from None
 

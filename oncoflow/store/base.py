@@ -9,9 +9,11 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from oncoflow.array_file import ReadRange, read_range
 from oncoflow.digests import folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.files import temporary_folder_in
@@ -135,6 +137,10 @@ class Store(ABC):
                 "work/ folder and run again."
             )
         return path
+
+    def readers(self, key: str) -> dict[str, ReadRange]:
+        """A reader for each file of a published folder, by name. Unlike `folder`, this need not use the local disk."""
+        return {path.name: partial(read_range, path) for path in self.folder(key).iterdir()}
 
     def build(self, key: str, builder: Callable[[Path], object]) -> Path:
         """The folder under `key`. If it is absent, `builder` first fills an empty one."""

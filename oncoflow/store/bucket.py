@@ -10,7 +10,7 @@ from pathlib import Path
 from minio import Minio
 from minio.datatypes import Object
 from minio.deleteobjects import DeleteObject
-from minio.error import MinioException, S3Error
+from minio.error import MinioException, S3Error, ServerError
 from urllib3.exceptions import HTTPError, ResponseError, SSLError
 
 from oncoflow.errors import Denied, OncoflowError, Unavailable
@@ -35,10 +35,16 @@ class Bucket:
             return self._client.get_object(self.name, self._full_key(key)).data
         return None
 
-    def download(self, key: str, target: Path) -> bool:
-        """Copy an object to a file. False if it is absent."""
+    def read_range(self, key: str, offset: int, length: int) -> bytes:
+        """Up to `length` bytes of an object."""
+        with self._translate_errors():
+            return self._client.get_object(self.name, self._full_key(key), offset, length).data
+
+    def download(self, key: str, target: Path, etag: str = "") -> bool:
+        """Copy an object to a file. False if it is absent, or no longer has the given ETag."""
+        headers = {"If-Match": f'"{etag}"'} if etag else None
         with self._translate_errors(), self._suppress_missing_key():
-            self._client.fget_object(self.name, self._full_key(key), str(target))
+            self._client.fget_object(self.name, self._full_key(key), str(target), headers)  # type: ignore[arg-type]
             return True
         return False
 
@@ -101,7 +107,10 @@ class Bucket:
         try:
             yield
         except S3Error as error:
-            if error.code != "NoSuchKey":
+            if error.code not in ("NoSuchKey", "PreconditionFailed"):
+                raise
+        except ServerError as error:  # The reply to a HEAD request has no body, and so no code.
+            if error.status_code != 412:
                 raise
 
     @contextmanager

@@ -1,15 +1,18 @@
 """A store under an S3 prefix."""
 
 import hashlib
+import shutil
 import threading
 import uuid
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
+from oncoflow.array_file import ReadRange
 from oncoflow.digests import digest, file_digest, folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, copy_folder, move_folder, remove_atomically, temporary_folder_in
@@ -17,6 +20,12 @@ from oncoflow.parallel import thread_map
 from oncoflow.store.base import Store, Stored
 from oncoflow.store.bucket import Bucket
 from oncoflow.store.chain import StoreDamaged
+
+LOCAL_BYTES, MIN_FREE_SHARE = 4 * 2**30, 0.2
+"""A process keeps this many bytes of shards on its disk, and more while this share of the disk is free.
+
+By default, the kubelet evicts pods from a node with less than 10% to 15% free.
+"""
 
 _INDEX = "index.json"
 _WRITERS = 8
@@ -36,6 +45,7 @@ class S3Store(Store):
         self.address = address
         self._bucket = Bucket(address)
         self.local = cache_folder() / "stores" / digest(self._bucket.endpoint, address)[:16]
+        self._local_bytes = 0
 
     def read(self, key: str) -> bytes | None:
         return self._bucket.read(key)
@@ -59,8 +69,22 @@ class S3Store(Store):
                     fetched = inside and self._bucket.download(f"{key}/{upload}/{name}", file)
                     if not fetched or file_digest(file) != expected:
                         raise StoreDamaged(f"{key}/{name}", "has changed or is missing")
-                move_folder(scratch / upload, cached)
+                self._keep_copy(scratch / upload, upload)
         return cached
+
+    def readers(self, key: str) -> dict[str, ReadRange]:
+        self.keep_from_gc(key)
+        if self._has_room() or (index := self._index(key)) is None or (self.local / "folders" / index.upload).is_dir():
+            return super().readers(key)
+        return {name: partial(self._bucket.read_range, f"{key}/{index.upload}/{name}") for name in index.files}
+
+    def _has_room(self) -> bool:
+        disk = shutil.disk_usage(cache_folder())
+        return self._local_bytes < LOCAL_BYTES or disk.free > MIN_FREE_SHARE * disk.total
+
+    def _keep_copy(self, folder: Path, upload: str) -> None:
+        self._local_bytes += sum(path.stat().st_size for path in folder.rglob("*"))
+        move_folder(folder, self.local / "folders" / upload)
 
     def listing(self, prefix: str) -> dict[str, Stored]:
         return {
@@ -159,8 +183,8 @@ class S3Store(Store):
 
     def publish(self, key: str, built: Path) -> None:
         index = self._upload(key, built)
-        if self.create(f"{key}/{_INDEX}", index.model_dump_json().encode()):
-            move_folder(built, self.local / "folders" / index.upload)
+        if self.create(f"{key}/{_INDEX}", index.model_dump_json().encode()) and self._has_room():
+            self._keep_copy(built, index.upload)
 
     def _upload(self, key: str, built: Path) -> _Index:
         index = _Index(upload=uuid.uuid4().hex, files=folder_digests(built))

@@ -108,6 +108,13 @@ class Steps(Section):
         return settings.model_copy(update={"gpus": min(settings.gpus, 1)})
 
 
+class FanOut(Section):
+    """Each costly stage is divided between up to `max_tasks` tasks, each with at least `images_per_task` images."""
+
+    max_tasks: Annotated[int, Field(ge=1, le=10)] = 1
+    images_per_task: PositiveInt = 4096
+
+
 class Images(Section):
     """Container images. Each defaults to the image that `make images` builds from this copy of oncoflow."""
 
@@ -148,6 +155,7 @@ class Cluster(Section):
     gpu_resource: str = "nvidia.com/gpu"
     parallel_trials: PositiveInt = 2
     parallel_cases: PositiveInt = 8
+    fan_out: FanOut = FanOut()
     model_registry: Annotated[str, Field(pattern=r"^https?://[^\s@]+$")] | None = None
     steps: Steps = Steps()
     serving: Serving = Serving()

@@ -10,7 +10,7 @@ from oncoflow.study.base import Fraction, Name, Section, label_key, normal_class
 from oncoflow.study.cluster import Cluster
 from oncoflow.study.data import Data, SourceSettings, Split
 from oncoflow.study.inputs import Oversample, Preprocess, Tiles
-from oncoflow.study.recipe import AnyRecipe, Candidate, ClassifierRecipe, Ensemble, Recipe
+from oncoflow.study.recipe import AnyRecipe, Candidate, ClassifierRecipe, Ensemble, FrozenHead, Recipe
 
 ExplanationMethod = Literal["gradcam", "shap", "lime"]
 GateMetric = Literal["accuracy", "balanced_accuracy", "sensitivity", "specificity", "auc"]
@@ -149,6 +149,11 @@ class Study(Section):
         if self.tiles and not {self.tiles.necrotic, self.tiles.viable} <= set(self.classes):
             return self.tiles.model_copy(update={"necrotic": None, "viable": None})
         return self.tiles
+
+    @property
+    def parallel_folds(self) -> int:
+        """The most tasks that can share a candidate's inner folds. Only heads are trained for every fold."""
+        return self.split.folds if any(isinstance(recipe, FrozenHead) for recipe in self.recipes.values()) else 1
 
     def oversample_of(self, recipe: Recipe) -> Oversample:
         """A recipe's own oversampling, or else the study's."""

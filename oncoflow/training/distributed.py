@@ -8,6 +8,8 @@ from datetime import timedelta
 import torch
 from torch import distributed, nn
 
+from oncoflow.parallel import Part
+
 # Workers wait this long for each other, as while one of them exports the model.
 _TIMEOUT = timedelta(hours=1)
 
@@ -36,7 +38,7 @@ def world_size() -> int:
 
 def own_part[T](items: Sequence[T]) -> Sequence[T]:
     """The items that this worker handles."""
-    return items[rank() :: world_size()]
+    return Part(rank(), world_size()).of(items)
 
 
 def barrier() -> None:

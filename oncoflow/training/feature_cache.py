@@ -46,8 +46,8 @@ def cached_features(
 
     code = code_digest("training/augment.py", "training/feature_cache.py")
     shards, builders = [], []
-    for number, (shard, subset) in enumerate(images.by_shard()):
-        offsets = subset.offsets.tolist()
+    for number, subset in images.by_shard():
+        shard, offsets = images.shards[number], subset.offsets.tolist()
         key = f"work/features/{digest(shard.digest, offsets, number, settings, decoder_targets, code)[:32]}"
         builders.append((key, partial(build, subset, number)))
         shards.append(Shard(subset.targets, key, partial(_open_built, store, *builders[-1])))
@@ -58,7 +58,8 @@ def cached_features(
 
 
 def _open_built(store: Store, key: str, builder: Callable[[Path], None]) -> ShardArrays:
-    return open_shard(store.build(key, builder))
+    store.ensure(key, builder)
+    return open_shard(store.readers(key))
 
 
 def temporary_features(images: ImageDataset, store: Store, extract: Extract) -> FeatureDataset:

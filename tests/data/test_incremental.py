@@ -1,11 +1,13 @@
 """A later run on a grown archive reads, searches and preprocesses only the new images."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oncoflow.array_file import ArrayFile
+from oncoflow.array_file import ArrayFile, read_range
 from oncoflow.artifacts.mode import Mode
 from oncoflow.data import properties
 from oncoflow.data.dataset import preprocessing
@@ -115,7 +117,8 @@ def test_fingerprints_that_a_killed_gc_freed_are_computed_again(tmp_path, store)
 @given(st.lists(st.integers(1, 4), min_size=1, max_size=4), st.sampled_from(["u1", "f2", "f4"]), st.data())
 def test_an_array_file_reads_what_numpy_does(tmp_path, shape, dtype, data):
     np.save(tmp_path / "a.npy", array := np.arange(np.prod(shape)).astype(dtype).reshape(shape))
+    stored = ArrayFile(partial(read_range, tmp_path / "a.npy"))
     index = tuple(data.draw(st.integers(0, length - 1)) for length in shape[: data.draw(st.integers(1, len(shape)))])
-    np.testing.assert_array_equal(ArrayFile(tmp_path / "a.npy")[index], array[index], strict=True)
+    np.testing.assert_array_equal(stored[index], array[index], strict=True)
     with pytest.raises(IndexError):
-        ArrayFile(tmp_path / "a.npy")[shape[0]]
+        stored[shape[0]]

@@ -10,8 +10,11 @@ from oncoflow.errors import OncoflowError
 from oncoflow.store import Store
 from oncoflow.study.schema import Study
 
-# Argo keeps a whole run in one object of at most 1 MB, to which each job's three steps add about 30 kB.
-MAX_JOBS = 25
+# Argo keeps a whole run in one object of at most 1 MB, to which each task adds about 10 kB. Of these tasks, a
+# job has three, and the steps that every run has are not counted.
+MAX_TASKS = 75
+# With `fan_out`, two tasks list the parts, and five stages have a task for each. So do each job's folds.
+_DIVIDING_TASKS, _DIVIDED_STAGES = 2, 5
 
 
 class KubeflowBackend(Backend):
@@ -35,10 +38,14 @@ class KubeflowBackend(Backend):
             store_weights(recipe, self.store)
 
     def check_job_count(self, count: int) -> None:
-        if count > MAX_JOBS:
+        parts = self._cluster.fan_out.max_tasks
+        fold_parts = min(parts, self.study.parallel_folds)
+        available = MAX_TASKS - (_DIVIDING_TASKS + _DIVIDED_STAGES * parts if parts > 1 else 0)
+        if count > (limit := available // (3 + (1 + fold_parts if fold_parts > 1 else 0))):
+            other_remedy = ", or a lower cluster.fan_out.max_tasks" if parts > 1 else ""
             raise OncoflowError(
                 f"This run would train {count} times, once for each candidate in each fold, and a run on Kubeflow "
-                f"can hold {MAX_JOBS}. Use fewer folds or candidates."
+                f"can hold {limit}. Use fewer folds or candidates{other_remedy}."
             )
 
     def tuner(self) -> Tuner:

@@ -10,6 +10,7 @@ from torch.utils.data import Dataset
 
 from oncoflow.data.dataset.batch import Batch, FeatureBatch, ImageBatch
 from oncoflow.data.dataset.shards import Shard
+from oncoflow.parallel import Part
 
 Ids = Sequence[int] | np.ndarray
 Transform = Callable[[int, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -74,10 +75,14 @@ class ShardedDataset[B: Batch](Dataset[B]):
         """A subset of at most `count` images, spread from the first to the last."""
         return self.subset(self.ids[np.unique(np.linspace(0, len(self) - 1, count, dtype=int))])
 
-    def by_shard(self) -> Iterator[tuple[Shard, Self]]:
-        """Each shard that holds some of this dataset, with the subset that it holds."""
+    def by_shard(self) -> Iterator[tuple[int, Self]]:
+        """The number of each shard that holds some of this dataset, with the subset that it holds."""
         for number in np.unique(self._shard_numbers):
-            yield self.shards[number], self.subset(self.ids[self._shard_numbers == number])
+            yield int(number), self.subset(self.ids[self._shard_numbers == number])
+
+    def of_part(self, part: Part) -> Self:
+        """The subset that one part of the shards holds."""
+        return self.subset(self.ids[np.isin(self._shard_numbers, part.of(range(len(self.shards))))])
 
     def batches(self, size: int, view: int = 0) -> list[list[SampleKey]]:
         """The keys of one view of every image, in order and in batches."""

@@ -5,11 +5,11 @@ Only images that some outer fold may learn from are written, so no fit can reach
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import batched, chain, count
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -22,7 +22,7 @@ from oncoflow.data.stored_images import lesion_mask, stored_pixels
 from oncoflow.digests import code_digest, digest
 from oncoflow.files import new_array
 from oncoflow.images.preprocess import ModelInput, prepare
-from oncoflow.parallel import thread_map
+from oncoflow.parallel import Part, thread_map
 from oncoflow.progress import track
 from oncoflow.store import Store
 from oncoflow.study.inputs import Preprocess
@@ -40,6 +40,12 @@ class _Layout(Record):
 
     number: int
     contents: list[str]
+
+
+class _PlannedShard(NamedTuple):
+    key: str
+    ids: list[int]
+    write: Callable[[Path], None]
 
 
 class ShardEntry(BaseModel):
@@ -67,27 +73,40 @@ def write_dataset(plan: Plan, study: Study, store: Store) -> str:
 
     A shard's key depends on neither labels nor ids, so a corrected label does not invalidate it or its features.
     """
-    ids = sorted({row for fold in plan.outer_folds for row in fold.development})
-    rows = plan.table.rows
-    sites = {name: index for index, name in enumerate(sorted({rows[row].site_name for row in ids}))}
-    code = code_digest("images/*.py", "data/stored_images.py", "data/dataset/preprocessing.py")
-    prefix = f"{_SHARDS}/{digest(study.preprocess, code)[:16]}-"
-    # `regions` are the areas in which DICOM says that the scan lies. The crop depends on them.
-    contents = {row: digest(rows[row].stored, rows[row].masks, rows[row].regions)[:32] for row in ids}
-    entries = []
-    for number, shard_ids in enumerate(_shard_ids(contents, prefix, store)):
-        layout = _Layout(number=number, contents=[contents[row] for row in shard_ids])
-        key = prefix + digest(layout.contents)[:24]
-        store.ensure(key, partial(_write_shard, [rows[row] for row in shard_ids], layout, study.preprocess, store))
+    rows, shards = plan.table.rows, _planned_shards(plan, study, store)
+    names = sorted({rows[row].site_name for shard in shards for row in shard.ids})
+    sites, entries = {name: index for index, name in enumerate(names)}, []
+    for shard in shards:
+        store.ensure(shard.key, shard.write)
         targets = [
             (row, study.classes.index(rows[row].label), sites[rows[row].site_name], bool(rows[row].masks))
-            for row in shard_ids
+            for row in shard.ids
         ]
-        entries.append(ShardEntry(key=key, targets=targets))
+        entries.append(ShardEntry(key=shard.key, targets=targets))
     index = DatasetIndex(classes=study.classes, sites=list(sites), shards=entries)
     key = f"work/datasets/{digest(index)[:32]}"
     store.build(key, lambda folder: index.save(folder / _INDEX_FILE))
     return key
+
+
+def write_shards(plan: Plan, study: Study, store: Store, part: Part) -> None:
+    """Write one part of the shards that `write_dataset` needs."""
+    for shard in part.of(_planned_shards(plan, study, store)):
+        store.ensure(shard.key, shard.write)
+
+
+def _planned_shards(plan: Plan, study: Study, store: Store) -> list[_PlannedShard]:
+    ids, rows = sorted({row for fold in plan.outer_folds for row in fold.development}), plan.table.rows
+    code = code_digest("images/*.py", "data/stored_images.py", "data/dataset/preprocessing.py")
+    prefix = f"{_SHARDS}/{digest(study.preprocess, code)[:16]}-"
+    # `regions` are the areas in which DICOM says that the scan lies. The crop depends on them.
+    contents = {row: digest(rows[row].stored, rows[row].masks, rows[row].regions)[:32] for row in ids}
+    shards = []
+    for number, shard_ids in enumerate(_shard_ids(contents, prefix, store)):
+        layout = _Layout(number=number, contents=[contents[row] for row in shard_ids])
+        write = partial(_write_shard, [rows[row] for row in shard_ids], layout, study.preprocess, store)
+        shards.append(_PlannedShard(prefix + digest(layout.contents)[:24], shard_ids, write))
+    return shards
 
 
 def _shard_ids(contents: Mapping[int, str], prefix: str, store: Store) -> list[list[int]]:
@@ -105,7 +124,8 @@ def _shard_ids(contents: Mapping[int, str], prefix: str, store: Store) -> list[l
         is_wanted = all(len(free[content]) >= copies for content, copies in Counter(layout.contents).items())
         if is_wanted and len(layout.contents) == SHARD_IMAGES and layout.number not in kept:
             kept[layout.number] = [free[content].pop(0) for content in layout.contents]
-    new = batched(sorted(chain.from_iterable(free.values())), SHARD_IMAGES, strict=False)
+    # Equal images stay side by side, so the new shards are the same whichever of them have been written already.
+    new = batched(chain.from_iterable(free.values()), SHARD_IMAGES, strict=False)
     kept |= dict(zip((number for number in count() if number not in kept), map(list, new), strict=False))
     return [kept[number] for number in sorted(kept)]
 
@@ -116,11 +136,11 @@ def read_index(store: Store, key: str) -> DatasetIndex:
 
 
 def open_dataset(store: Store, key: str) -> "ImageDataset":
-    """The dataset with this key. Each shard is fetched when it is first read."""
+    """The dataset with this key. Each shard is opened when it is first read."""
     from oncoflow.data.dataset.datasets import ImageDataset  # It imports torch, which writing does not need.
 
     def load(shard_key: str) -> ShardArrays:
-        return open_shard(store.folder(shard_key))
+        return open_shard(store.readers(shard_key))
 
     index = read_index(store, key)
     shards = [Shard(np.array(entry.targets, TARGETS), entry.key, partial(load, entry.key)) for entry in index.shards]

@@ -1,14 +1,13 @@
 """A shard: a block of images, or of their feature maps, that is stored and fetched as a unit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from oncoflow.array_file import ArrayFile
+from oncoflow.array_file import ArrayFile, ReadRange
 
 SHARD_IMAGES = 1024
 INPUTS_FILE, MASKS_FILE, GREYS_FILE = "inputs.npy", "masks.npy", "greys.npy"
@@ -28,10 +27,10 @@ class ShardArrays[A: (np.ndarray, ArrayFile)](NamedTuple):
     greys: A | None = None
 
 
-def open_shard(folder: Path) -> ShardArrays[ArrayFile]:
-    """The arrays in a shard's folder, which are read one image at a time."""
-    greys = ArrayFile(folder / GREYS_FILE) if (folder / GREYS_FILE).exists() else None
-    return ShardArrays(ArrayFile(folder / INPUTS_FILE), ArrayFile(folder / MASKS_FILE), greys)
+def open_shard(files: Mapping[str, ReadRange]) -> ShardArrays[ArrayFile]:
+    """The arrays in a shard's files, which are read one image at a time."""
+    greys = ArrayFile(files[GREYS_FILE]) if GREYS_FILE in files else None
+    return ShardArrays(ArrayFile(files[INPUTS_FILE]), ArrayFile(files[MASKS_FILE]), greys)
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ class StoredFingerprints:
     def __getitem__(self, index: int) -> np.ndarray:
         key, position = self.places[index]
         if key not in self._files:
-            self._files[key] = ArrayFile(self._store.folder(key) / FINGERPRINTS_FILE)
+            self._files[key] = ArrayFile(self._store.readers(key)[FINGERPRINTS_FILE])
         return self._files[key][position]
 
     def __iter__(self) -> Iterator[np.ndarray]:

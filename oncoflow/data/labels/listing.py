@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Container
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -23,12 +24,15 @@ from oncoflow.study.data import KnownDataset, Layout
 from oncoflow.study.schema import Study
 
 
-def list_images(source: Source, study: Study, pseudonyms: Pseudonyms) -> tuple[Table, dict[str, str]]:
+def list_images(
+    source: Source, study: Study, pseudonyms: Pseudonyms, known_images: Container[Path] = ()
+) -> tuple[Table, dict[str, str]]:
     """A table with one row for each image file that is not a mask, and each row's raw patient id by path.
 
     A row's `masks` holds paths. Every other file, and each sheet row that cannot be used, is in `unused`.
+    Files among `known_images` are not opened to find out whether they are images.
     """
-    names = [name for name, path in sorted(source.files.items()) if is_image(name, path)]
+    names = [name for name, path in sorted(source.files.items()) if path in known_images or is_image(name, path)]
     if not names:
         raise OncoflowError("The data holds no PNG, JPEG, TIFF, BMP or DICOM file. Check the path in --data.")
     known = _recognise(study.data.known, names)
@@ -122,7 +126,7 @@ def _exclude_second_paths(rows: list[Row], source: Source) -> None:
     """Keep one row for a file that appears under several paths through links, unless its labels differ."""
     first_rows: dict[tuple[str, int, str], Row] = {}
     for row in sorted(rows, key=lambda row: not row.usable):
-        real_path = os.path.realpath(source.files[row.path])
+        real_path = os.path.realpath(str(source.files[row.path]))  # As text, a file in S3 is not downloaded.
         if row.usable and first_rows.setdefault((real_path, split_frame(row.path)[1], row.label), row) is not row:
             row.exclude("It is a second path to a file that is in use.")
 

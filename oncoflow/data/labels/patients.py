@@ -51,6 +51,12 @@ def identify_patients(
     return findings
 
 
+def possible_pseudonyms(row: Row, ids: Sequence[str], pseudonyms: Pseudonyms) -> list[str]:
+    """Every pseudonym that `identify_patients` could give to a row with these raw ids, whatever the other rows hold."""
+    names = [name for text in ids if (name := canonical_id(text))]
+    return [pseudonyms.of("patient", scope + name) for name in names for scope in ("", f"{normalise_text(row.site)}:")]
+
+
 def _placeholders(ids: Mapping[str, str], patients: Mapping[str, str], exams: Mapping[str, str]) -> set[str]:
     """The ids that cover too many patients, exams or images to belong to one person."""
     paths_by_id = defaultdict(list)

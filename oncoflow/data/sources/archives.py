@@ -23,7 +23,7 @@ MAX_EXPANSION = 200
 _MIN_BYTES_PER_FILE = 100
 _ALWAYS_ALLOWED_BYTES, _ALWAYS_ALLOWED_FILES = 256 * 2**20, 20_000
 
-_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "dicomdir"})
 _CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, NotImplementedError)
 
@@ -35,7 +35,7 @@ def is_system_file(name: str) -> bool:
 
 def is_archive(path: Path) -> bool:
     """Whether a file is an archive, judged by its suffix or, if it has none, by its content."""
-    if path.name.lower().endswith(_SUFFIXES):
+    if path.name.lower().endswith(ARCHIVE_SUFFIXES):
         return True
     return not path.suffix and (zipfile.is_zipfile(path) or tarfile.is_tarfile(path))
 

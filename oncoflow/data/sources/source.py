@@ -8,11 +8,12 @@ from urllib.parse import quote, urljoin
 from oncoflow.artifacts.outputs import without_results
 from oncoflow.data.sheets.label_rows import read_label_rows
 from oncoflow.data.sheets.reader import SHEET_SUFFIXES
-from oncoflow.data.sources.archives import LINKS, is_archive, safe_parts, unpack
+from oncoflow.data.sources.archives import ARCHIVE_SUFFIXES, LINKS, is_archive, safe_parts, unpack
 from oncoflow.data.sources.download import download
-from oncoflow.data.sources.fetch import download_s3_objects, fetch_file
+from oncoflow.data.sources.fetch import fetch_file
 from oncoflow.data.sources.idc import collection_series
 from oncoflow.data.sources.phantoms import phantom_folder
+from oncoflow.data.sources.s3_files import list_s3_files
 from oncoflow.data.sources.tcia import pathdb_images
 from oncoflow.data.sources.tree import FileTree, walk
 from oncoflow.errors import OncoflowError
@@ -55,6 +56,12 @@ def open_source(study: Study) -> Source:
     if data.phantoms:
         return Source(walk(phantom_folder(data.phantoms)), published=True)
     return _from_publisher(data, max_bytes)
+
+
+def is_in_s3(data: Data) -> bool:
+    """Whether a source's images are separate S3 objects, of which a process can download only some."""
+    address = data.source or ""
+    return address.startswith("s3://") and not address.lower().endswith(ARCHIVE_SUFFIXES)
 
 
 def _from_dicomweb(web: DicomWebSource, study: Study, max_bytes: int) -> Source:
@@ -101,7 +108,7 @@ def _manual_download_hint(known: KnownDataset) -> str:
 def _from_address(address: str, study: Study, max_bytes: int) -> Source:
     if "://" not in address and Path(address).is_dir():
         return Source(walk(Path(address)))
-    if address.startswith("s3://") and (files := download_s3_objects(address, max_bytes, whole_prefix=True)):
+    if address.startswith("s3://") and (files := list_s3_files(address, max_bytes, whole_prefix=True)):
         return Source(files)
     path = fetch_file(address, max_bytes, study.data.sha256)
     if is_archive(path):
@@ -109,7 +116,7 @@ def _from_address(address: str, study: Study, max_bytes: int) -> Source:
     if path.suffix.lower() not in SHEET_SUFFIXES:
         raise OncoflowError("The data is neither a folder, a zip or tar archive, nor a CSV or Excel sheet. Pass one.")
     if address.startswith("s3://"):
-        files = download_s3_objects(address.rpartition("/")[0], max_bytes, whole_prefix=True)
+        files = list_s3_files(address.rpartition("/")[0], max_bytes, whole_prefix=True)
     elif "://" in address:
         files = _listed_online(address, path, study, max_bytes)
     else:

@@ -54,9 +54,14 @@ def _raise_unreadable(error: OSError) -> None:
     raise OncoflowError(f"A folder of the data cannot be read ({error.strerror}). Check its permissions.")
 
 
+def has_image_suffix(name: str) -> bool:
+    """Whether a file is named as an image."""
+    return PurePosixPath(name).suffix.lower() in SUFFIXES
+
+
 def is_image(name: str, path: Path) -> bool:
     """Whether a file is named as an image or is DICOM, which often comes with no suffix."""
-    if PurePosixPath(name).suffix.lower() in SUFFIXES:
+    if has_image_suffix(name):
         return True
     if not path.is_file() or not os.access(path, os.R_OK):
         return False

@@ -37,8 +37,14 @@ class Family[R: Recipe, M](ABC):
     fits_every_fold: ClassVar[bool]
     """Whether a fit is cheap enough to make one for each inner fold."""
 
+    resumes: ClassVar[bool] = False
+    """Whether a fit saves checkpoints, from which another process can take it over."""
+
     def __init__(self, recipe: R, images: ImageDataset, store: Store) -> None:
         self.recipe, self.images, self.store = recipe, images, store
+
+    def cache_features(self) -> None:  # noqa: B027
+        """Extract into the store any features that all fits share. A fit does this itself if it must."""
 
     @abstractmethod
     def fit(self, task: Task) -> Fit[M]:

@@ -55,6 +55,9 @@ class FeatureClassifierFamily[C: ClassifierRecipe](Family[C, FittedClassifier]):
         """The feature vectors of these images, as images × views × features. Views after the first are augmented."""
         return np.stack([self._vectors_by_id[image_id] for image_id in ids])
 
+    def cache_features(self) -> None:
+        _ = self.features
+
     def fit(self, task: Task) -> Fit[FittedClassifier]:
         labels, classes = self.images.subset(task.train).labels, self.images.classes
         rng = np.random.default_rng(task.seed)

@@ -60,6 +60,9 @@ class FrozenHeadFamily(GradientFamily[FrozenHead, StageLayers]):
         """The backbone's cached feature maps."""
         return backbone_features(self.recipe, self.images, self.store, self.trainer, np.float16)
 
+    def cache_features(self) -> None:
+        _ = self.features
+
     def fit(self, task: Task) -> Fit[StageLayers]:
         recipe = self.recipe
         size, weights = recipe.size or self.images.image_size, weights_file(recipe, self.store)

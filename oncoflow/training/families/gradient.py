@@ -20,6 +20,8 @@ from oncoflow.training.trainer import Trainer, TrainingResult
 class GradientFamily[G: GradientRecipe, M](Family[G, M]):
     """Sets the Trainer up from a recipe (a model's settings) and a task (one fit's images and seed)."""
 
+    resumes = True
+
     @cached_property
     def trainer(self) -> Trainer:
         """The Trainer, which uses mixed precision unless the recipe turns `bfloat16` off."""
