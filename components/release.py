@@ -1,6 +1,6 @@
 """The components that evaluate, register, gate, stage and promote a bundle, which is an exported model.
 
-The `split` artifact points to the run's `Plan`: the table of images, and the split or folds that each one is in.
+The `split` artifact points to the run's `Plan`: the table of images, with each image's partition or fold.
 The `winner` is the best candidate model, and the champion is the version that is served.
 """
 
@@ -113,7 +113,7 @@ def gate(
 
 @component
 def approve(study: str, store: str, decision: str, verdict: Output[Artifact]) -> None:
-    """Pass on a person's decision in place of the gate's."""
+    """Forward a person's decision in place of the gate's."""
     from oncoflow.audit import runs
     from oncoflow.components.runtime import step_context, write_decision
     from oncoflow.registry import Decision

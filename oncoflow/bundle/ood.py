@@ -46,7 +46,7 @@ class OodDetector:
     def distance(self, embeddings: np.ndarray) -> np.ndarray:
         """The distance of one embedding, or of each of several."""
         standardised = (embeddings - self.mean) / self.scale
-        # einsum, because a BLAS call would leave threads spinning beside the inference runtime's.
+        # einsum, because a BLAS call would leave its threads spinning, which slows OpenVINO.
         explained = np.einsum("...c,kc->...k", standardised, self.directions)
         return np.sqrt(np.maximum((standardised**2).sum(-1) - (explained**2).sum(-1), 0)) / self.typical[0]
 

@@ -24,7 +24,7 @@ def keep_table(store: Store, table: Table) -> None:
 
 
 def read_table(store: Store, key: str) -> Table | None:
-    """The table in a folder of `tables/` or of `work/ingested/`, or None if there is none."""
+    """The table under a key in `tables/` or `work/ingested/`, or None if there is none."""
     if not (data := store.read_from(key, TABLE_FILE) if key else b""):
         return None
     fields = json.loads(data)

@@ -10,7 +10,7 @@ _SETTINGS = ("L12-5", "FR 31 Hz", "Gain 54", "DR 66", "MI 0.9", "TIS 0.2")
 
 
 def with_calipers(pixels: np.ndarray, rng: np.random.Generator, extent: np.ndarray | None = None) -> np.ndarray:
-    """An image with one or two distance measurements across the true pixels of `extent`, or else near the centre."""
+    """An image with one or two distance measurements across the boolean mask `extent`, or else near the centre."""
     image, (height, width) = Image.fromarray(pixels).convert("RGB"), pixels.shape[:2]
     if extent is not None and extent.any():
         rows, columns = np.flatnonzero(extent.any(1)), np.flatnonzero(extent.any(0))

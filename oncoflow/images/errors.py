@@ -1,4 +1,4 @@
-"""Decoding errors and image size limits. No message quotes the file."""
+"""Decoding errors and image size limits. No message holds a file's name or content, which may identify a patient."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,20 +26,20 @@ class ImageTooLarge(UnreadableImage):
 
 
 class NotAScan(UnreadableImage):
-    """The file is valid, but holds something that was computed from a scan."""
+    """The file is valid, but holds a derived object, such as a segmentation or a report."""
 
     is_bad_file = False
 
 
 class SeveralFrames(UnreadableImage):
-    """The file holds different images, and choosing one is the user's decision."""
+    """The file holds several distinct frames, and choosing one is the user's decision."""
 
     is_bad_file = False
 
     def __init__(self, frames: int) -> None:
         super().__init__(
-            f"The file holds {frames} frames. Assess it as a loop with `oncoflow exam`. To train on it, name a frame "
-            "in the sheet's `frame` column."
+            f"The file holds {frames} frames. Assess it as a cine loop with `oncoflow exam`. To train on it, name a "
+            "frame in the sheet's `frame` column."
         )
 
 

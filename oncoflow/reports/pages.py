@@ -14,7 +14,7 @@ from oncoflow.artifacts.names import REPORT, SHARED_REPORT
 from oncoflow.evaluation.metrics import HEADLINE_METRICS, RELIABILITY_METRICS, metric_title
 
 _PLAIN_NAMES = {
-    "ok": "share given with confidence",
+    "ok": "share of images with a confident result",
     "refused": "share not assessed",
     "accuracy_when_ok": "accuracy when confident",
     "cancers_missed_as_ok": "share of cancers wrongly ruled out",

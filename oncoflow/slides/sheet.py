@@ -62,7 +62,7 @@ def read_cases(address: str) -> list[Case]:
             mpp = _SCALE.validate_python(scale.replace(",", ".")) if scale.lower() not in _NO_VALUE else None
         except ValueError:
             raise OncoflowError(
-                f"Row {number} of the sheet of cases has an mpp that is no number above 0. Correct it."
+                f"Row {number} of the sheet of cases has an mpp that is not a positive number. Correct it."
             ) from None
         cases.setdefault(label_key(name), Case(name=name)).slides.append((_resolve_slide_address(address, slide), mpp))
     if not 0 < len(cases) <= MAX_CASES:

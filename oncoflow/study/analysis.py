@@ -14,8 +14,8 @@ Perturbation = Literal["calipers", "frame", "mirror"]
 class Reader(Section):
     """A person's reading of each image, in an `extra` column of the label sheet.
 
-    The column holds class names or, given a `scale` from least to most suspicious, its grades. `cancer_from` is the
-    lowest grade that counts as cancer.
+    The column holds class names, or else grades. `scale` lists the grades from least to most suspicious, and
+    `cancer_from` is the lowest grade that counts as cancer.
     """
 
     column: str
@@ -32,7 +32,7 @@ class Reader(Section):
 
 
 class Robustness(Section):
-    """Which alterations of an image are tried, to count the labels that they change, and on how many images."""
+    """Which alterations of an image are tried, to count the predictions that they change, and on how many images."""
 
     perturbations: list[Perturbation] = list(get_args(Perturbation))
     sample: NonNegativeInt | Literal["all"] = 90

@@ -51,7 +51,7 @@ def install(manifests: Path, context: str, overlay: str, profile: str) -> None:
     certificates = _read_certificates(Path(ca_bundle)) if ca_bundle else ""
     roles = {run_namespace: os.environ.get("PIPELINE_ROLE_ARN"), serving_namespace: os.environ.get("SERVING_ROLE_ARN")}
 
-    # A redeploy keeps the token, which clients hold, and the key that hashes patient ids, on which splits depend.
+    # A redeploy keeps these: clients hold the tokens, and splits depend on the key that hashes patient ids.
     persistent_keys = (pods.TOKEN_KEY, KEY_VARIABLE, model_registry.TOKEN_KEY)
     persistent_values = (
         {pods.TOKEN_KEY: secrets.token_hex(32)}
@@ -96,7 +96,7 @@ def read_secret(kube: Kube, namespace: str) -> dict[str, str]:
 
 
 def _serving_keys(manifests: Path, secret: dict[str, str]) -> dict[str, str]:
-    """The access keys of serving pods: the user's or, on MinIO, generated ones. They are never the steps' keys."""
+    """The access keys of served pods: the user's or, on MinIO, generated ones. They are never the steps' keys."""
     if os.environ.get("SERVING_ACCESS_KEY_ID"):
         key_id, secret_key = _required_variables("SERVING_ACCESS_KEY_ID", "SERVING_SECRET_ACCESS_KEY").values()
         if key_id == os.environ.get(_KEY_ID):
@@ -107,8 +107,8 @@ def _serving_keys(manifests: Path, secret: dict[str, str]) -> dict[str, str]:
     if keys := minio_keys(store, policy(manifests, "serving", store), existing_keys):
         return {_KEY_ID: keys[0], _SECRET_KEY: keys[1]}
     raise OncoflowError(
-        f"Served pods need credentials of their own, and the service at {ENDPOINT} did not make any. Run `make "
-        "policies`, give build/policies/serving.json to a new key or role, and set SERVING_ACCESS_KEY_ID and "
+        f"Served pods need credentials of their own, and none could be created at {ENDPOINT}, as they are on MinIO. "
+        "Run `make policies`, give build/policies/serving.json to a new key or role, and set SERVING_ACCESS_KEY_ID and "
         "SERVING_SECRET_ACCESS_KEY, or SERVING_ROLE_ARN."
     )
 

@@ -35,7 +35,9 @@ def plan_run(
     """Plan the split of a run. Groups keep their splits from the store's ledger, and new groups are added to it."""
     while True:
         ledger = SplitLedger(store, study, trained_cohorts)
-        plan = split_once(table.model_copy(deep=True), links, study, ledger.assigned_splits(table, links, fingerprints))
+        # Splitting sets only the rows' text fields, so their lists need no copies.
+        fresh = table.model_copy(update={"rows": [row.model_copy() for row in table.rows]})
+        plan = split_once(fresh, links, study, ledger.assigned_splits(table, links, fingerprints))
         if ledger.record(plan.table, provisional=provisional):
             return plan
 
