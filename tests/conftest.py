@@ -86,16 +86,19 @@ def _starts_commands(item):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     """Run the longest files first, so that no worker is left with one of them at the end."""
-    items.sort(key=lambda item: item.path.parent.name not in ("pipelines", "upkeep"))
+    items.sort(key=lambda item: item.path.parent.name not in ("pipelines", "platform", "upkeep"))
 
 
 def pytest_itemcollected(item):
     """Mark as slow each test that needs a pipeline run, a server, a command's own process or real data.
 
-    A file's tests go to one worker. So do all of `upkeep`, which share a costly store.
+    A file's tests go to one worker. So do all of `upkeep`, which share a costly store, and all of `platform`, which
+    share an API server.
     """
     folder = item.path.parent.name
-    item.add_marker(pytest.mark.xdist_group(folder if folder == "upkeep" else f"{folder}.{item.path.stem}"))
+    item.add_marker(
+        pytest.mark.xdist_group(folder if folder in ("platform", "upkeep") else f"{folder}.{item.path.stem}")
+    )
     needs = {*item.fixturenames, *(["minio"] if "s3" in re.findall(r"\w+", item.name) else [])}
     if {"run", "ward", "minio", "plane", "orthanc", "real_data"} & needs or _starts_commands(item):
         item.add_marker("slow")

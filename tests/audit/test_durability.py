@@ -4,7 +4,6 @@ import os
 import random
 import shutil
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from oncoflow.audit.verify import Verification
 from oncoflow.registry import Registry, active_promotions
 from oncoflow.store import open_store
 from tests.audit import workers
-from tests.support import PROCESSES, encoded, phantom
+from tests.support import PROCESSES, PYTHON, encoded, phantom
 
 pytestmark = pytest.mark.slow
 
@@ -116,6 +115,6 @@ def test_a_full_disk(run, tmp_path):
     (disk := tmp_path / "disk").mkdir()
     if not shutil.which("unshare") or subprocess.run([*private, disk, "true"], capture_output=True).returncode:
         pytest.skip("this machine does not let a process mount a file system of its own")
-    command = [sys.executable, "-m", "tests.audit.workers", disk, shutil.copytree(run.model, tmp_path / "bundle")]
+    command = [PYTHON, "-m", "tests.audit.workers", disk, shutil.copytree(run.model, tmp_path / "bundle")]
     done = subprocess.run([*private, disk, *command], capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr

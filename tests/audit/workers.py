@@ -60,6 +60,7 @@ def serve(address, variables, bundle, pipe):
 
 def fill_the_disk(disk, bundle):
     """With a little more room each time, so that the disk runs out at each point of the work."""
+    assert disk.is_mount(), "This would fill the machine's own disk."
     store, reported, ids, failures = open_store(str(disk / "store")), [], [], 0
     with PredictionLog(store, "small", "d") as log:
         for pages in range(0, 200, 2):

@@ -1,8 +1,8 @@
 """A `python` that starts with the large libraries already imported, which would otherwise be half of the suite's time.
 
 Each `python -m MODULE` still gets a process of its own, with its caller's environment, folder, files and signals. It is
-forked from a server, though, so a test of imports, memory, limits or the process tree must start a fresh interpreter,
-as `tests.support.command_line(fresh=True)` does.
+forked from a server, though, so a test of imports, memory, limits, namespaces or the process tree must start a fresh
+interpreter: `tests.support.PYTHON`.
 """
 
 import os
