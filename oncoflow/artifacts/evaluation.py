@@ -125,6 +125,11 @@ class Subgroup(_Fields):
     cancers: int
     figures: dict[str, Estimate]
 
+    def misses(self, sensitivity: float) -> bool:
+        """Whether less than this share of its cancers was kept from being ruled out."""
+        ruled_out = self.figures.get("cancers_missed_as_ok")
+        return ruled_out is not None and (ruled_out.value or 0) > 1 - sensitivity + 1e-6
+
 
 class ReaderComparison(_Fields):
     """A model's metrics beside a human reader's, on the `images` that have a valid reading.

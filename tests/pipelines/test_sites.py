@@ -1,13 +1,16 @@
 """Two hospitals' screens, from the command line to a prediction, on a family that is quick to fit."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import oncoflow as api
+from oncoflow.artifacts.evaluation import read_evaluation
 from oncoflow.data.sources.phantoms import write_phantoms
 from oncoflow.images.drawing import in_frame
+from oncoflow.reports import pages
 from tests.support import dicom, oncoflow, phantom, read_csv, region
 
 pytestmark = pytest.mark.slow
@@ -54,6 +57,15 @@ def test_each_site_is_left_out_in_turn(folder):
     assert (
         metrics["robustness"]["frame"]["changed"]["value"] < 0.05 < metrics["robustness"]["mirror"]["changed"]["value"]
     )
+
+    evaluation = read_evaluation(folder / "by-site")
+    manifest = SimpleNamespace(thresholds=SimpleNamespace(sensitivity=0.9))
+    target = pages._templates.get_template("phrases.txt").module.target
+    for north, expected in ((0.1, "was met:"), (0.16, "was NOT met at 1 of 2 sites"), (0.3, "was NOT met:")):
+        evaluation.cancers_missed_as_ok = north / 2
+        for site, share in (("north", north), ("south", 0)):
+            evaluation.subgroups["site"][site].figures["cancers_missed_as_ok"].value = share
+        assert expected in target(evaluation, manifest)
 
 
 def test_the_gate_limits_label_changes_and_a_dual_view_is_assessed_by_halves(folder):
