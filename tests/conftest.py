@@ -1,3 +1,4 @@
+import gc
 import inspect
 import os
 import re
@@ -23,6 +24,15 @@ settings.register_profile(
 settings.register_profile("long", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
 settings.register_profile("quick", settings.get_profile("seeded"), max_examples=10)
 settings.load_profile("seeded")
+
+
+def pytest_collection():
+    gc.disable()  # Collection only imports modules, which leaves no garbage.
+
+
+def pytest_collection_finish():
+    gc.freeze()  # No later garbage collection need visit those modules.
+    gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

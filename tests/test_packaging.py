@@ -36,6 +36,7 @@ def run_with_only(distributions, code):
     return subprocess.run([sys.executable, "-c", prelude + code], capture_output=True, text=True, cwd=ROOT)
 
 
+@pytest.mark.slow
 def test_the_dependencies_are_what_the_source_imports():
     modules = set()
     for node in (node for path in SOURCES for node in ast.walk(ast.parse(path.read_text()))):

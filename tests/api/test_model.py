@@ -116,6 +116,7 @@ def test_predict_replaces_no_csv_of_the_user(command, tmp_path):
     assert (tmp_path / "labels.csv").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_evaluate_returns_what_it_writes(bench, model, tmp_path):
     write_phantoms(tmp_path / "new", 14, seed=5)
     study, overrides = {"extends": "demo", "data": {"source": tmp_path / "new"}}, {"explanations.methods": []}

@@ -58,6 +58,7 @@ def test_shared_lettering_does_not_join_scans():
 
 
 @pytest.mark.parametrize("box", BOXES)
+@pytest.mark.slow
 def test_a_scanners_frame_joins_only_near_duplicates(box):
     screens = [framed(Image.fromarray(phantom(seed)), BOXES[box], seed) for seed in range(20)]
     assert pairs_among([*screens, ALTERATIONS["darker jpeg"](screens[0])]) == {(0, 20)}

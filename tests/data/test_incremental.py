@@ -60,6 +60,7 @@ def calls(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 def test_new_images_cost_only_their_own_work_and_join_their_groups(tmp_path, store, calls):
     data = write_files(tmp_path / "data", images(range(36)) | copy_of(1, "early", 6))
     study = study_for(data, "preprocess.size=64")
@@ -86,6 +87,7 @@ def test_new_images_cost_only_their_own_work_and_join_their_groups(tmp_path, sto
         np.testing.assert_array_equal(stored, preprocessing.prepare(pixels, study.preprocess, []).image)
 
 
+@pytest.mark.slow
 def test_copies_stay_together_when_their_original_leaves_and_returns(tmp_path, store, calls):
     data = write_files(tmp_path, images(range(24)) | copy_of(3, "a", 5) | copy_of(3, "b", 9))
     assert groups(inspected(study_for(data), store)[0]) == [["benign/3.png", "benign/a.png", "benign/b.png"]]

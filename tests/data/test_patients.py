@@ -52,12 +52,14 @@ def test_ids_under_any_heading(tmp_path, store, heading):
         ("Case ID,Patient Ref", lambda n: f"C{n // 3},"),
     ],
 )
+@pytest.mark.slow
 def test_patients_go_before_cases_where_they_are_given(tmp_path, store, heading, cells):
     assert groups(ingested(tmp_path, store, {"labels.csv": sheet(heading, cells)})) == IN_THREES
 
 
 @pytest.mark.parametrize("heading", ["patient", "path"])
 @pytest.mark.parametrize("stem", [lambda n: n + 1, lambda n: n % 3 + 1], ids=["numbered through", "in each folder"])
+@pytest.mark.slow
 def test_a_numbered_folder_is_not_taken_for_a_numbered_file(tmp_path, store, heading, stem):
     labels = {f"{n // 3 + 1}/{stem(n)}.png": label(n) for n in range(COUNT)}
     rows = [f"{n // 3 + 1},{label(n)}" for n in range(0, COUNT + 3, 3)]  # The last patient has no folder.
@@ -120,6 +122,7 @@ def breast(n):
         "mixed",
     ],
 )
+@pytest.mark.slow
 def test_one_id_at_two_sites(tmp_path, store, cells, patients):
     assert len(groups(ingested(tmp_path, store, {"labels.csv": sheet("site,patient", cells)}))) == patients
 

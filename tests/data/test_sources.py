@@ -51,6 +51,7 @@ def test_equal_ids_are_one_patient_only_within_a_namespace(two, store):
     assert (len({row.group for row in together.table.rows}), together.table.findings) == (12, [])
 
 
+@pytest.mark.slow
 def test_a_site_is_scored_without_its_near_duplicates_at_other_sites(two, tmp_path, store):
     write_files(tmp_path / "s", {"0.png": encoded(phantom(100)[3:96, 2:94].copy())})
     plan, _ = planned(store, two, mode=Mode.SITES)
@@ -81,6 +82,7 @@ def test_leaving_out_sites_needs_two_that_can_be_learnt_from(tmp_path, store):
         planned(store, {"north": north, "south": hospital(tmp_path / "s", 2, ["benign"])}, mode=Mode.SITES)
 
 
+@pytest.mark.slow
 def test_a_private_source_keeps_its_pictures_out_of_the_shared_report(two, tmp_path, store):
     for name, seed in (("n", 100), ("s", 200)):
         write_files(tmp_path / name, {"1.png": encoded(phantom(seed)[2:96, :94].copy())})
@@ -99,6 +101,7 @@ def test_an_error_names_its_source(two, tmp_path, store):
 
 
 @pytest.mark.parametrize("first_id", [1, 7001])
+@pytest.mark.slow
 def test_a_trained_patient_is_recognised_under_any_source_name_but_not_in_another_source(tmp_path, store, first_id):
     def overlap(sources):
         ingested = ingest(load_study("demo", data=sources), store)

@@ -87,6 +87,7 @@ def with_hits(hits, cancers):
 
 
 @pytest.mark.parametrize(("hits", "cancers"), [(5, 5), (0, 25), (3, 7), (40, 42), (200, 200)])
+@pytest.mark.slow
 def test_a_proportion_of_independent_images_has_the_exact_interval(hits, cancers):
     exact = binomtest(hits, cancers).proportion_ci()
     assert summarise(with_hits(hits, cancers))["intervals"]["sensitivity"] == pytest.approx(exact, abs=0.025)
@@ -94,6 +95,7 @@ def test_a_proportion_of_independent_images_has_the_exact_interval(hits, cancers
 
 @settings(max_examples=8)
 @given(st.integers(0, 999), st.integers(1, 40), st.booleans())
+@pytest.mark.slow
 def test_every_interval_holds_its_value_and_none_is_a_point(seed, count, perfect):
     predictions = outcomes(seed, count + 3)
     summary = summarise(
@@ -123,6 +125,7 @@ def test_intervals_cover_the_truth_when_a_patients_images_fail_together(cancers,
     assert np.mean([covers() for _ in range(150)]) >= 0.93
 
 
+@pytest.mark.slow
 def test_the_monitor_alerts_on_a_few_cancers_only_if_they_prove_a_fall():
     evaluated = summarise(with_hits(36, 42))
     alerts = [

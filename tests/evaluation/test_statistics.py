@@ -121,6 +121,7 @@ def test_a_reader_who_names_classes():
     assert "figures" not in compare_with_reader(rows, predictions, Reader(column="absent"))
 
 
+@pytest.mark.slow
 def test_subgroups():
     predictions, ages = outcomes(0.3), ["not available", "44,9", "45", "nan", "71"] * 30
     rows = [

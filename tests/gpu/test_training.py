@@ -46,6 +46,7 @@ def features_of(runner, backbone, dtype, views=1):
 
 
 @pytest.mark.parametrize("mixed_precision", [False, True])
+@pytest.mark.slow
 def test_fine_tuning_learns_and_its_logits_are_those_of_a_cpu_in_float32(mixed_precision):
     module = fine_tune_module(runner := trainer(mixed_precision))
     result = fit(runner, module, IMAGES, CONFIG)
@@ -61,6 +62,7 @@ def test_without_mixed_precision_nothing_is_rounded():
     assert (dtypes, runner.numerics) == ({torch.float32}, f"{DEVICE} 32-true")
 
 
+@pytest.mark.slow
 def test_float32_features_are_those_of_a_cpu():
     with trainer(False).seeded(0):
         backbone = Backbone("resnet18", [], 32)
@@ -86,6 +88,7 @@ def test_a_head_learns_classes_and_lesions_from_cached_features():
 @pytest.mark.parametrize(
     "create", [lambda: trainer(False), lambda: trainer(True), float16_trainer], ids=["32", "mixed", "16"]
 )
+@pytest.mark.slow
 def test_a_resumed_fit_equals_an_unbroken_one(create):
     def run(**options):
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
@@ -100,6 +103,7 @@ def test_a_resumed_fit_equals_an_unbroken_one(create):
     assert (scales[0] is not None and scales[0] != 256) or create is not float16_trainer
 
 
+@pytest.mark.slow
 def test_loader_threads_change_no_result():
     logits = []
     for threads in (0, 2):

@@ -71,6 +71,7 @@ def test_only_a_transformer_has_blocks_to_tune(bench):
         bench.bundle(study)
 
 
+@pytest.mark.slow
 def test_a_bundle_holds_each_backbone_once(bench):
     folder = bench.bundle(study_with(bench, "close-up"))
     weights = [path for path in folder.rglob("*.safetensors") if path.name != "novelty.safetensors"]

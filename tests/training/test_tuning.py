@@ -93,6 +93,7 @@ def test_the_entry_point_prints_what_the_function_reports(bench, study):
     assert all(first < second for first, second in pairwise(map(datetime.fromisoformat, times)))
 
 
+@pytest.mark.slow
 def test_a_search_in_which_everything_diverges_says_so(bench):
     study = bench.study("candidates.head.search.learning_rate={min: 1e30, max: 1e31}", "tuning.trials=2")
     with pytest.raises(OncoflowError, match="Every trial of head diverged"):
