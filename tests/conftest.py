@@ -35,6 +35,10 @@ def pytest_collection_finish():
     gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # Some native libraries report frozen objects as leaks.
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     """No test meets the user's own store, cache, cloud or cluster."""
@@ -201,8 +205,8 @@ def browser(playwright):
 
 @pytest.fixture
 def page(browser):
-    with browser.new_context(viewport={"width": 768, "height": 1024}, has_touch=True, timezone_id="Asia/Tokyo") as tabs:
-        page, errors = tabs.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        assert errors == []
+    tabs = browser.new_context(viewport={"width": 768, "height": 1024}, has_touch=True, timezone_id="Asia/Tokyo")
+    page, errors = tabs.new_page(), []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    assert errors == []

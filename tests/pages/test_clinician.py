@@ -182,3 +182,5 @@ def test_signing_in_by_keyboard_and_again_after_the_token_changes(page, strict):
     with page.expect_event("dialog") as asked:
         page.close(run_before_unload=True)
     assert asked.value.type == "beforeunload"
+    with page.expect_event("close"):  # Chromium can crash if it is closed under an open dialog.
+        asked.value.accept()
