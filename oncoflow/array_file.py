@@ -2,22 +2,12 @@
 
 import io
 import math
-from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
-ReadRange = Callable[[int, int], bytes]
-"""Reads up to a number of bytes of one file, given an offset and that number."""
+from oncoflow.read_range import ReadRange
 
 _HEADER_BYTES = 4096
-
-
-def read_range(path: Path, offset: int, length: int) -> bytes:
-    """Up to `length` bytes of a local file."""
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
 
 
 class ArrayFile:

@@ -13,10 +13,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from oncoflow.array_file import ReadRange, read_range
 from oncoflow.digests import folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.files import temporary_folder_in
+from oncoflow.read_range import ReadRange, read_range
 from oncoflow.store.chain import CHECKSUM_MANIFEST, LogEntry, StoreDamaged, checksum_manifest, entry_key
 from oncoflow.store.pins import RUN_VARIABLE, Pins
 

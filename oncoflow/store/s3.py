@@ -12,11 +12,11 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, ValidationError
 
-from oncoflow.array_file import ReadRange
 from oncoflow.digests import digest, file_digest, folder_digests
 from oncoflow.errors import OncoflowError
 from oncoflow.files import cache_folder, copy_folder, move_folder, remove_atomically, temporary_folder_in
 from oncoflow.parallel import thread_map
+from oncoflow.read_range import ReadRange
 from oncoflow.store.base import Store, Stored
 from oncoflow.store.bucket import Bucket
 from oncoflow.store.chain import StoreDamaged

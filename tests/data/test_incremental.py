@@ -7,12 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from oncoflow.array_file import ArrayFile, read_range
+from oncoflow.array_file import ArrayFile
 from oncoflow.artifacts.mode import Mode
 from oncoflow.data import properties
 from oncoflow.data.dataset import preprocessing
 from oncoflow.data.dedup import candidates, links
 from oncoflow.data.ingest import ingest
+from oncoflow.read_range import read_range
 from oncoflow.store import open_store
 from tests.data.inspection import inspected
 from tests.support import dicom, encoded, phantom, study_for, write_files

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oncoflow.array_file import ArrayFile, ReadRange
+from oncoflow.array_file import ArrayFile
+from oncoflow.read_range import ReadRange
 
 SHARD_IMAGES = 1024
 INPUTS_FILE, MASKS_FILE, GREYS_FILE = "inputs.npy", "masks.npy", "greys.npy"
